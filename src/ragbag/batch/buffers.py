@@ -1,0 +1,72 @@
+"""Memory for batches. Large blocks are reused, but only once nobody holds them.
+
+Fresh memory costs a page fault for every 4 KiB, which is slower than filling it.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+
+from ragbag.errors import LimitError
+from ragbag.kernels.memory import CACHE_LINE, address_of
+from ragbag.limits import MAX_BATCH_BYTES
+from ragbag.schema.dtypes import Array, DType
+
+SMALLEST_POOLED = 64 * 2**10
+MAX_IDLE_BYTES = 256 * 2**20
+
+# A lease can end in any thread and inside the garbage collector, so there is no lock to wait for:
+# each change below is a single list or dict operation.
+_idle: dict[int, list[memoryview]] = {}
+_leased: dict[int, tuple[weakref.ref[Any], memoryview]] = {}
+
+
+def empty(shape: tuple[int, ...], dtype: DType) -> Array:
+    """`np.empty`, from the pool when large."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < SMALLEST_POOLED:
+        return np.empty(shape, dtype)
+    if size > MAX_BATCH_BYTES:
+        raise LimitError(
+            f"an array of shape {shape} takes {size} bytes, past the limit of {MAX_BATCH_BYTES} "
+            "for one field of a batch. Use smaller batches, or less padding."
+        )
+    block = _take(_size_class(size))
+    # NumPy makes every view of this array, however derived, hold this array itself.
+    lease = np.frombuffer(block, dtype, size // dtype.itemsize)
+    watcher = weakref.ref(lease, _give_back)
+    _leased[id(watcher)] = watcher, block
+    return lease.reshape(shape)
+
+
+def _size_class(size: int) -> int:
+    """Round up by at most a quarter, so that ragged batches of like size share blocks."""
+    step = 1 << (size.bit_length() - 3)
+    return -(-size // step) * step
+
+
+def _take(size: int) -> memoryview:
+    for roomy in (size, _size_class(size + 1)):  # a little waste beats page faults
+        try:
+            return _idle[roomy].pop()
+        except (KeyError, IndexError):
+            continue
+    if _idle_bytes() > MAX_IDLE_BYTES // 2:
+        _idle.clear()  # these sizes have gone out of use
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    start = -address_of(memory) % CACHE_LINE
+    return memory[start : start + size].data
+
+
+def _give_back(watcher: weakref.ref[Any]) -> None:
+    _, block = _leased.pop(id(watcher))
+    if _idle_bytes() < MAX_IDLE_BYTES:
+        _idle.setdefault(len(block), []).append(block)
+
+
+def _idle_bytes() -> int:
+    return sum([size * len(blocks) for size, blocks in _idle.copy().items()])

@@ -1,0 +1,125 @@
+"""What can be done to any batch: a dict of columns, each an array, Ragged, Nested or list."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ragbag.batch.nested import Nested, rows_of
+from ragbag.batch.ragged import Ragged, offsets_of, runs
+from ragbag.schema import Bytes, Field, Json, List, Tensor, Text
+from ragbag.schema.dtypes import Array, Int64Array
+
+Batch: TypeAlias = dict[str, Any]
+
+
+def batch_length(batch: Batch) -> int:
+    return len(next(iter(batch.values()), ()))
+
+
+def split_column(column: Any, bounds: Sequence[int]) -> list[Any]:
+    """The rows between each pair of neighbouring `bounds`, without copying."""
+    if type(column) is Ragged:
+        return [column.rows(start, stop) for start, stop in itertools.pairwise(bounds)]
+    return [column[start:stop] for start, stop in itertools.pairwise(bounds)]
+
+
+def split_batch(batch: Batch, bounds: Sequence[int]) -> list[Batch]:
+    if len(bounds) == 2:
+        return [batch]
+    parts: list[Batch] = [{} for _ in bounds[1:]]
+    for name, column in batch.items():
+        for part, rows in zip(parts, split_column(column, bounds), strict=True):
+            part[name] = rows
+    return parts
+
+
+def take_rows(column: Any, rows: Int64Array) -> Any:
+    if isinstance(column, Nested):
+        counts = column.lengths[rows]
+        return Nested(
+            take_rows(column.items, runs(column.offsets[rows], counts)), offsets_of(counts)
+        )
+    if isinstance(column, np.ndarray | Ragged):
+        return column[rows]
+    return [column[row] for row in rows.tolist()]
+
+
+def join_columns(columns: Sequence[Any]) -> Any:
+    """Columns of one field, end to end."""
+    first = columns[0]
+    if len(columns) == 1:
+        return first
+    if isinstance(first, np.ndarray):
+        return np.concatenate(columns)
+    if isinstance(first, Ragged | Nested):
+        offsets = offsets_of(np.concatenate([np.diff(column.offsets) for column in columns]))
+        if isinstance(first, Nested):
+            return Nested(join_columns([column.items for column in columns]), offsets)
+        values = np.concatenate([column.values for column in columns])
+        shapes = np.concatenate([c.shapes for c in columns]) if first.field.needs_shapes else None
+        return Ragged.unchecked(values, offsets, shapes, first.record_shape)
+    return list(itertools.chain.from_iterable(columns))
+
+
+def map_arrays(batch: Batch, function: Callable[[Array], Any]) -> Batch:
+    """The batch with each numeric array, inside Ragged and Nested too, passed to `function`."""
+    mapped = {}
+    for name, column in batch.items():
+        if isinstance(column, np.ndarray) and column.dtype.kind not in "OSUTMm":
+            column = function(column)
+        elif isinstance(column, Ragged | Nested):
+            column = column.apply(function)
+        mapped[name] = column
+    return mapped
+
+
+def column_bytes(column: Any) -> int:
+    """About how much memory a column holds."""
+    if isinstance(column, Ragged):
+        return int(column.values.nbytes + column.offsets.nbytes)
+    if isinstance(column, Nested):
+        return column_bytes(column.items)
+    if isinstance(column, list):
+        try:
+            return sum(map(len, column)) if _is_flat(column) else sum(map(column_bytes, column))
+        except TypeError:  # JSON of mixed types
+            return 0
+    return int(getattr(column, "nbytes", 0))
+
+
+def _is_flat(column: list[Any]) -> bool:
+    return not column or isinstance(column[0], bytes | str)
+
+
+def field_of(column: Any) -> Field:
+    """The field that a column's own form implies."""
+    if isinstance(column, Ragged):
+        return column.field
+    if isinstance(column, Nested):
+        return List(field_of(column.items))
+    if hasattr(column, "dtype"):
+        if getattr(column.dtype, "kind", "") not in tuple("OSUT"):
+            return Tensor(column.dtype, column.shape[1:])
+        column = column.tolist()
+    if all(isinstance(value, bytes) for value in column):
+        return Bytes()
+    if all(isinstance(value, str) for value in column):
+        return Text()
+    if all(isinstance(value, np.ndarray) for value in column):
+        return Ragged.from_arrays(column).field if column[0].ndim else Tensor(column[0].dtype)
+    if all(isinstance(value, list) for value in column):
+        item = field_of([item for value in column for item in value])
+        return item if isinstance(item, Json) else List(item)
+    return Json()
+
+
+def first_row(column: Any) -> Any:
+    """`rows_of(column)[0]` for a column of one row, quickly."""
+    kind = type(column)
+    if kind is np.ndarray:
+        return column[0, ...]
+    return column[0] if kind is list or kind is Ragged else rows_of(column)[0]

@@ -1,0 +1,276 @@
+"""The Python half of `kernels.gather`: it makes room, and turns columns into batch values."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ragbag.batch import buffers
+from ragbag.batch.columns import split_column, take_rows
+from ragbag.batch.nested import Nested
+from ragbag.batch.ragged import Ragged, offsets_of, runs
+from ragbag.errors import BadValueError, LimitError
+from ragbag.kernels import gather as kernels
+from ragbag.kernels.memory import WORD, address_of
+from ragbag.kernels.objects import fill_list
+from ragbag.limits import MAX_BATCH_BYTES
+from ragbag.schema import Field, List, Tensor, Text
+from ragbag.schema.dtypes import Array, Int64Array, dtypes_that_fit
+
+INT64, UINT8 = np.dtype(np.int64), np.dtype(np.uint8)
+FIRST_SCRATCH_BYTES = 2**20
+MAX_KEPT_SCRATCH_BYTES = 32 * 2**20
+FIRST_LIST_ENTRIES = 256
+
+# Single words are read and written by position: by name it takes five times as long.
+HEADER_WORDS, COLUMN_WORDS = kernels.HEADER_BYTES // WORD, kernels.COLUMN_BYTES // WORD
+SCRATCH_START, SCRATCH, SCRATCH_END, COLUMNS, POSITION, COLUMN, FOUND, EXPECTED = range(8)
+ENTRIES, SHAPES, CAPACITY, USED, TOTAL, VALUES, OFFSETS = range(COLUMN_WORDS - 7, COLUMN_WORDS)
+
+_this_thread = threading.local()
+
+
+class _OutOfRoomError(Exception):
+    """The layout now knows to make more room, and the read starts again."""
+
+
+class _Column:
+    """A field, or the items of a List field, as the kernels see it."""
+
+    def __init__(self, field: Field, number: int, root: int, *, is_item: bool) -> None:
+        self.field, self.number, self.root, self.is_item = field, number, root, is_item
+        self.base = HEADER_WORDS + number * COLUMN_WORDS
+        self.capacity = FIRST_LIST_ENTRIES
+        self.tensor = field if isinstance(field, Tensor) else None
+        self.is_dense = not (self.tensor is None or self.tensor.varying_axes or is_item)
+        self.shape: Any = self.tensor.shape if self.tensor else ()
+        self.dtype = self.tensor.dtype if self.tensor else UINT8
+        self.needs_shapes = self.tensor is not None and self.tensor.needs_shapes
+        self.template = np.array([kernels.VARIES if n is None else n for n in self.shape], INT64)
+        self.default = _default_of(field)
+        self.default_shape = np.array(np.shape(self.default), INT64)  # type: ignore[arg-type]
+
+    def describe(self, row: Any) -> None:
+        fixed_bytes = self.dtype.itemsize * (self.tensor.fixed_size if self.tensor else 1)
+        is_fixed = self.tensor is not None and not (self.tensor.varying_axes and fixed_bytes)
+        kind = kernels.LISTS if isinstance(self.field, List) else kernels.SPANS
+        row["number"], row["kind"] = self.number, kernels.DENSE if self.is_dense else kind
+        row["itemsize"], row["unit"] = self.dtype.itemsize, fixed_bytes
+        row["width"] = fixed_bytes if is_fixed else kernels.VARIES
+        row["rank"], row["template"] = len(self.shape), address_of(self.template)
+        if self.default is not None:
+            row["default"], row["default_size"] = address_of(self.default), self.default.nbytes
+            row["default_shape"] = address_of(self.default_shape)
+
+
+def _default_of(field: Field) -> Array | None:
+    if field.default is None:
+        return None
+    if isinstance(field, Tensor):
+        return field.default_array()
+    data = field.default.encode() if isinstance(field, Text) else bytes(field.default)
+    return np.frombuffer(data, UINT8).copy()
+
+
+class Layout:
+    """The columns for some storage fields. Made once; any thread may then gather with it."""
+
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self.columns: list[_Column] = []
+        self.roots: list[_Column] = []
+        for root, field in enumerate(fields):
+            self.roots.append(self._add(field, root, is_item=False))
+            while isinstance(field, List):
+                field = field.item
+                self._add(field, root, is_item=True)
+        self.dense = [column for column in self.columns if column.is_dense]
+        self.spanned = [column for column in self.columns if not column.is_dense]
+        self.scratch_bytes = FIRST_SCRATCH_BYTES
+        self.table = np.zeros(HEADER_WORDS + COLUMN_WORDS * len(self.columns), INT64)
+        self.table[COLUMNS] = len(self.columns)
+        rows = self.table[HEADER_WORDS:].view(kernels.COLUMN)
+        for column, row in zip(self.columns, rows, strict=True):
+            column.describe(row)
+
+    def _add(self, field: Field, root: int, *, is_item: bool) -> _Column:
+        self.columns.append(_Column(field, len(self.columns), root, is_item=is_item))
+        return self.columns[-1]
+
+    def locate(self, count: int, locate: Callable[[Gather], None]) -> Gather:
+        """Have `locate` put `count` rows. Finish the result before this thread gathers again."""
+        while True:
+            gather = Gather(self, count)
+            try:
+                locate(gather)
+            except _OutOfRoomError:
+                continue
+            return gather
+
+
+class Gather:
+    """One read in progress. Format kernels take its `address` as their table."""
+
+    __slots__ = ("_entries", "_layout", "_scratch", "_shapes", "_words", "address")
+
+    def __init__(self, layout: Layout, count: int) -> None:
+        self._layout = layout
+        table = layout.table.copy()
+        self.address = address_of(table)
+        self._words = words = table.data
+        self._scratch, start = _scratch(layout.scratch_bytes)
+        words[SCRATCH_START] = words[SCRATCH] = start
+        words[SCRATCH_END] = start + len(self._scratch)
+        self._entries: list[Any] = [None] * len(layout.columns)
+        self._shapes: dict[int, Int64Array] = {}
+        for column in layout.dense:
+            self._entries[column.number] = out = buffers.empty((count, *column.shape), column.dtype)
+            words[column.base + ENTRIES] = address_of(out)
+        for column in layout.spanned:
+            capacity = column.capacity if column.is_item else count
+            self._entries[column.number] = spans = buffers.empty((capacity, 2), INT64)
+            words[column.base + ENTRIES] = address_of(spans)
+            words[column.base + CAPACITY] = capacity
+            words[column.base + USED] = 0 if column.is_item else count
+            if column.needs_shapes:
+                self._shapes[column.number] = shapes = np.empty(
+                    (capacity, len(column.shape)), INT64
+                )
+                words[column.base + SHAPES] = address_of(shapes)
+
+    @property
+    def fault(self) -> tuple[int, int, int, int]:
+        """After a failed kernel call: position, field number, and what was found and expected."""
+        words, columns = self._words, self._layout.columns
+        field = columns[words[COLUMN]].root if columns else 0
+        return words[POSITION], field, words[FOUND], words[EXPECTED]
+
+    def explain(self, status: int) -> str | None:
+        """Word a shared status; None if it is a format's own. If room ran out, start again."""
+        _, _, found, expected = self.fault
+        if status >= kernels.FIRST_FORMAT_STATUS:
+            return None
+        if status in (kernels.NO_SCRATCH, kernels.NO_ENTRIES):
+            self._make_room(status, found)
+            raise _OutOfRoomError
+        field = self._layout.columns[self._words[COLUMN]].field
+        if status == kernels.MISSING:
+            declared = repr(field.replace(default=None))[:-1].removesuffix("(")
+            example = f"{declared}{', ' if '(' in declared else '('}default=...)"
+            return f"the value is missing (null). To fill it, declare {example} in fields=."
+        if status == kernels.WRONG_SHAPE:
+            shape = tuple((ctypes.c_int64 * expected).from_address(found))
+            return f"the shape {shape} does not fit {field}. Declare None for axes that vary."
+        assert isinstance(field, Tensor)
+        if expected == kernels.VARIES and not field.varying_axes:
+            expected = field.fixed_size
+        return _wrong_size(field, found, None if expected == kernels.VARIES else expected)
+
+    def _make_room(self, status: int, needed: int) -> None:
+        layout = self._layout
+        if needed * (kernels.SPAN if status == kernels.NO_ENTRIES else 1) > MAX_BATCH_BYTES:
+            raise LimitError(f"this read needs more than the limit of {MAX_BATCH_BYTES} bytes.")
+        if status == kernels.NO_SCRATCH:
+            layout.scratch_bytes = max(layout.scratch_bytes, 2 * needed)
+        else:
+            column = layout.columns[self._words[COLUMN]]
+            column.capacity = max(column.capacity, 2 * needed)
+
+    def lengths(self) -> Int64Array:
+        """The first field's varying axis, items or bytes in each row, without copying values."""
+        column = self._layout.roots[0]
+        if column.needs_shapes:
+            return self._shapes[0][:, column.shape.index(None)].copy()
+        unit = column.dtype.itemsize * (column.tensor.fixed_size if column.tensor else 1)
+        lengths: Int64Array = self._entries[0][:, 1] // unit
+        return lengths
+
+    def finish(self) -> list[Any]:
+        """Copy what is still only a span, and give each field's column."""
+        layout, words = self._layout, self._words
+        if not layout.spanned:
+            return self._entries
+        made: list[Any] = self._entries.copy()
+        is_copying = False
+        for column in layout.spanned:
+            if column.tensor is not None:
+                made[column.number] = self._make_array(column)
+                is_copying = True
+        if is_copying:
+            kernels.gather_spans(self.address)
+        for column in reversed(layout.spanned):  # items come before the lists that hold them
+            if column.tensor is None:
+                spans = self._entries[column.number][: words[column.base + USED]]
+                if isinstance(column.field, List):
+                    made[column.number] = _make_lists(spans, made[column.number + 1])
+                else:
+                    made[column.number] = self._make_objects(column, spans)
+        return [made[column.number] for column in layout.roots]
+
+    def _make_array(self, column: _Column) -> Any:
+        words, base = self._words, column.base
+        count = words[base + USED]
+        values = buffers.empty((words[base + TOTAL] // column.dtype.itemsize,), column.dtype)
+        words[base + VALUES] = address_of(values)
+        if None not in column.shape:
+            return values.reshape(count, *column.shape)
+        offsets = np.empty(count + 1, INT64)
+        words[base + OFFSETS] = address_of(offsets)
+        shapes = self._shapes[column.number][:count] if column.needs_shapes else None
+        return Ragged.unchecked(values, offsets, shapes, column.shape)
+
+    def _make_objects(self, column: _Column, spans: Int64Array) -> list[Any]:
+        objects = [None] * len(spans)
+        is_text = isinstance(column.field, Text)
+        entry = fill_list(id(objects), address_of(spans), len(spans), int(is_text))
+        if entry == len(spans):
+            return objects
+        if not is_text:
+            raise MemoryError
+        while column.is_item:  # climb to the row that holds this item
+            column = self._layout.columns[column.number - 1]
+            first, count = self._entries[column.number][: self._words[column.base + USED]].T
+            entry = int(np.argmax((first <= entry) & (entry < first + count)))
+        raise BadValueError("the text is not UTF-8. Declare it as rb.Bytes().", entry, column.root)
+
+
+def _make_lists(spans: Int64Array, items: Any) -> Any:
+    first, counts = spans.T
+    offsets = offsets_of(counts)
+    if ((first != offsets[:-1]) & (counts > 0)).any():  # rows were not put in order
+        items = take_rows(items, runs(first, counts))
+    if isinstance(items, list):
+        return split_column(items, offsets.tolist())
+    return Nested(items, offsets)
+
+
+def _scratch(size: int) -> tuple[Array, int]:
+    """This thread's scratch space and its address. No value stays there after a read."""
+    kept: tuple[Array, int] | None = getattr(_this_thread, "scratch", None)
+    if kept is None or len(kept[0]) < size:
+        if size > MAX_KEPT_SCRATCH_BYTES:
+            memory = buffers.empty((size,), UINT8)
+            return memory, address_of(memory)
+        memory = np.empty(size, UINT8)
+        _this_thread.scratch = kept = memory, address_of(memory)
+    return kept
+
+
+def _wrong_size(field: Tensor, nbytes: int, elements: int | None) -> str:
+    itemsize = field.dtype.itemsize
+    if elements is None:
+        needs = f"a multiple of {field.fixed_size * itemsize} bytes"
+        whole = field.fixed_size and nbytes % field.fixed_size == 0
+        fitting = dtypes_that_fit(nbytes // field.fixed_size) if whole else []
+    else:
+        needs = f"{elements * itemsize} bytes for its {elements} values"
+        fitting = dtypes_that_fit(nbytes, elements)
+    counted = f" ({nbytes // itemsize} {field.dtype} values)" if nbytes % itemsize == 0 else ""
+    remedy = f"These dtypes would fit: {', '.join(fitting)}. Or c" if fitting else "C"
+    return (
+        f"found {nbytes} bytes{counted}, but {field} needs {needs}. "
+        f"{remedy}orrect the shape in fields=, with None for an axis that varies."
+    )

@@ -1,0 +1,67 @@
+"""`Nested`: a batch of lists of arrays, with no Python object for each array."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ragbag.batch.ragged import Ragged
+from ragbag.batch.tensors import as_tensor
+
+
+class Nested:
+    """The batch of a `List(Tensor)` field, such as steps that differ in length.
+
+    `items` holds every record's items in order, as an array, a Ragged or another Nested. Record
+    `i` is the list of `items[offsets[i]:offsets[i + 1]]`.
+    """
+
+    __slots__ = ("items", "offsets")
+
+    def __init__(self, items: Any, offsets: Any) -> None:
+        self.items = items
+        self.offsets = offsets
+
+    @property
+    def lengths(self) -> Any:
+        """The number of items in each record."""
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        items = rows_of(self.items)
+        return (items[start:stop] for start, stop in itertools.pairwise(self.offsets.tolist()))
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice) and key.step in (None, 1):
+            start, stop, _ = key.indices(len(self))
+            offsets = self.offsets[start : max(start, stop) + 1]
+            return Nested(self.items[int(offsets[0]) : int(offsets[-1])], offsets - offsets[0])
+        row = range(len(self))[operator.index(key)]
+        return rows_of(self.items[int(self.offsets[row]) : int(self.offsets[row + 1])])
+
+    def apply(self, function: Callable[[Any], Any]) -> Nested:
+        """A Nested whose arrays are `function(array)`."""
+        items = self.items
+        moved = items.apply(function) if isinstance(items, Ragged | Nested) else function(items)
+        return Nested(moved, function(self.offsets))
+
+    def to(self, device: Any, **options: Any) -> Nested:
+        return self.apply(lambda part: as_tensor(part).to(device, **options))
+
+    def pin_memory(self) -> Nested:
+        return self.apply(lambda part: as_tensor(part).pin_memory())
+
+    def __repr__(self) -> str:
+        return f"Nested({len(self)} records, {len(self.items)} items)"
+
+
+def rows_of(column: Any) -> list[Any]:
+    """A column's values, one for each record. Scalars are arrays of shape ()."""
+    if getattr(column, "ndim", None) == 1:
+        return [column[row, ...] for row in range(len(column))]
+    return list(column)

@@ -1,0 +1,306 @@
+"""`Ragged`: a batch of arrays whose shapes differ."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ragbag.batch import buffers
+from ragbag.batch.tensors import as_tensor, is_tensor, load_torch, to_numpy, to_torch
+from ragbag.errors import SchemaError, UsageError
+from ragbag.kernels.memory import address_of
+from ragbag.kernels.pad import pad_values
+from ragbag.schema import Shape, Tensor
+from ragbag.schema.dtypes import Array, Int64Array, convert
+
+
+class Ragged:
+    """Arrays of one dtype and rank, end to end. Its parts are NumPy, torch or JAX arrays.
+
+    `values` is 1-D and holds each record in C order. `offsets` has one entry more than there are
+    records, and counts elements. `record_shape` has None for each axis that varies; it is
+    `(None,)` by default, or follows from `shapes` if those are given.
+    """
+
+    __slots__ = ("_shapes", "offsets", "record_shape", "values")
+
+    values: Any
+    offsets: Any
+    record_shape: Shape
+    _shapes: Any
+
+    def __init__(
+        self, values: Any, offsets: Any, shapes: Any = None, *, record_shape: Shape | None = None
+    ) -> None:
+        self.values = to_numpy(values)
+        self.offsets = convert(to_numpy(offsets), np.dtype(np.int64))
+        self._shapes = None if shapes is None else convert(to_numpy(shapes), np.dtype(np.int64))
+        if record_shape is None:
+            record_shape = (None,) if shapes is None else _common_shape(self._shapes)
+        self.record_shape = tuple(record_shape)
+        self.check()
+        if is_tensor(values):
+            moved = self.to(values.device)
+            self.values, self.offsets, self._shapes = values, moved.offsets, moved._shapes
+
+    @classmethod
+    def unchecked(cls, values: Any, offsets: Any, shapes: Any, record_shape: Shape) -> Ragged:
+        """Assemble parts that are known to agree. `shapes` may be None if sizes imply them."""
+        self = object.__new__(cls)
+        self.values = values
+        self.offsets = offsets
+        self._shapes = shapes
+        self.record_shape = record_shape
+        return self
+
+    @classmethod
+    def from_arrays(cls, arrays: Iterable[Any], record_shape: Shape | None = None) -> Ragged:
+        """Join arrays. Without `record_shape`, the axes that differ among them vary."""
+        items = [item if type(item) is np.ndarray else to_numpy(item) for item in arrays]
+        kinds = {(item.dtype, item.ndim) for item in items}
+        if len(kinds) != 1 or items[0].ndim == 0:
+            met = ", ".join(sorted(f"{rank}-d {dtype}" for dtype, rank in kinds)) or "no arrays"
+            raise SchemaError(f"a Ragged needs arrays of one dtype and rank above 0; got {met}.")
+        offsets = offsets_of([item.size for item in items])
+        values = np.concatenate(items, axis=None)
+        return cls(values, offsets, [item.shape for item in items], record_shape=record_shape)
+
+    @property
+    def field(self) -> Tensor:
+        return Tensor(self.values.dtype, self.record_shape)
+
+    @property
+    def dtype(self) -> Any:
+        return self.values.dtype
+
+    @property
+    def shapes(self) -> Any:
+        """`(n, ndim)`: the shape of each record."""
+        if self._shapes is not None:
+            return self._shapes
+        lengths = self.lengths
+        if len(self.record_shape) == 1:
+            return lengths[:, None]
+        sizes = [lengths if size is None else lengths * 0 + size for size in self.record_shape]
+        library = load_torch() if is_tensor(lengths) else lengths.__array_namespace__()
+        return library.stack(sizes, 1)
+
+    @property
+    def lengths(self) -> Any:
+        """`(n,)`: the size of the one varying axis."""
+        axis = self._varying_axis("lengths")
+        if self._shapes is not None:
+            return self._shapes[:, axis] + 0  # a contiguous copy, in any array library
+        sizes = self.offsets[1:] - self.offsets[:-1]
+        fixed = math.prod(size for size in self.record_shape if size is not None)
+        return sizes if fixed == 1 else sizes // fixed
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __iter__(self) -> Iterator[Any]:
+        values, spans = self.values, itertools.pairwise(self.offsets.tolist())
+        if len(self.record_shape) == 1:
+            return iter([values[start:stop] for start, stop in spans])
+        shaped = zip(spans, self.shapes.tolist(), strict=True)
+        return iter([values[start:stop].reshape(shape) for (start, stop), shape in shaped])
+
+    def __getitem__(self, key: Any) -> Any:
+        """One record's array or, for a slice, mask or list of indices, a Ragged of those."""
+        if isinstance(key, slice) and key.step in (None, 1):
+            start, stop, _ = key.indices(len(self))
+            return self.rows(start, max(start, stop))
+        if isinstance(key, slice) or np.ndim(key):
+            return self._take(np.arange(len(self))[key])
+        row = range(len(self))[operator.index(key)]
+        flat = self.values[int(self.offsets[row]) : int(self.offsets[row + 1])]
+        if self._shapes is not None:
+            return flat.reshape(self._shapes[row].tolist())
+        if len(self.record_shape) == 1:
+            return flat
+        return flat.reshape([-1 if size is None else size for size in self.record_shape])
+
+    def rows(self, start: int, stop: int) -> Ragged:
+        """The records from `start` to `stop`, sharing their values with this one."""
+        offsets = self.offsets[start : stop + 1]
+        first = int(offsets[0])
+        shapes = None if self._shapes is None else self._shapes[start:stop]
+        values = self.values[first : int(offsets[-1])]
+        return Ragged.unchecked(values, offsets - first, shapes, self.record_shape)
+
+    def _take(self, rows: Int64Array) -> Ragged:
+        starts = to_numpy(self.offsets)
+        sizes = np.diff(starts)[rows]
+        values, offsets = self.values[runs(starts[rows], sizes)], self._like(offsets_of(sizes))
+        shapes = None if self._shapes is None else self._shapes[rows]
+        return Ragged.unchecked(values, offsets, shapes, self.record_shape)
+
+    def padded(self, fill: Any = 0, *, shape: Sequence[int] | None = None) -> Any:
+        """One dense array, each record at the start of its own box and `fill` after it.
+
+        The box is as large as the largest record, unless `shape` gives it: then records are cut.
+        """
+        host = self.apply(to_numpy)
+        box = host.box() if shape is None else tuple(shape)
+        if len(box) != len(self.record_shape) or not self.field.fits(box):
+            raise UsageError(f"the shape {box} does not fit records of {self.record_shape}.")
+        filler = convert(np.asarray(fill), host.dtype, rounding=True)
+        if shape is None and getattr(self.values, "requires_grad", False):
+            dense = self.values.new_full((len(self), *box), fill)
+            return dense.masked_scatter(self.mask(), self.values)
+        return self._like(host._pad(box, filler))
+
+    def _pad(self, box: tuple[int, ...], filler: Array) -> Array:
+        shapes = self.check()
+        dense = buffers.empty((len(self), *box), self.dtype)
+        if dense.size:
+            row_axis = self.field.varying_axes[-1]
+            fill_row = np.full(box[row_axis:], filler) if any(filler.tobytes()) else None
+            parts = [np.ascontiguousarray(part) for part in (self.values, self.offsets, shapes)]
+            box_array = np.array(box, np.int64)
+            pad_values(
+                address_of(dense),
+                address_of(parts[0]),
+                address_of(parts[1]),
+                address_of(parts[2]),
+                len(self),
+                len(box),
+                address_of(box_array),
+                row_axis,
+                dense.itemsize,
+                0 if fill_row is None else address_of(fill_row),
+            )
+        return dense
+
+    def box(self) -> tuple[int, ...]:
+        """The smallest shape that holds every record."""
+        shapes = to_numpy(self.shapes)
+        return tuple(
+            int(shapes[:, axis].max(initial=0)) if size is None else size
+            for axis, size in enumerate(self.record_shape)
+        )
+
+    def mask(self) -> Any:
+        """True where `padded()` holds real values. Fixed axes have size 1, so it broadcasts."""
+        shapes, box = to_numpy(self.shapes), self.box()
+        mask = np.ones((len(self),) + (1,) * len(box), bool)
+        for axis in self.field.varying_axes:
+            inside = np.arange(box[axis]) < shapes[:, axis, None]
+            extents = [size if other == axis else 1 for other, size in enumerate(box)]
+            mask = mask & inside.reshape(len(self), *extents)
+        return self._like(mask)
+
+    def apply(self, function: Callable[[Any], Any]) -> Ragged:
+        """A Ragged whose parts are `function(part)`: the way to move it between libraries."""
+        shapes = None if self._shapes is None else function(self._shapes)
+        values, offsets = function(self.values), function(self.offsets)
+        return Ragged.unchecked(values, offsets, shapes, self.record_shape)
+
+    def with_values(self, values: Any) -> Ragged:
+        """The same records with other values, such as `r.with_values(r.values.astype(int))`."""
+        if tuple(values.shape) != tuple(self.values.shape):
+            raise SchemaError(f"expected {len(self.values)} values, found shape {values.shape}.")
+        return Ragged.unchecked(values, self.offsets, self._shapes, self.record_shape)
+
+    def to(self, *target: Any, **options: Any) -> Ragged:
+        """As torch tensors, moved like `torch.Tensor.to`. A dtype applies to the values alone."""
+        tensors = self._as_torch()
+        values = tensors.values.to(*target, **options)
+        non_blocking = options.get("non_blocking", False)
+        offsets, shapes = (
+            None if part is None else part.to(values.device, non_blocking=non_blocking)
+            for part in (tensors.offsets, tensors._shapes)
+        )
+        return Ragged.unchecked(values, offsets, shapes, self.record_shape)
+
+    def pin_memory(self) -> Ragged:
+        return self._as_torch().apply(lambda part: part.pin_memory())
+
+    def to_jagged(self) -> Any:
+        """A torch jagged tensor. The varying axis moves first, as torch needs."""
+        torch, tensors = load_torch(), self._as_torch()
+        axis = self._varying_axis("to_jagged()")
+        fixed = [size for size in self.record_shape if size is not None]
+        lengths = tensors.lengths
+        offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+        if axis == 0 or not len(self):
+            steps = tensors.values.reshape(int(offsets[-1]), *fixed)
+        else:
+            steps = torch.cat([record.movedim(axis, 0) for record in tensors])
+        return torch.nested.nested_tensor_from_jagged(steps, offsets, max_seqlen=self.box()[axis])
+
+    def check(self) -> Int64Array:
+        """Raise unless the NumPy parts agree, as kernels rely on that. Returns the shapes."""
+        values, offsets, rank = self.values, self.offsets, len(self.record_shape)
+        field = self.field
+        problem = None
+        if values.ndim != 1 or offsets.ndim != 1 or offsets.dtype != np.int64 or not len(offsets):
+            problem = "values and offsets must be 1-D, with n+1 int64 offsets"
+        elif offsets[0] != 0 or offsets[-1] != len(values):
+            problem = f"offsets must run from 0 to the number of values, {len(values)}"
+        elif not field.varying_axes or (field.needs_shapes and self._shapes is None):
+            problem = "record_shape needs a None, and shapes if sizes do not imply them"
+        elif (shapes := self.shapes).shape != (len(self), rank) or shapes.min(initial=0) < 0:
+            problem = f"offsets must not fall, and shapes must be ({len(self)}, {rank}) sizes"
+        elif (shapes.prod(1, dtype=float) != offsets[1:] - offsets[:-1]).any() or any(
+            size is not None and (shapes[:, axis] != size).any()
+            for axis, size in enumerate(self.record_shape)
+        ):
+            problem = f"each record's size and shape must agree, and fit {self.record_shape}"
+        if problem:
+            raise SchemaError(f"these parts do not make a Ragged: {problem}.")
+        checked: Int64Array = shapes
+        return checked
+
+    def _as_torch(self) -> Ragged:
+        return self.apply(as_tensor)
+
+    def _like(self, array: Array) -> Any:
+        """Bring a NumPy result to the library and device of the values."""
+        if isinstance(self.values, np.ndarray):
+            return array
+        if is_tensor(self.values):
+            return to_torch(array).to(self.values.device)
+        return self.values.__array_namespace__().asarray(array, device=self.values.device)
+
+    def _varying_axis(self, purpose: str) -> int:
+        if self.record_shape.count(None) != 1:
+            raise UsageError(
+                f"{purpose} needs one varying axis, but records have the shape "
+                f"{self.record_shape}. Use .shapes, .padded() or .mask()."
+            )
+        return self.record_shape.index(None)
+
+    def __array__(self, *arguments: object, **options: object) -> NoReturn:
+        raise TypeError(
+            "a Ragged is not one array. Use .padded() with .lengths, .values with .offsets, "
+            "or pad=True in the Loader."
+        )
+
+    def __repr__(self) -> str:
+        return f"Ragged({len(self)} records, {self.values.dtype}, {self.record_shape})"
+
+
+def offsets_of(sizes: Sequence[int] | Int64Array) -> Int64Array:
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def runs(starts: Int64Array, counts: Int64Array) -> Int64Array:
+    """The ranges of `counts` numbers from each of `starts`, end to end."""
+    offsets = offsets_of(counts)
+    return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
+
+
+def _common_shape(shapes: Int64Array) -> Shape:
+    """None for the axes that differ; if none does, for the first."""
+    if shapes.ndim != 2:
+        raise SchemaError(f"shapes must be (n, ndim), not {shapes.shape}.")
+    common = [int(sizes[0]) if len(set(sizes.tolist())) == 1 else None for sizes in shapes.T]
+    return tuple(common) if None in common else (None, *common[1:])

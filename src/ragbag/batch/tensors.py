@@ -1,0 +1,49 @@
+"""Arrays to and from torch, bit for bit. torch is imported only when a tensor is wanted."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ragbag.errors import SchemaError, import_extra
+from ragbag.schema.dtypes import ML_DTYPES, Array, as_bits, as_dtype
+
+
+@functools.cache
+def load_torch() -> Any:
+    return import_extra("torch", "torch")
+
+
+def is_tensor(value: object) -> bool:
+    return any(kind.__module__ == "torch" for kind in type(value).__mro__)
+
+
+def to_torch(array: Array) -> Any:
+    """A tensor that shares the array's memory, where torch can."""
+    torch = load_torch()
+    if not array.flags.carray:  # torch takes neither read-only arrays nor negative strides
+        array = np.array(array, order="C")
+    if array.dtype not in ML_DTYPES:
+        return torch.from_numpy(array)
+    if not hasattr(torch, array.dtype.name):
+        raise SchemaError(
+            f"torch has no {array.dtype}. Declare the field as float32 to convert it."
+        )
+    return torch.from_numpy(as_bits(array)).view(getattr(torch, array.dtype.name))
+
+
+def to_numpy(value: Any) -> Array:
+    """A NumPy array of the same dtype from a tensor on any device, or from anything array-like."""
+    if isinstance(value, np.ndarray) or not is_tensor(value):
+        return np.asarray(value)
+    dtype = as_dtype(value.dtype)
+    if dtype in ML_DTYPES:
+        value = value.detach().view(getattr(load_torch(), f"uint{8 * dtype.itemsize}"))
+    array: Array = value.numpy(force=True).view(dtype)
+    return array
+
+
+def as_tensor(value: Any) -> Any:
+    return value if is_tensor(value) else to_torch(np.asarray(value))

@@ -1,0 +1,1 @@
+"""Datasets: opening them, indexing them, and lazy views of them."""

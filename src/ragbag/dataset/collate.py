@@ -1,0 +1,110 @@
+"""Teaches torch's stock DataLoader to batch ragbag's records."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
+
+from ragbag.batch.columns import Batch
+from ragbag.batch.nested import Nested
+from ragbag.batch.ragged import Ragged, offsets_of
+from ragbag.batch.tensors import to_numpy, to_torch
+from ragbag.dataset.record import Record
+from ragbag.errors import SchemaError, place
+from ragbag.schema import Shape
+from ragbag.schema.dtypes import DTYPES, as_bits
+
+MAX_BYTES_BY_VALUE = 512 * 2**10
+"""Up to this size a tensor leaves a worker faster through the pipe than in shared memory."""
+
+
+def collate_records(records: Sequence[Record], *, collate_fn_map: Any = None) -> Batch:
+    """Batch the records as they are now, so that edits made in a `collate_fn` are kept."""
+    forms = getattr(records[0], "forms", {})
+    batch = {} if torch.utils.data.get_worker_info() is None else _WorkerBatch()
+    for name in records[0]:
+        values = [record[name] for record in records]
+        form = forms.get(name)
+        is_array = isinstance(values[0], np.ndarray | torch.Tensor)
+        try:
+            if isinstance(form, tuple) and is_array and values[0].ndim:
+                batch[name] = _ragged(values, form).apply(to_torch)
+            elif form is Nested and (items := [item for value in values for item in value]):
+                batch[name] = _nested(values, items).apply(to_torch)
+            elif form in (list, Nested) and not is_array:
+                batch[name] = values
+            elif type(values[0]) is np.ndarray:
+                batch[name] = to_torch(np.array(values))
+            else:
+                batch[name] = collate(values, collate_fn_map=collate_fn_map)
+        except ValueError as error:
+            raise SchemaError(f"{place(field=name)}: cannot batch these values: {error}") from error
+    return batch
+
+
+def _ragged(values: list[Any], shape: Shape) -> Ragged:
+    arrays = [value if type(value) is np.ndarray else to_numpy(value) for value in values]
+    shapes = np.array([array.shape for array in arrays], np.int64)
+    if shapes.shape[1] != len(shape):  # a collate_fn changed the rank
+        return Ragged.from_arrays(arrays)
+    kept = tuple(
+        int(sizes[0]) if size is not None and (sizes == sizes[0]).all() else None
+        for size, sizes in zip(shape, shapes.T, strict=True)
+    )
+    flat = np.concatenate(arrays, axis=None)
+    return Ragged.unchecked(flat, offsets_of(shapes.prod(1)), shapes, kept)
+
+
+def _nested(lists: list[list[Any]], items: list[Any]) -> Nested:
+    joined: Any
+    if isinstance(items[0], list):
+        joined = _nested(items, [inner for item in items for inner in item])
+    else:
+        joined = Ragged.from_arrays(items) if items[0].ndim else np.array(items)
+    return Nested(joined, offsets_of([len(each) for each in lists]))
+
+
+class _WorkerBatch(dict[str, Any]):
+    """A batch that pickles as a plain dict, with its small tensors sent by value."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        def pack(column: Any) -> Any:
+            return column.apply(_pack) if isinstance(column, Ragged | Nested) else _pack(column)
+
+        return dict, ([(name, pack(column)) for name, column in self.items()],)
+
+    def __copy__(self) -> _WorkerBatch:
+        return _WorkerBatch(self)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return pickle.loads(pickle.dumps(self))
+
+
+class _ByValue:
+    """Unpickles as the tensor that it wraps."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.array = to_numpy(tensor)
+
+    def __reduce__(self) -> Any:
+        array = self.array
+        return _unpack, (as_bits(array).tobytes(), str(array.dtype), array.shape)
+
+
+def _pack(value: Any) -> Any:
+    is_plain = type(value) is torch.Tensor and value.is_cpu and value.layout == torch.strided
+    if is_plain and not value.requires_grad and value.nbytes <= MAX_BYTES_BY_VALUE:
+        return _ByValue(value)
+    return value
+
+
+def _unpack(data: bytes, dtype: str, shape: tuple[int, ...]) -> Any:
+    return to_torch(np.frombuffer(data, DTYPES[dtype]).reshape(shape).copy())
+
+
+default_collate_fn_map[Record] = collate_records

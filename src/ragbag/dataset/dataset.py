@@ -1,0 +1,159 @@
+"""`Dataset`: records by index, from any source."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+import operator
+import os
+import secrets
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, SupportsIndex, overload
+
+import numpy as np
+
+from ragbag.batch.columns import Batch, column_bytes
+from ragbag.batch.tensors import to_numpy
+from ragbag.dataset.record import Record, only_record, records_of
+from ragbag.dataset.views import Mapped, Selected
+from ragbag.schema import Schema
+from ragbag.schema.dtypes import Array, Int64Array
+from ragbag.source import Request, Source
+
+ITERATION_BYTES = 2**19
+MAX_ITERATION_RECORDS = 1024
+
+_COLLATE = "ragbag.dataset.collate"
+_worker_reads = itertools.count()
+
+
+def _restart_count() -> None:
+    global _worker_reads
+    _worker_reads = itertools.count()
+
+
+os.register_at_fork(after_in_child=_restart_count)
+
+
+class Dataset:
+    """Records that can be read in any order. Get one from `rb.open`.
+
+    `ds[3]` is a record; `ds[[3, 1, 4]]` and `ds[10:20]` are batches. It is also a map-style
+    dataset for `torch.utils.data.DataLoader`.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+
+    @property
+    def schema(self) -> Schema:
+        """The fields by name, in order."""
+        return dict(self.source.schema)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What was given as `metadata=` when the data was written."""
+        return self.source.metadata
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    @overload
+    def __getitem__(self, key: slice | Sequence[int] | Array) -> Batch: ...
+    @overload
+    def __getitem__(self, key: SupportsIndex) -> Record: ...
+    def __getitem__(self, key: Any) -> Batch:
+        if type(key) is not int:
+            if isinstance(key, str):
+                raise TypeError(f"datasets are indexed by record; for a column use ds[:][{key!r}].")
+            if isinstance(key, slice | range | list) or np.ndim(key):
+                chosen = self._choose(key)
+                if isinstance(chosen, range):
+                    chosen = np.arange(chosen.start, chosen.stop, chosen.step)
+                return self._read(chosen)
+            key = operator.index(key)
+        count = len(self.source)
+        if not -count <= key < count:
+            raise IndexError(f"record {key} is out of range for {count} records")
+        _serve_torch()
+        return only_record(self._read(np.array((key % count,))))
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Record]:
+        """What torch's DataLoader calls for each batch."""
+        _serve_torch()
+        return records_of(self[indices], len(indices))
+
+    def __iter__(self) -> Iterator[Record]:
+        _serve_torch()
+        for batch, count in self.batches(ITERATION_BYTES, MAX_ITERATION_RECORDS):
+            yield from records_of(batch, count)
+
+    def batches(self, target_bytes: int, max_records: int) -> Iterator[tuple[Batch, int]]:
+        """Every record in order, as batches of about `target_bytes` with their lengths."""
+        start, count = 0, 1
+        while start < len(self):
+            count = min(count, len(self) - start)
+            batch = self[start : start + count]
+            size = sum(map(column_bytes, batch.values())) + 1
+            yield batch, count
+            start += count
+            count = max(1, min(4 * count, max_records, target_bytes * count // size))
+
+    def select(self, indices: slice | Sequence[int] | Array) -> Dataset:
+        """A view of the records at `indices`: a list, array, range, slice or boolean mask."""
+        return Dataset(Selected(self.source, self._choose(indices)))
+
+    def map(self, fn: Callable[..., Batch], *, random: bool = False) -> Dataset:
+        """A view that passes each batch through `fn(batch)`, or `fn(batch, rng)` if `random`.
+
+        `fn` gets an unpadded NumPy batch, may run in several threads at once, and must keep the
+        number of records.
+        """
+        return Dataset(Mapped(self.source, fn, random=random))
+
+    def _choose(self, key: Any) -> Int64Array | range:
+        """Check indices and make them count from the start, in memory that the caller lacks."""
+        count = len(self.source)
+        if isinstance(key, slice):
+            return range(count)[key]
+        if isinstance(key, range) and (not key or (0 <= key[0] < count and 0 <= key[-1] < count)):
+            return key
+        given = np.array(key) if type(key) is list else to_numpy(key)
+        if given.dtype == bool and given.shape == (count,):
+            return np.flatnonzero(given)
+        if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+            raise IndexError(
+                f"indices must be a list of integers or a mask of {count} booleans, "
+                f"not {given.dtype} of shape {given.shape}"
+            )
+        indices = given.astype(np.int64)
+        if given.size and indices.view(np.uint64).max() >= count:  # true of negative ones too
+            low, high = int(given.min()), int(given.max())
+            if low < -count or high >= count:
+                bad = high if high >= count else low
+                raise IndexError(f"record {bad} is out of range for {count} records")
+            indices %= count
+        return indices
+
+    def _read(self, indices: Int64Array) -> Batch:
+        request = Request(indices, (0, len(indices)))
+        if self.source.is_random:
+            request.seed, request.epoch = _seed_outside_loader()
+        return self.source.read(request)[0]
+
+    def __repr__(self) -> str:
+        return f"<ragbag.Dataset of {len(self)} records: {self.source.schema}>"
+
+
+def _serve_torch() -> None:
+    """Register the collate function once the program has loaded torch, and never load it first."""
+    if _COLLATE not in sys.modules and "torch.utils.data" in sys.modules:
+        importlib.import_module(_COLLATE)
+
+
+def _seed_outside_loader() -> tuple[int, int]:
+    """In a torch worker, its seed and a count of reads; elsewhere, fresh entropy."""
+    data = sys.modules.get("torch.utils.data")
+    worker = data.get_worker_info() if data else None
+    return (worker.seed, next(_worker_reads)) if worker else (secrets.randbits(63), 0)

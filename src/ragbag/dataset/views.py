@@ -1,0 +1,142 @@
+"""Lazy views of one source: a selection of its records, and a function of its batches."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ragbag.batch.columns import Batch, field_of
+from ragbag.errors import SchemaError, place
+from ragbag.schema import Schema
+from ragbag.schema.dtypes import Int64Array
+from ragbag.source import Request, Source
+
+SAMPLE_RECORDS = 2
+
+
+class View(Source):
+    """A source that differs from `inner` only in what a subclass overrides."""
+
+    def __init__(self, inner: Source) -> None:
+        self.inner = inner
+        self.is_random = inner.is_random
+
+    def translate(self, indices: Int64Array) -> Int64Array:
+        """The indices in `inner` of this view's records."""
+        return indices
+
+    @property
+    def schema(self) -> Schema:
+        return self.inner.schema
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self.inner.metadata
+
+    def __len__(self) -> int:
+        return len(self.inner)
+
+    def read(self, request: Request) -> list[Batch]:
+        return self.inner.read(request.with_indices(self.translate(request.indices)))
+
+    def fingerprint(self) -> str:
+        return self.inner.fingerprint()
+
+    def where(self, index: int, field: str | None = None) -> str:
+        return self.inner.where(int(self.translate(np.array([index]))[0]), field)
+
+    def lengths(self, name: str, indices: Int64Array) -> Int64Array:
+        return self.inner.lengths(name, self.translate(indices))
+
+    def expect(self, indices: Int64Array) -> None:
+        self.inner.expect(self.translate(indices))
+
+
+class Selected(View):
+    """Some records of a source, in any order. A range takes no memory."""
+
+    def __init__(self, inner: Source, chosen: Int64Array | range) -> None:
+        super().__init__(inner)
+        self._chosen = chosen
+
+    def translate(self, indices: Int64Array) -> Int64Array:
+        if isinstance(self._chosen, range):
+            return self._chosen.start + self._chosen.step * indices
+        return self._chosen[indices]
+
+    def __len__(self) -> int:
+        return len(self._chosen)
+
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        digest = hashlib.sha256(self.inner.fingerprint().encode())
+        chosen = self._chosen
+        digest.update(repr(chosen).encode() if isinstance(chosen, range) else chosen.data)
+        return digest.hexdigest()
+
+
+class Mapped(View):
+    """A user's function applied to each batch."""
+
+    def __init__(self, inner: Source, function: Callable[..., Batch], *, random: bool) -> None:
+        super().__init__(inner)
+        self._function, self._takes_rng = function, random
+        self.is_random |= random
+        # Each map in a chain draws from a stream of its own.
+        self._stream = 1
+        while isinstance(inner, View):
+            self._stream += isinstance(inner, Mapped)
+            inner = inner.inner
+
+    def read(self, request: Request) -> list[Batch]:
+        batches = self.inner.read(request)
+        for number, batch in enumerate(batches):
+            if self._takes_rng:
+                result = self._function(batch, request.rng(number, self._stream))
+            else:
+                result = self._function(batch)
+            batches[number] = _checked(result, request.bounds[number + 1] - request.bounds[number])
+        return batches
+
+    @property
+    def schema(self) -> Schema:
+        return self._sampled_schema
+
+    @cached_property
+    def _sampled_schema(self) -> Schema:
+        """Only the function knows what it returns, so ask it."""
+        count = min(len(self), SAMPLE_RECORDS)
+        request, before = Request(np.arange(count), (0, count)), self.inner.schema
+        given, returned = self.inner.read(request)[0], self.read(request)[0]
+        schema = {}
+        for name, column in returned.items():
+            found = field_of(column)
+            is_unchanged = name in given and found == field_of(given[name])
+            schema[name] = before[name] if is_unchanged else found
+        return schema
+
+    def lengths(self, name: str, indices: Int64Array) -> Int64Array:
+        return Source.lengths(self, name, indices)  # the function may change them
+
+
+def _checked(result: Any, count: int) -> Batch:
+    if not isinstance(result, Mapping):
+        raise SchemaError(f"a map function must return the batch as a dict, not {type(result)}.")
+    for name, column in result.items():
+        try:
+            found = f"{len(column)} records"
+        except TypeError:
+            found = f"a lone {type(column).__name__}"
+        if found != f"{count} records":
+            raise SchemaError(
+                f"{place(field=name)}: the map function was given {count} records and returned "
+                f"{found}. It must keep the number of records; to drop some, use ds.select()."
+            )
+    return result if type(result) is dict else dict(result)

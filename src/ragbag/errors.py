@@ -1,0 +1,68 @@
+"""The errors that ragbag raises. Each says where it happened and what to do."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+
+
+class Error(Exception):
+    """The base of every error that ragbag raises on purpose."""
+
+
+class SchemaError(Error, ValueError):
+    """A value does not fit its field, or fields do not fit the data."""
+
+
+class CorruptFileError(Error):
+    """A file is damaged, cut short or unfinished."""
+
+
+class UsageError(Error, ValueError):
+    """An argument, or a combination of them, cannot work."""
+
+
+class LimitError(Error, ValueError):
+    """The input is past one of the limits in `ragbag.limits`."""
+
+
+class NotFoundError(Error, FileNotFoundError):
+    """There is no data at a path."""
+
+
+class ExistsError(Error, FileExistsError):
+    """A write would replace data, and was not asked to."""
+
+
+class MissingExtraError(Error, ImportError):
+    """A feature needs a library that is not installed."""
+
+
+class BadValueError(SchemaError):
+    """One value among several is wrong. Whoever knows where `row` came from adds the place."""
+
+    def __init__(self, problem: str, row: int = 0, column: int = 0) -> None:
+        super().__init__(problem)
+        self.row = row
+        self.column = column
+
+
+def place(file: object = None, record: int | None = None, field: str | None = None) -> str:
+    """Say where something happened. Names are quoted, so control characters stay text."""
+    parts = [] if file is None else [repr(str(file))]
+    if record is not None:
+        parts.append(f"record {record}")
+    if field is not None:
+        parts.append(f"field {field!r}")
+    return ", ".join(parts)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional library, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f"this needs {module}, which is not installed. "
+            f'In your clone of ragbag, run: pip install ".[{extra}]"'
+        ) from error

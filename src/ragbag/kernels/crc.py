@@ -1,0 +1,146 @@
+"""CRC32C (Castagnoli), on the CPU's instruction where there is one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+
+from ragbag.kernels.jit import helper, inline, kernel
+from ragbag.kernels.memory import (
+    I8,
+    I32,
+    I64,
+    WORD,
+    address_of,
+    call,
+    load_i64,
+    load_u8,
+    operation,
+    shift_right,
+)
+from ragbag.schema.dtypes import Array
+
+POLYNOMIAL = 0x82F63B78
+ALL_ONES = 0xFFFFFFFF
+LANE = 128
+"""The instruction takes three cycles but can start on each, so three lanes run side by side."""
+
+
+def _advance(states: Array, zero_bytes: int) -> Array:
+    """What each CRC state becomes after that many zero bytes."""
+    for _ in range(zero_bytes):
+        states = _BYTE_TABLE[states & 0xFF] ^ (states >> 8)
+    return states
+
+
+def _byte_table() -> Array:
+    table = np.arange(256, dtype=np.uint32)
+    for _ in range(8):
+        table = (table >> 1) ^ ((table & 1) * np.uint32(POLYNOMIAL))
+    return table
+
+
+_BYTE_TABLE = _byte_table()
+_WORD_TABLES = np.stack([_advance(_BYTE_TABLE, WORD - 1 - place) for place in range(WORD)])
+_LANE_TABLES = _advance(
+    np.arange(256, dtype=np.uint32) << np.arange(0, 32, 8, dtype=np.uint32)[:, None], LANE
+)
+
+
+def emit_instruction(builder: Any, triple: str, state: Any, data: Any) -> Any:
+    """Emit one CRC step over a byte or a word, for an x86-64 or an AArch64 target."""
+    is_word = data.type == I64
+    narrow_state = builder.trunc(state, I32)
+    if not triple.startswith("x86_64"):
+        name = "llvm.aarch64.crc32cx" if is_word else "llvm.aarch64.crc32cb"
+        state = call(builder, name, I32, narrow_state, data if is_word else builder.zext(data, I32))
+    elif is_word:
+        state = call(builder, "llvm.x86.sse42.crc32.64.64", I64, state, data)
+    else:
+        state = call(builder, "llvm.x86.sse42.crc32.32.8", I32, narrow_state, data)
+    return builder.zext(state, I64)
+
+
+def _target_with_instruction(context: Any) -> str | None:
+    """The target's triple if it has the instruction. Numba keys its cache by the same facts."""
+    triple, _, features = context.codegen().magic_tuple()
+    needed = {"x86_64": "+sse4.2", "aarch64": "+crc", "arm64": "+crc"}.get(triple.split("-")[0])
+    return str(triple) if needed in features.split(",") else None
+
+
+@operation(0, types.boolean)
+def _has_instruction(context: Any, builder: Any) -> Any:
+    return cgutils.true_bit if _target_with_instruction(context) else cgutils.false_bit
+
+
+def _instruction(width: Any) -> Callable[[int, int], int]:
+    def emit(context: Any, builder: Any, state: Any, data: Any) -> Any:
+        triple = _target_with_instruction(context)
+        if triple is None:
+            return state  # never reached: callers ask _has_instruction first
+        return emit_instruction(builder, triple, state, builder.trunc(data, width))
+
+    return operation(2)(emit)
+
+
+_byte_instruction, _word_instruction = _instruction(I8), _instruction(I64)
+
+
+@inline
+def add_word(state: int, word: int) -> int:
+    if _has_instruction():
+        return _word_instruction(state, word)
+    word ^= state
+    state = 0
+    for place in range(WORD):
+        state ^= _WORD_TABLES[place, shift_right(word, 8 * place) & 0xFF]
+    return state
+
+
+@inline
+def _skip_lane(state: int) -> int:
+    """The state after LANE zero bytes, which lets a later lane's CRC be joined on."""
+    tables = _LANE_TABLES
+    low = tables[0, state & 0xFF] ^ tables[1, (state >> 8) & 0xFF]
+    skipped: int = low ^ tables[2, (state >> 16) & 0xFF] ^ tables[3, (state >> 24) & 0xFF]
+    return skipped & ALL_ONES
+
+
+@helper
+def crc32c(address: int, size: int, previous: int) -> int:
+    """The CRC of `size` bytes, continuing the `previous` one (0 to start)."""
+    state = previous ^ ALL_ONES
+    end = address + size
+    while end - address >= 3 * LANE:
+        first = second = third = 0
+        for offset in range(0, LANE, WORD):
+            first = add_word(first, load_i64(address + offset))
+            second = add_word(second, load_i64(address + offset + LANE))
+            third = add_word(third, load_i64(address + offset + 2 * LANE))
+        state = _skip_lane(_skip_lane(_skip_lane(state) ^ first) ^ second) ^ third
+        address += 3 * LANE
+    while end - address >= WORD:
+        state = add_word(state, load_i64(address))
+        address += WORD
+    while address < end:
+        if _has_instruction():
+            state = _byte_instruction(state, load_u8(address))
+        else:
+            state = _BYTE_TABLE[(state ^ load_u8(address)) & 0xFF] ^ (state >> 8)
+        address += 1
+    return state ^ ALL_ONES
+
+
+@kernel
+def _checksum(address: int, size: int, previous: int) -> int:
+    return crc32c(address, size, previous)
+
+
+def checksum(data: Array | bytes, previous: int = 0) -> int:
+    """The CRC32C of contiguous data."""
+    array = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else data
+    return _checksum(address_of(array), array.nbytes, previous)

@@ -1,0 +1,182 @@
+"""Loads, stores and copies at raw addresses. Callers check every bound first."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ragbag.kernels.jit import inline
+from ragbag.schema.dtypes import Array, DType
+
+WORD = 8
+CACHE_LINE = 64
+
+I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+
+# NumPy's ABI puts an array's data pointer right after the object header.
+_DATA_POINTER = object.__basicsize__
+_read_pointer = ctypes.c_size_t.from_address
+
+
+def address_of(array: Array) -> int:
+    """`array.ctypes.data`, several times faster. Keep the array alive while this is in use."""
+    return _read_pointer(id(array) + _DATA_POINTER).value
+
+
+def operation(arity: int, result: Any = types.int64) -> Callable[[Any], Callable[..., Any]]:
+    """Make an intrinsic of int64 arguments from `emit(context, builder, *arguments)`."""
+    signature = result(*[types.int64] * arity)
+
+    def decorate(emit: Any) -> Any:
+        def codegen(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            value = emit(context, builder, *arguments)
+            return context.get_dummy_value() if value is None else value
+
+        # Numba reads the number of arguments from the typing function's own signature.
+        typer = (
+            lambda typing: (signature, codegen),
+            lambda typing, a: (signature, codegen),
+            lambda typing, a, b: (signature, codegen),
+            lambda typing, a, b, c: (signature, codegen),
+        )[arity]
+        return intrinsic(typer)
+
+    return decorate
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Emit a call to an LLVM intrinsic or a C function."""
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def pointer(builder: Any, address: Any, target: Any = I8) -> Any:
+    return builder.inttoptr(address, target.as_pointer())
+
+
+def _loader(bits: int, *, signed: bool) -> Callable[[int], int]:
+    def emit(context: Any, builder: Any, address: Any) -> Any:
+        value = builder.load(pointer(builder, address, ir.IntType(bits)), align=1)
+        return (builder.sext if signed else builder.zext)(value, I64)
+
+    return operation(1)(emit)
+
+
+def _storer(bits: int) -> Callable[[int, int], None]:
+    def emit(context: Any, builder: Any, address: Any, value: Any) -> None:
+        kind = ir.IntType(bits)
+        builder.store(builder.trunc(value, kind), pointer(builder, address, kind), align=1)
+
+    return operation(2, types.void)(emit)
+
+
+load_u8, load_u16, load_u32 = (_loader(bits, signed=False) for bits in (8, 16, 32))
+load_i32, load_i64 = (_loader(bits, signed=True) for bits in (32, 64))
+store_u8, store_u16, store_u32, store_i64 = (_storer(bits) for bits in (8, 16, 32, 64))
+
+
+@operation(3, types.void)
+def copy_bytes(context: Any, builder: Any, target: Any, source: Any, size: Any) -> None:
+    """`memcpy(target, source, size)`."""
+    cgutils.raw_memcpy(builder, pointer(builder, target), pointer(builder, source), size, 1)
+
+
+@operation(3, types.void)
+def fill_bytes(context: Any, builder: Any, target: Any, byte: Any, size: Any) -> None:
+    """`memset(target, byte, size)`."""
+    cgutils.memset(builder, pointer(builder, target), size, builder.trunc(byte, I8))
+
+
+@operation(1, types.void)
+def prefetch(context: Any, builder: Any, address: Any) -> None:
+    """Start loading a cache line. Harmless at any address."""
+    for_reading, keep_close, is_data = I32(0), I32(3), I32(1)
+    line = pointer(builder, address)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), line, for_reading, keep_close, is_data)
+
+
+@operation(2)
+def shift_right(context: Any, builder: Any, value: Any, count: Any) -> Any:
+    """`value >> count`, filling with zeros."""
+    return builder.lshr(value, count)
+
+
+@operation(1)
+def trailing_zeros(context: Any, builder: Any, value: Any) -> Any:
+    return builder.cttz(value, I1(0))
+
+
+@operation(1)
+def leading_zeros(context: Any, builder: Any, value: Any) -> Any:
+    return builder.ctlz(value, I1(0))
+
+
+@operation(1)
+def count_ones(context: Any, builder: Any, value: Any) -> Any:
+    return builder.ctpop(value)
+
+
+@operation(1)
+def high_bits(context: Any, builder: Any, address: Any) -> Any:
+    """The top bit of each of the 64 bytes at `address`, as one word."""
+    line = ir.VectorType(I8, 64)
+    loaded = builder.load(pointer(builder, address, line), align=1)
+    return builder.bitcast(builder.icmp_signed("<", loaded, line(None)), I64)
+
+
+@inline
+def word_at(table: int, index: int) -> int:
+    return load_i64(table + WORD * index)
+
+
+@inline
+def set_word(table: int, index: int, value: int) -> None:
+    store_i64(table + WORD * index, value)
+
+
+@inline
+def prefetch_range(address: int, size: int) -> None:
+    line = address & -CACHE_LINE
+    while line < address + size:
+        prefetch(line)
+        line += CACHE_LINE
+
+
+@inline
+def copy_value(target: int, source: int, size: int) -> None:
+    """`copy_bytes`, without the call for the sizes that scalars have."""
+    if size == 8:
+        store_i64(target, load_i64(source))
+    elif size == 4:
+        store_u32(target, load_u32(source))
+    else:
+        copy_bytes(target, source, size)
+
+
+@inline
+def last_not_above(table: int, count: int, value: int) -> int:
+    """Search `count` rising words, the first of which is not above `value`."""
+    low = 0
+    while count > 1:
+        half = count >> 1
+        low += half & ~((value - word_at(table, low + half)) >> 63)  # no branch to mispredict
+        count -= half
+    return low
+
+
+def struct(*members: str) -> tuple[DType, Callable[[int], Any]]:
+    """A C struct of int64 members: its dtype for Python, and `at(address)` for kernels."""
+    dtype = np.dtype([(member, np.int64) for member in members], align=True)
+    record = from_dtype(dtype)
+
+    def emit(context: Any, builder: Any, address: Any) -> Any:
+        return builder.inttoptr(address, context.get_value_type(record))
+
+    return dtype, operation(1, record)(emit)

@@ -1,0 +1,52 @@
+"""Lists of `bytes` or `str` made straight from spans, with one copy and no Python loop."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from ragbag.kernels.jit import gil_kernel
+from ragbag.kernels.memory import I8, I32, I64, call, operation, pointer, prefetch, word_at
+
+OBJECT = I8.as_pointer()
+PREFETCH_VALUES = 16
+
+
+@operation(3)
+def _new_object(context: Any, builder: Any, address: Any, size: Any, is_text: Any) -> Any:
+    """A new `bytes` or `str`, or 0 with the Python error cleared."""
+    data = pointer(builder, address)
+    with builder.if_else(builder.icmp_signed("!=", is_text, I64(0))) as (text, binary):
+        with text:
+            strict = OBJECT(None)
+            from_text = call(builder, "PyUnicode_DecodeUTF8", OBJECT, data, size, strict)
+            text_block = builder.block
+        with binary:
+            from_binary = call(builder, "PyBytes_FromStringAndSize", OBJECT, data, size)
+            binary_block = builder.block
+    made = builder.phi(OBJECT)
+    made.add_incoming(from_text, text_block)
+    made.add_incoming(from_binary, binary_block)
+    address = builder.ptrtoint(made, I64)
+    with builder.if_then(builder.icmp_signed("==", address, I64(0))):
+        call(builder, "PyErr_Clear", ir.VoidType())
+    return address
+
+
+@operation(3, types.void)
+def _set_item(context: Any, builder: Any, items: Any, index: Any, item: Any) -> None:
+    call(builder, "PyList_SetItem", I32, pointer(builder, items), index, pointer(builder, item))
+
+
+@gil_kernel
+def fill_list(items: int, spans: int, count: int, is_text: int) -> int:
+    """Fill the list whose `id` is `items`. Returns how many objects could be made."""
+    for entry in range(count):
+        prefetch(word_at(spans, 2 * min(entry + PREFETCH_VALUES, count - 1)))
+        item = _new_object(word_at(spans, 2 * entry), word_at(spans, 2 * entry + 1), is_text)
+        if not item:
+            return entry
+        _set_item(items, entry, item)
+    return count

@@ -1,0 +1,16 @@
+"""Sizes past which ragbag refuses at once. All lie well above real use."""
+
+MAX_RANK = 32
+"""Axes of one value."""
+
+MAX_FIELDS = 65_536
+"""Distinct fields in one dataset."""
+
+MAX_NESTING = 8
+"""Lists within lists."""
+
+MAX_TFRECORD_BYTES = 2**31 - 1
+"""One Example. Protobuf reads no larger message."""
+
+MAX_BATCH_BYTES = 64 * 2**30
+"""One field of one batch, padded or not."""

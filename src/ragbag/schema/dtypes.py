@@ -1,0 +1,94 @@
+"""The dtypes that ragbag stores, and conversions that never change a value silently."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+from ragbag.errors import BadValueError, SchemaError
+
+Array: TypeAlias = npt.NDArray[Any]
+Int64Array: TypeAlias = npt.NDArray[np.int64]
+DType: TypeAlias = np.dtype[Any]
+
+_NUMPY_NAMES = (
+    *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
+    *("float16", "float32", "float64", "complex64", "complex128"),
+)
+_ML_NAMES = ("bfloat16", *(name for name in dir(ml_dtypes) if name.startswith("float8_")))
+
+ML_DTYPES: frozenset[DType] = frozenset(np.dtype(getattr(ml_dtypes, name)) for name in _ML_NAMES)
+"""The floats that NumPy knows only through ml_dtypes."""
+
+DTYPES: dict[str, DType] = {name: np.dtype(name) for name in _NUMPY_NAMES + _ML_NAMES}
+
+
+def as_dtype(spec: Any) -> DType:
+    """The supported, native-endian dtype that a name, a NumPy type or a torch dtype stands for."""
+    if type(spec).__module__ == "torch":
+        spec = str(spec).removeprefix("torch.")
+    try:
+        if spec is not None:  # NumPy would take None for float64
+            return DTYPES[np.dtype(spec).name]
+    except (TypeError, KeyError, ValueError, SyntaxError):
+        pass
+    raise SchemaError(
+        f"dtype {spec!r} is not supported. Use one of {', '.join(DTYPES)}; "
+        "for strings use rb.Text() or rb.Bytes()."
+    )
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "biu"
+
+
+def as_bits(array: Array) -> Array:
+    """View ml_dtypes values as unsigned integers, which other libraries accept."""
+    return array.view(f"uint{8 * array.itemsize}") if array.dtype in ML_DTYPES else array
+
+
+def convert(array: Array, dtype: DType, *, rounding: bool = False) -> Array:
+    """Convert exactly or, with `rounding`, to the nearest float. Overflow is always an error.
+
+    A failure's `row` is the flat position of the first value that does not fit.
+    """
+    if array.dtype == dtype:
+        return array
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
+        wide = _widen(array)
+        result = wide.astype(dtype)
+        back = _widen(result)
+        if rounding and not is_integer(dtype):
+            wrong = (np.isfinite(wide) != np.isfinite(back)) | (np.isnan(wide) != np.isnan(back))
+            if dtype.kind != "c":
+                wrong |= wide.imag != 0
+        else:
+            # The way back catches lost precision; the direct comparison catches wrapping.
+            wrong = (back.astype(wide.dtype) != wide) | (back != wide)
+            wrong &= ~(np.isnan(wide) & np.isnan(back))
+    if wrong.any():
+        first = int(np.argmax(wrong))
+        raise BadValueError(
+            f"the {array.dtype} value {wide.flat[first]} does not fit {dtype} exactly. "
+            "Declare a dtype that holds it, or convert it yourself with .astype().",
+            first,
+        )
+    return result
+
+
+def _widen(array: Array) -> Array:
+    """The same values in a dtype that NumPy converts and compares with all the others."""
+    return array.astype(np.float32) if array.dtype in ML_DTYPES else array
+
+
+def dtypes_that_fit(nbytes: int, elements: int | None = None) -> list[str]:
+    """The dtypes of which `elements` values (or any whole number) take `nbytes`."""
+    common = [*_NUMPY_NAMES, "bfloat16"]
+    if elements is None:
+        return [name for name in common if nbytes % DTYPES[name].itemsize == 0]
+    return [name for name in common if DTYPES[name].itemsize * elements == nbytes]

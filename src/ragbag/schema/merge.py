@@ -1,0 +1,98 @@
+"""Reconciling fields: between files, and between what is stored and what the user declares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+from ragbag.errors import LimitError, SchemaError, place
+from ragbag.limits import MAX_FIELDS
+from ragbag.schema.dtypes import is_integer
+from ragbag.schema.fields import Bytes, Field, List, Tensor, Text
+
+FieldsArgument: TypeAlias = Mapping[str, Field | None] | Sequence[str] | None
+Declared: TypeAlias = dict[str, Field | None]
+"""The fields that a user asked for, in order. None means as stored, or as the records say."""
+
+NAMES_SHOWN = 20
+
+
+def parse_fields(fields: FieldsArgument) -> Declared | None:
+    """Check a `fields=` argument and give it one form."""
+    if fields is None:
+        return None
+    if isinstance(fields, Mapping):
+        declared = dict(fields)
+    else:
+        declared = dict.fromkeys([fields] if isinstance(fields, str) else fields)
+    if not declared:
+        raise SchemaError("fields= is empty. Name at least one field, or leave it out.")
+    check_names(declared)
+    for name, field in declared.items():
+        if field is not None and not isinstance(field, Field):
+            raise SchemaError(
+                f"{place(field=name)}: {field!r} is not a field. Use rb.Tensor(dtype, shape), "
+                "rb.Bytes(), rb.Text(), or None for the type that the data has."
+            )
+    return declared
+
+
+def check_names(names: Iterable[object]) -> None:
+    for count, name in enumerate(names, 1):
+        if not isinstance(name, str):
+            raise SchemaError(f"field names must be strings, not {name!r}.")
+        if count > MAX_FIELDS:
+            raise LimitError(f"there are more fields than the limit of {MAX_FIELDS}.")
+
+
+def unknown_field(name: str, known: Iterable[str], file: object = None) -> SchemaError:
+    names = list(known)
+    shown = ", ".join(map(repr, names[:NAMES_SHOWN])) or "none"
+    more = f" and {len(names) - NAMES_SHOWN} more" if len(names) > NAMES_SHOWN else ""
+    return SchemaError(
+        f"{place(file, field=name)}: there is no such field; the data has {shown}{more}. "
+        "Correct the name, or declare the field with a default=."
+    )
+
+
+def widen(first: Field, second: Field) -> Field | None:
+    """The narrowest field that holds the values of both, or None if there is none."""
+    if isinstance(first, List) and isinstance(second, List):
+        item = widen(first.item, second.item)
+        return None if item is None else first.replace(item=item)
+    if isinstance(first, Tensor) and isinstance(second, Tensor) and first != second:
+        if first.dtype != second.dtype or len(first.shape) != len(second.shape):
+            return None
+        pairs = zip(first.shape, second.shape, strict=True)
+        return first.replace(shape=[mine if mine == theirs else None for mine, theirs in pairs])
+    return first if first == second else None
+
+
+def reading_field(stored: Field, wanted: Field) -> Field | None:
+    """What to gather so as to deliver `wanted` from `stored`, or None if that cannot be done.
+
+    A tensor is gathered in its stored dtype and wanted shape, and converted afterwards.
+    """
+    stored, wanted = stored.storage, wanted.storage
+    if isinstance(stored, List) and isinstance(wanted, List):
+        item = reading_field(stored.item, wanted.item)
+        return None if item is None else wanted.replace(item=item)
+    if isinstance(stored, Bytes | Text):
+        return None if isinstance(wanted, List) else wanted
+    if not (isinstance(stored, Tensor) and isinstance(wanted, Tensor)):
+        return None
+    if is_integer(stored.dtype) != is_integer(wanted.dtype):
+        return None
+    if len(stored.shape) > 1:  # a flat list may take any shape; an array keeps its axes
+        pairs = zip(stored.shape, wanted.shape, strict=False)
+        clash = any(None not in pair and pair[0] != pair[1] for pair in pairs)
+        if clash or len(stored.shape) != len(wanted.shape):
+            return None
+    return wanted.replace(dtype=stored.dtype)
+
+
+def cannot_read_as(file: object, name: str, stored: Field, wanted: Field) -> SchemaError:
+    return SchemaError(
+        f"{place(file, field=name)}: it is stored as {stored}, which cannot be read as {wanted}. "
+        "Declare it as None to get it as stored, and change it with ds.map()."
+    )

@@ -1,0 +1,65 @@
+"""Fields as short text, for files and the command line: `int8[2,?]`, `list<text>`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ragbag.errors import SchemaError
+from ragbag.limits import MAX_NESTING
+from ragbag.schema.dtypes import DTYPES
+from ragbag.schema.fields import Bytes, Field, Json, List, Schema, Tensor, Text
+
+_PLAIN: dict[str, type[Field]] = {"bytes": Bytes, "text": Text, "json": Json}
+_STEPS = "steps "
+_TENSOR = re.compile(r"(\w+)\s*(?:\[(.*)\])?")
+_AXIS = re.compile(r"[0-9]{1,18}|\?|none")
+
+
+def format_field(field: Field) -> str:
+    if field.steps:
+        return _STEPS + format_field(field.replace(steps=False))
+    if isinstance(field, List):
+        return f"list<{format_field(field.item)}>"
+    if isinstance(field, Tensor):
+        axes = ",".join("?" if size is None else str(size) for size in field.shape)
+        if field.shape_feature is not None:
+            axes = f"@{field.shape_feature}"
+        return f"{field.dtype.name}[{axes}]" if axes else field.dtype.name
+    return next(name for name, kind in _PLAIN.items() if isinstance(field, kind))
+
+
+def parse_field(text: str) -> Field:
+    """The inverse of `format_field`. It forgives spaces and case, and takes None for `?`."""
+    text = text.strip()
+    folded = text.lower()
+    if folded in _PLAIN:
+        return _PLAIN[folded]()
+    if folded.count("<") + folded.count(_STEPS) <= MAX_NESTING + 1:
+        if folded.startswith(_STEPS):
+            return parse_field(text[len(_STEPS) :]).replace(steps=True)
+        if folded.startswith("list<") and folded.endswith(">"):
+            return List(parse_field(text[len("list<") : -1]))
+    if (match := _TENSOR.fullmatch(text)) and (dtype := match[1].lower()) in DTYPES:
+        inside = (match[2] or "").strip()
+        if inside.startswith("@"):
+            return Tensor(dtype, inside[1:])
+        axes = [axis.strip().lower() for axis in inside.removesuffix(",").split(",") if inside]
+        if all(_AXIS.fullmatch(axis) for axis in axes):
+            return Tensor(dtype, [int(axis) if axis.isdigit() else None for axis in axes])
+    raise SchemaError(
+        f"{text!r} is not a field type. Write a dtype and shape, such as int64, float16[10], "
+        f"int8[2,?] or float32[@shape_feature]; or {', '.join(_PLAIN)} or list<TYPE>."
+    )
+
+
+def format_schema(schema: Schema) -> dict[str, str]:
+    return {name: format_field(field) for name, field in schema.items()}
+
+
+def parse_schema(types: Any) -> Schema:
+    """Read `format_schema`'s mapping, as a file gave it."""
+    if not isinstance(types, Mapping) or not all(isinstance(t, str) for t in types.values()):
+        raise SchemaError("a stored schema must map names to field types.")
+    return {name: parse_field(text) for name, text in types.items()}
