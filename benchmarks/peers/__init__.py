@@ -1,0 +1,1 @@
+"""Other libraries, each set up to run at its best."""
