@@ -1,0 +1,1 @@
+"""The loader's hot loops."""

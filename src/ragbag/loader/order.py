@@ -1,0 +1,93 @@
+"""Which record stands at each position of an epoch: pure functions of seed, epoch and position."""
+
+from __future__ import annotations
+
+import hashlib
+
+import numpy as np
+
+from ragbag.batch.ragged import offsets_of
+from ragbag.kernels.memory import address_of
+from ragbag.loader.kernels.shuffle import shuffle_within
+from ragbag.schema.dtypes import Array, Int64Array
+
+
+def key_of(*parts: object) -> int:
+    """A 64-bit key. Keys from different parts are unrelated, as `seed + epoch` would not be."""
+    digest = hashlib.sha256(" ".join(map(str, parts)).encode()).digest()
+    return int.from_bytes(digest[:8], "little", signed=True)
+
+
+def shuffle(numbers: Int64Array, bounds: Int64Array, key: int) -> Int64Array:
+    """Permute numbers in place, each staying between the same two `bounds`."""
+    shuffle_within(address_of(numbers), len(numbers), address_of(bounds), len(bounds) - 1, key)
+    return numbers
+
+
+class Order:
+    """Records as they are stored. Subclasses rearrange them."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.pools: Int64Array = np.array([0, count])
+        """Bounds between stretches of positions that must not mix, so that reads stay together."""
+
+    def records(self, positions: Int64Array) -> Int64Array:
+        """The records at these positions. The result may reuse their memory."""
+        return positions
+
+
+class Shuffled(Order):
+    def __init__(self, count: int, key: int) -> None:
+        super().__init__(count)
+        self._key = key
+
+    def records(self, positions: Int64Array) -> Int64Array:
+        return shuffle(positions, self.pools, self._key)
+
+
+class Weighted(Shuffled):
+    """Each record comes as often as its weight says, rounded up or down at random.
+
+    `running_total` is the cumulative sum of those expected counts. Drawing at even intervals along
+    it has the means of independent draws, without their noise.
+    """
+
+    def __init__(self, running_total: Array, key: int) -> None:
+        super().__init__(len(running_total), key)
+        self._running_total = running_total
+        self._phase = key_of(key, "phase") % 2**20 / 2**20
+
+    def records(self, positions: Int64Array) -> Int64Array:
+        draws = super().records(positions) + self._phase
+        return np.searchsorted(self._running_total, np.minimum(draws, self._last_draw), "right")
+
+    @property
+    def _last_draw(self) -> float:
+        return float(np.nextafter(self.count, 0))  # in a long epoch, adding the phase can round up
+
+
+class Stretches(Order):
+    """Stretches of another order, end to end."""
+
+    def __init__(self, order: Order, starts: Int64Array, stops: Int64Array) -> None:
+        self._bounds = offsets_of(stops - starts)
+        super().__init__(int(self._bounds[-1]))
+        self._order, self._shifts = order, starts - self._bounds[:-1]
+
+    def records(self, positions: Int64Array) -> Int64Array:
+        if len(self._shifts) == 1:
+            positions += self._shifts[0]
+        else:
+            positions += self._shifts[np.searchsorted(self._bounds, positions, "right") - 1]
+        return self._order.records(positions)
+
+
+class Rest(Stretches):
+    """What a run left of an order. The stretches must rise."""
+
+    def __init__(self, order: Order, starts: Int64Array, stops: Int64Array) -> None:
+        super().__init__(order, starts, stops)
+        stretch = np.minimum(np.searchsorted(stops, order.pools), len(stops) - 1)
+        inside = np.clip(order.pools, starts[stretch], stops[stretch])
+        self.pools = np.union1d(self._bounds, inside + self._bounds[stretch] - starts[stretch])

@@ -1,0 +1,108 @@
+"""From steps to records: an order, its grouping and its deal, put together."""
+
+from __future__ import annotations
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from ragbag.batch.ragged import runs
+from ragbag.loader.cursor import Batching
+from ragbag.loader.deal import MAX_SHORT_STEPS, Deal
+from ragbag.loader.order import Order, Rest
+from ragbag.schema.dtypes import Int64Array
+from ragbag.source import Source
+
+
+class Steps(NamedTuple):
+    """One rank's batches for some steps, in the terms of a `Request`."""
+
+    indices: Int64Array
+    bounds: list[int]
+    positions: list[int]
+    rows: list[Int64Array] | None = None
+    """For each packed batch, the bounds of its rows among its records."""
+
+
+def deal_for(count: int, batching: Batching) -> Deal:
+    return Deal(count, batching.size, batching.ranks, batching.lanes, drop_last=batching.drop_last)
+
+
+def consecutive(starts: list[int], sizes: list[int]) -> Int64Array:
+    """`runs`, quickly where batches adjoin or have one size."""
+    total = sum(sizes)
+    if not starts or starts[-1] + sizes[-1] - starts[0] == total:
+        return np.arange(starts[0], starts[0] + total) if starts else np.arange(0)
+    if min(sizes) == max(sizes):
+        return np.add.outer(starts, np.arange(sizes[0])).ravel()
+    return runs(np.array(starts), np.array(sizes))
+
+
+class Plan:
+    """Batches of a fixed number of records.
+
+    `origin` is added to positions, so that those of a later leg follow those of an earlier one.
+    """
+
+    def __init__(self, order: Order, batching: Batching, origin: int = 0) -> None:
+        self._order, self._batching, self._origin = order, batching, origin
+        self._deal = deal_for(order.count, batching)
+
+    @property
+    def steps(self) -> int:
+        return self._deal.steps
+
+    @property
+    def known_steps(self) -> int | None:
+        """`steps`, unless finding that out would mean a wait."""
+        return self.steps
+
+    def take(self, rank: int, first: int, stop: int) -> Steps:
+        """A rank's batches for those of these steps that the epoch has."""
+        starts, sizes = self._deal.spans(rank, first, stop)
+        indices = self._order.records(consecutive(starts, sizes))
+        return Steps(indices, [0, *itertools.accumulate(sizes)], self._positions(starts))
+
+    def _positions(self, starts: list[int]) -> list[int]:
+        return [self._origin + start for start in starts] if self._origin else starts
+
+    def rest(self, steps: int) -> tuple[Order, int]:
+        """What is left after `steps`, and the origin of its positions."""
+        rest = Rest(self._order, *self._deal.left_after(steps))
+        reused = rest.count if self._batching.lanes == 1 else 0
+        return rest, self._origin + self._order.count - reused
+
+
+class StoredPlan(Plan):
+    """Records as they are stored, which can start while files are still being counted."""
+
+    def __init__(self, source: Source, batching: Batching) -> None:
+        self._source, self._batching = source, batching
+        self._whole: Plan | None = None
+
+    def _counted(self) -> Plan:
+        if self._whole is None:
+            self._whole = Plan(Order(len(self._source)), self._batching)
+        return self._whole
+
+    @property
+    def steps(self) -> int:
+        return self._counted().steps
+
+    @property
+    def known_steps(self) -> int | None:
+        return None if self._whole is None else self._whole.steps
+
+    def take(self, rank: int, first: int, stop: int) -> Steps:
+        if self._whole is None:
+            size, stride = self._batching.size, self._batching.size * self._batching.ranks
+            beyond_short_steps = (stop + MAX_SHORT_STEPS) * stride
+            if self._source.count_up_to(beyond_short_steps) == beyond_short_steps:
+                starts = list(range(first * stride + rank * size, stop * stride, stride))
+                bounds = list(range(0, len(starts) * size + 1, size))
+                return Steps(consecutive(starts, [size] * len(starts)), bounds, starts)
+        return self._counted().take(rank, first, stop)
+
+    def rest(self, steps: int) -> tuple[Order, int]:
+        return self._counted().rest(steps)

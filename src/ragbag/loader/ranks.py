@@ -1,0 +1,66 @@
+"""Where this process stands in a distributed job."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any, NamedTuple
+
+from ragbag.errors import UsageError
+from ragbag.loader.sizes import whole_number
+
+MAX_RANKS = 2**20
+
+
+class Ranks(NamedTuple):
+    rank: int
+    count: int  # type: ignore[assignment]
+    per_machine: int | None
+    """None if the launcher does not say."""
+
+    is_from_torch: bool = False
+
+    def agree(self, topic: str, value: str) -> str:
+        """What the first rank to speak said on this topic. No rank waits for another."""
+        if not self.is_from_torch or self.count == 1:
+            return value
+        store = _process_group().distributed_c10d._get_default_store()
+        return str(store.compare_set(f"ragbag/{topic}", "", value).decode())
+
+
+def given_ranks(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+    """Check the Loader's arguments."""
+    if rank is None and world_size in (None, 1):
+        return None if world_size is None else (0, 1)
+    if rank is None or world_size is None:
+        raise UsageError("give both rank and world_size, or neither to use torch.distributed's.")
+    count = whole_number("world_size", world_size, 1, MAX_RANKS)
+    return whole_number("rank", rank, 0, count - 1), count
+
+
+def find_ranks(given: tuple[int, int] | None) -> Ranks:
+    group = _process_group()
+    launched = int(os.environ.get("WORLD_SIZE") or 1)
+    if given:
+        rank, count = given
+    elif group:
+        rank, count = group.get_rank(), group.get_world_size()
+    elif launched > 1:
+        raise UsageError(
+            f"WORLD_SIZE is {launched}, but torch.distributed is not initialised, so every process "
+            "would load the same records. Call init_process_group() first, or give the Loader "
+            "rank= and world_size= (0 and 1 to load everything here)."
+        )
+    else:
+        rank, count = 0, 1
+    # Machines may differ in size, and given ranks may be a subgroup: then the count says nothing.
+    local = int(os.environ.get("LOCAL_WORLD_SIZE") or 0)
+    machines = int(os.environ.get("GROUP_WORLD_SIZE") or count // max(local, 1))
+    is_even = local * machines == count and launched in (1, count)
+    return Ranks(rank, count, local if is_even else None, not given and group is not None)
+
+
+def _process_group() -> Any:
+    """torch.distributed, if the program has started it."""
+    module = sys.modules.get("torch.distributed")
+    return module if module and module.is_available() and module.is_initialized() else None
