@@ -13,6 +13,7 @@ import numpy as np
 from benchmarks.harness import scaled
 
 BATCH = 256
+WRITE_BATCH = 8192
 VOCABULARY = 50_000
 FLOAT_FEATURES, INT_FEATURES = 13, 26
 
@@ -41,33 +42,43 @@ class Varying:
     def nbytes(self) -> int:
         return int(self.values.nbytes)
 
-    def __getitem__(self, row: int) -> Any:
-        return self.values[self.offsets[row] : self.offsets[row + 1]].reshape(*self.fixed, -1)
+    def __len__(self) -> int:
+        return len(self.lengths)
 
-    def rows(self, start: int, stop: int) -> Any:
+    def __getitem__(self, key: int | slice) -> Any:
+        if isinstance(key, slice):
+            start, stop, _ = key.indices(len(self))
+            values = self.values[self.offsets[start] : self.offsets[stop]]
+            return Varying(values, self.lengths[key], self.fixed)
+        return self.values[self.offsets[key] : self.offsets[key + 1]].reshape(*self.fixed, -1)
+
+    def ragged(self) -> Any:
         from ragbag import Ragged
 
-        offsets = self.offsets[start : stop + 1]
-        values = self.values[offsets[0] : offsets[-1]]
-        return Ragged(values, offsets - offsets[0], record_shape=self.shape[1:])
+        return Ragged(self.values, self.offsets, record_shape=self.shape[1:])
 
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """Columns of records. It is also a dataset: `len(workload)`, and `workload[i]` is a dict."""
+    """Columns, each an array, a Varying or a list of str. `workload[i]` is a record."""
 
     name: str
     columns: dict[str, Any]
 
     def __len__(self) -> int:
-        return int(next(iter(self.columns.values())).shape[0])
+        return len(next(iter(self.columns.values())))
 
     def __getitem__(self, row: int) -> dict[str, Any]:
         return {name: column[row] for name, column in self.columns.items()}
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
-        return sum(column.nbytes for column in self.columns.values())
+        columns = self.columns.values()
+        return sum(sum(map(len, c)) if isinstance(c, list) else c.nbytes for c in columns)
+
+    @property
+    def record_bytes(self) -> float:
+        return self.nbytes / len(self)
 
     @property
     def is_ragged(self) -> bool:
@@ -75,23 +86,27 @@ class Workload:
 
     @property
     def fields(self) -> dict[str, Any]:
-        from ragbag import Tensor
+        from ragbag import Tensor, Text
 
-        return {name: Tensor(c.dtype, c.shape[1:]) for name, c in self.columns.items()}
+        return {
+            name: Text() if isinstance(column, list) else Tensor(column.dtype, column.shape[1:])
+            for name, column in self.columns.items()
+        }
+
+    def part(self, start: int, stop: int) -> Workload:
+        return Workload(self.name, {name: c[start:stop] for name, c in self.columns.items()})
+
+    def parts(self, size: int) -> Iterator[Workload]:
+        return (self.part(start, start + size) for start in range(0, len(self), size))
 
     def records(self, count: int | None = None) -> Iterator[dict[str, Any]]:
         return (self[row] for row in range(min(len(self), count or len(self))))
 
-    def batches(self, size: int = 8192) -> Iterator[dict[str, Any]]:
+    def batches(self, size: int = WRITE_BATCH) -> Iterator[dict[str, Any]]:
         """Every record, as the batches that `Writer.extend` takes."""
-        for start in range(0, len(self), size):
-            stop = min(start + size, len(self))
-            yield {
-                name: column.rows(start, stop)
-                if isinstance(column, Varying)
-                else column[start:stop]
-                for name, column in self.columns.items()
-            }
+        for part in self.parts(size):
+            columns = part.columns.items()
+            yield {name: c.ragged() if isinstance(c, Varying) else c for name, c in columns}
 
     def write(self, path: Any, **options: Any) -> int:
         """Have ragbag write it, the fast way. Returns the number of records."""
