@@ -82,7 +82,7 @@ def column_bytes(column: Any) -> int:
     if isinstance(column, Ragged):
         return int(column.values.nbytes + column.offsets.nbytes)
     if isinstance(column, Nested):
-        return column_bytes(column.items)
+        return column_bytes(column.items) + int(column.offsets.nbytes)
     if isinstance(column, list):
         try:
             return sum(map(len, column)) if _is_flat(column) else sum(map(column_bytes, column))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +14,7 @@ from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.errors import BadValueError, LimitError
 from ragbag.kernels import gather as kernels
-from ragbag.kernels.memory import WORD, address_of
+from ragbag.kernels.memory import WORD, address_of, load_word
 from ragbag.kernels.objects import fill_list
 from ragbag.limits import MAX_BATCH_BYTES
 from ragbag.schema import Field, List, Tensor, Text
@@ -28,7 +27,8 @@ FIRST_LIST_ENTRIES = 256
 
 # Single words are read and written by position: by name it takes five times as long.
 HEADER_WORDS, COLUMN_WORDS = kernels.HEADER_BYTES // WORD, kernels.COLUMN_BYTES // WORD
-SCRATCH_START, SCRATCH, SCRATCH_END, COLUMNS, POSITION, COLUMN, FOUND, EXPECTED = range(8)
+SCRATCH_START, SCRATCH, SCRATCH_END, COLUMNS, IS_MEASURING = range(5)
+POSITION, COLUMN, FOUND, EXPECTED = range(HEADER_WORDS - 4, HEADER_WORDS)
 ENTRIES, SHAPES, CAPACITY, USED, TOTAL, VALUES, OFFSETS = range(COLUMN_WORDS - 7, COLUMN_WORDS)
 
 _this_thread = threading.local()
@@ -100,12 +100,15 @@ class Layout:
         self.columns.append(_Column(field, len(self.columns), root, is_item=is_item))
         return self.columns[-1]
 
-    def locate(self, count: int, locate: Callable[[Gather], None]) -> Gather:
-        """Have `locate` put `count` rows. Finish the result before this thread gathers again."""
+    def locate(self, count: int, locate: Callable[..., None], *arguments: Any) -> Gather:
+        """Have `locate(gather, *arguments)` put `count` rows.
+
+        Finish the result before this thread gathers again: they share scratch space.
+        """
         while True:
             gather = Gather(self, count)
             try:
-                locate(gather)
+                locate(gather, *arguments)
             except _OutOfRoomError:
                 continue
             return gather
@@ -114,15 +117,16 @@ class Layout:
 class Gather:
     """One read in progress. Format kernels take its `address` as their table."""
 
-    __slots__ = ("_entries", "_layout", "_scratch", "_shapes", "_words", "address")
+    __slots__ = ("_entries", "_layout", "_scratch", "_shapes", "_words", "address", "held")
 
     def __init__(self, layout: Layout, count: int) -> None:
         self._layout = layout
+        self.held: list[object] = []  # whatever must stay alive until the spans have been copied
         table = layout.table.copy()
         self.address = address_of(table)
         self._words = words = table.data
         self._scratch, start = _scratch(layout.scratch_bytes)
-        words[SCRATCH_START] = words[SCRATCH] = start
+        words[SCRATCH_START] = words[SCRATCH] = start + WORD  # varints are read from their end
         words[SCRATCH_END] = start + len(self._scratch)
         self._entries: list[Any] = [None] * len(layout.columns)
         self._shapes: dict[int, Int64Array] = {}
@@ -162,7 +166,7 @@ class Gather:
             example = f"{declared}{', ' if '(' in declared else '('}default=...)"
             return f"the value is missing (null). To fill it, declare {example} in fields=."
         if status == kernels.WRONG_SHAPE:
-            shape = tuple((ctypes.c_int64 * expected).from_address(found))
+            shape = tuple(load_word(found, axis) for axis in range(expected))
             return f"the shape {shape} does not fit {field}. Declare None for axes that vary."
         assert isinstance(field, Tensor)
         if expected == kernels.VARIES and not field.varying_axes:
@@ -178,6 +182,15 @@ class Gather:
         else:
             column = layout.columns[self._words[COLUMN]]
             column.capacity = max(column.capacity, 2 * needed)
+
+    def only_measure(self) -> None:
+        """Promise to call `lengths`, and not `finish`."""
+        self._words[IS_MEASURING] = 1
+
+    def spans(self) -> Int64Array:
+        """The first field's (address, bytes) in each row."""
+        spans: Int64Array = self._entries[0]
+        return spans
 
     def lengths(self) -> Int64Array:
         """The first field's varying axis, items or bytes in each row, without copying values."""

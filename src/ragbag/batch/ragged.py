@@ -292,6 +292,10 @@ def offsets_of(sizes: Sequence[int] | Int64Array) -> Int64Array:
     return offsets
 
 
+def row_holding(offsets: Int64Array, item: int) -> int:
+    return int(np.searchsorted(offsets, item, side="right")) - 1
+
+
 def runs(starts: Int64Array, counts: Int64Array) -> Int64Array:
     """The ranges of `counts` numbers from each of `starts`, end to end."""
     offsets = offsets_of(counts)

@@ -48,6 +48,7 @@ HEADER, header_at = struct(
     "scratch",  # the first free byte
     "scratch_end",
     "columns",
+    "is_measuring",  # only sizes are wanted, so values need not be touched
     # Where and why the last call failed:
     "position",
     "column",

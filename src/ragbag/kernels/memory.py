@@ -30,6 +30,11 @@ def address_of(array: Array) -> int:
     return _read_pointer(id(array) + _DATA_POINTER).value
 
 
+def load_word(table: int, index: int) -> int:
+    """`word_at`, for Python."""
+    return ctypes.c_int64.from_address(table + WORD * index).value
+
+
 def operation(arity: int, result: Any = types.int64) -> Callable[[Any], Callable[..., Any]]:
     """Make an intrinsic of int64 arguments from `emit(context, builder, *arguments)`."""
     signature = result(*[types.int64] * arity)
@@ -131,14 +136,15 @@ def high_bits(context: Any, builder: Any, address: Any) -> Any:
     return builder.bitcast(builder.icmp_signed("<", loaded, line(None)), I64)
 
 
-@inline
-def word_at(table: int, index: int) -> int:
-    return load_i64(table + WORD * index)
+@operation(2)
+def word_at(context: Any, builder: Any, table: Any, index: Any) -> Any:
+    """`table[index]`. LLVM can vectorise loops over this, but not over sums of addresses."""
+    return builder.load(builder.gep(pointer(builder, table, I64), [index]), align=1)
 
 
-@inline
-def set_word(table: int, index: int, value: int) -> None:
-    store_i64(table + WORD * index, value)
+@operation(3, types.void)
+def set_word(context: Any, builder: Any, table: Any, index: Any, value: Any) -> None:
+    builder.store(value, builder.gep(pointer(builder, table, I64), [index]), align=1)
 
 
 @inline

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import math
 import operator
 from collections.abc import Iterable
@@ -106,7 +107,7 @@ class Tensor(Field):
         given = np.asarray(self.default)
         as_dtype(given.dtype)
         value = convert(given, self.dtype, rounding=True)
-        if value.ndim == 0 or (value.size == 0 and self.varying_axes):
+        if value.ndim == 0 or (value.size == 0 and can_be_empty(self)):
             shape = [value.size if size is None else size for size in self.shape]
             value = np.resize(value, shape)
         if not self.fits(value.shape):
@@ -139,8 +140,6 @@ class Json(Field):
 
     @property
     def storage(self) -> Field:
-        import json
-
         return Text(default=None if self.default is None else json.dumps(self.default))
 
 
@@ -168,6 +167,30 @@ class List(Field):
 
     def _arguments(self) -> list[str]:
         return [repr(self.item)]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Nothing(Field):
+    """The item of lists that have all been empty, so that their type is not known."""
+
+    @property
+    def storage(self) -> Field:
+        return Bytes()
+
+
+UNTYPED = List(Nothing())
+
+
+def can_be_empty(field: Field) -> bool:
+    """Whether `[]` is a value of the field."""
+    if isinstance(field, Tensor):
+        return bool(field.shape) and bool(field.varying_axes or not field.fixed_size)
+    return isinstance(field, List)
+
+
+def with_leaf(field: Field, leaf: Field) -> Field:
+    """The same Lists around another field."""
+    return field.replace(item=with_leaf(field.item, leaf)) if isinstance(field, List) else leaf
 
 
 def leaf_of(field: Field) -> Field:

@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from ragbag.errors import LimitError, SchemaError, place
 from ragbag.limits import MAX_FIELDS
-from ragbag.schema.dtypes import is_integer
-from ragbag.schema.fields import Bytes, Field, List, Tensor, Text
+from ragbag.schema.dtypes import DType, is_integer
+from ragbag.schema.fields import UNTYPED, Bytes, Field, List, Tensor, Text, can_be_empty
 
 FieldsArgument: TypeAlias = Mapping[str, Field | None] | Sequence[str] | None
 Declared: TypeAlias = dict[str, Field | None]
@@ -57,6 +57,12 @@ def unknown_field(name: str, known: Iterable[str], file: object = None) -> Schem
 
 def widen(first: Field, second: Field) -> Field | None:
     """The narrowest field that holds the values of both, or None if there is none."""
+    if second == UNTYPED:
+        first, second = second, first
+    if first == UNTYPED and isinstance(second, Tensor):
+        return second.replace(shape=(None, *second.shape[1:])) if second.shape else None
+    if first == UNTYPED and isinstance(second, List):
+        return second
     if isinstance(first, List) and isinstance(second, List):
         item = widen(first.item, second.item)
         return None if item is None else first.replace(item=item)
@@ -73,6 +79,8 @@ def reading_field(stored: Field, wanted: Field) -> Field | None:
 
     A tensor is gathered in its stored dtype and wanted shape, and converted afterwards.
     """
+    if stored == UNTYPED:
+        return wanted.storage if can_be_empty(wanted) else None
     stored, wanted = stored.storage, wanted.storage
     if isinstance(stored, List) and isinstance(wanted, List):
         item = reading_field(stored.item, wanted.item)
@@ -88,11 +96,24 @@ def reading_field(stored: Field, wanted: Field) -> Field | None:
         clash = any(None not in pair and pair[0] != pair[1] for pair in pairs)
         if clash or len(stored.shape) != len(wanted.shape):
             return None
-    return wanted.replace(dtype=stored.dtype)
+    return in_dtype(wanted, stored.dtype)
+
+
+def in_dtype(field: Tensor, dtype: DType) -> Tensor:
+    """The field before its conversion from `dtype`, with a default that converts exactly."""
+    default = None if field.default is None else field.default_array()
+    return field.replace(dtype=dtype, default=default)
 
 
 def cannot_read_as(file: object, name: str, stored: Field, wanted: Field) -> SchemaError:
     return SchemaError(
         f"{place(file, field=name)}: it is stored as {stored}, which cannot be read as {wanted}. "
         "Declare it as None to get it as stored, and change it with ds.map()."
+    )
+
+
+def disagreement(file: object, name: str, field: Field, earlier: Field) -> SchemaError:
+    return SchemaError(
+        f"{place(file, field=name)}: it is {field} here, but {earlier} in earlier records. "
+        "Open these files apart, or leave the field out with fields=."
     )

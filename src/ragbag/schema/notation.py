@@ -9,9 +9,9 @@ from typing import Any
 from ragbag.errors import SchemaError
 from ragbag.limits import MAX_NESTING
 from ragbag.schema.dtypes import DTYPES
-from ragbag.schema.fields import Bytes, Field, Json, List, Schema, Tensor, Text
+from ragbag.schema.fields import Bytes, Field, Json, List, Nothing, Schema, Tensor, Text
 
-_PLAIN: dict[str, type[Field]] = {"bytes": Bytes, "text": Text, "json": Json}
+_PLAIN: dict[str, type[Field]] = {"bytes": Bytes, "text": Text, "json": Json, "nothing": Nothing}
 _STEPS = "steps "
 _TENSOR = re.compile(r"(\w+)\s*(?:\[(.*)\])?")
 _AXIS = re.compile(r"[0-9]{1,18}|\?|none")
@@ -50,7 +50,7 @@ def parse_field(text: str) -> Field:
             return Tensor(dtype, [int(axis) if axis.isdigit() else None for axis in axes])
     raise SchemaError(
         f"{text!r} is not a field type. Write a dtype and shape, such as int64, float16[10], "
-        f"int8[2,?] or float32[@shape_feature]; or {', '.join(_PLAIN)} or list<TYPE>."
+        f"int8[2,?] or float32[@shape_feature]; or bytes, text, json or list<TYPE>."
     )
 
 

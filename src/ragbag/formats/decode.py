@@ -1,0 +1,127 @@
+"""The step after gathering, for fields that are not delivered as they are stored."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ragbag.batch.columns import split_column
+from ragbag.batch.nested import Nested
+from ragbag.batch.ragged import Ragged, offsets_of, row_holding
+from ragbag.errors import BadValueError
+from ragbag.schema import Field, Json, List, Tensor
+from ragbag.schema.dtypes import DType, convert
+from ragbag.source import Request
+
+Decoder: TypeAlias = Callable[[Any, Request], Any]
+"""From a gathered column to the delivered one. It may raise BadValueError with a row."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How one field is read."""
+
+    field: Field
+    """What the user gets."""
+
+    gathered: Field
+    """What the kernels gather: a Tensor, Bytes, Text or List of those."""
+
+    decode: Decoder | None = None
+
+
+def reading(field: Field, gathered: Field) -> Reading:
+    return Reading(field, gathered, decoder(field, gathered))
+
+
+def decoder(field: Field, gathered: Field) -> Decoder | None:
+    if isinstance(gathered, List):
+        if isinstance(field, Tensor):
+            items = decoder(field, gathered.item)
+            return functools.partial(_stack, field, items and functools.partial(_each_item, items))
+        assert isinstance(field, List)
+        items = decoder(field.item, gathered.item)
+        return items and functools.partial(_each_item, items)
+    if isinstance(field, Json):
+        return _parse_json
+    if isinstance(field, Tensor) and isinstance(gathered, Tensor) and field.dtype != gathered.dtype:
+        return functools.partial(_convert, field.dtype)
+    return None
+
+
+def _convert(dtype: DType, column: Any, request: Request) -> Any:
+    is_ragged = isinstance(column, Ragged)
+    try:
+        return (
+            column.with_values(convert(column.values, dtype))
+            if is_ragged
+            else convert(column, dtype)
+        )
+    except BadValueError as error:
+        item = error.row
+        error.row = row_holding(column.offsets, item) if is_ragged else item // column[0].size
+        raise
+
+
+def _parse_json(column: list[str], request: Request) -> list[Any]:
+    values = []
+    try:
+        for text in column:
+            values.append(json.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise BadValueError(f"it is not JSON ({error}). Declare rb.Text().", len(values)) from None
+    return values
+
+
+def _each_item(decode: Decoder, column: Any, request: Request) -> Any:
+    if isinstance(column, Nested):
+        items, offsets = column.items, column.offsets
+    else:
+        items = [item for row in column for item in row]
+        offsets = offsets_of([len(row) for row in column])
+    try:
+        items = decode(items, request)
+    except BadValueError as error:
+        error.row = row_holding(offsets, error.row)
+        raise
+    return (
+        split_column(items, offsets.tolist()) if isinstance(items, list) else Nested(items, offsets)
+    )
+
+
+def _stack(field: Tensor, decode: Decoder | None, steps: Nested, request: Request) -> Any:
+    """Make each record's list of arrays one array with a leading axis, copying nothing."""
+    if decode is not None:
+        steps = decode(steps, request)
+    counts, items = steps.lengths, steps.items
+    if field.shape[0] is not None and (counts != field.shape[0]).any():
+        row = int(np.argmax(counts != field.shape[0]))
+        problem = f"found {counts[row]} steps, but {field} has {field.shape[0]}."
+        raise BadValueError(f"{problem} Declare None for the first axis.", row)
+    if not field.varying_axes:
+        return items.reshape(len(steps), *field.shape)
+
+    shapes = None
+    if field.needs_shapes:
+        shapes = np.tile([size or 0 for size in field.shape], (len(steps), 1))
+        shapes[:, 0] = counts
+    if not isinstance(items, Ragged):
+        offsets = steps.offsets * field.fixed_size
+        return Ragged.unchecked(items.reshape(-1), offsets, shapes, field.shape)
+
+    step_shapes, firsts = items.shapes, steps.offsets[:-1]
+    uneven = (step_shapes != step_shapes[np.repeat(firsts, counts)]).any(axis=1)
+    if uneven.any():
+        as_list = List(field.replace(shape=field.shape[1:], steps=False))
+        raise BadValueError(
+            f"its steps differ in shape, so they do not make one array. Declare {as_list}.",
+            row_holding(steps.offsets, int(uneven.argmax())),
+        )
+    if shapes is not None:
+        shapes[counts > 0, 1:] = step_shapes[firsts[counts > 0]]
+    return Ragged.unchecked(items.values, items.offsets[steps.offsets], shapes, field.shape)

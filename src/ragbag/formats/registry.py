@@ -1,0 +1,67 @@
+"""The formats that ragbag knows. Files are recognised by content, and written by suffix."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+import re
+from pathlib import PurePath
+
+from ragbag.errors import UsageError, place
+from ragbag.formats.files import FileSource
+from ragbag.formats.sink import Sink
+from ragbag.storage.files import File
+
+HEAD_BYTES = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Format:
+    """A folder here, whose package has `recognises(head, file)`, `SOURCE` and perhaps `SINK`."""
+
+    name: str
+    suffixes: str
+    """A pattern for the names that its files usually have."""
+
+    @property
+    def source(self) -> type[FileSource]:
+        found: type[FileSource] = self._member("SOURCE")  # type: ignore[assignment]
+        return found
+
+    @property
+    def sink(self) -> type[Sink]:
+        found: type[Sink] | None = self._member("SINK")  # type: ignore[assignment]
+        if found is None:
+            raise UsageError(f"ragbag reads {self.name} files, but writes .arrow or .tfrecord.")
+        return found
+
+    def recognises(self, head: bytes, file: File) -> bool:
+        return bool(self._member("recognises")(head, file))  # type: ignore[operator]
+
+    def _member(self, name: str) -> object:
+        return getattr(importlib.import_module(f"ragbag.formats.{self.name}"), name, None)
+
+
+TFRECORD = Format("tfrecord", r"\.(tfrecords?|tfrec|tfr)(-\d+-of-\d+)?(\.gz|\.zlib|\.z)?$")
+FORMATS = (TFRECORD,)
+
+
+def format_by_name(path: str, name: str | None = None) -> Format | None:
+    """The format called `name` or, without one, the one that the path's suffix implies."""
+    for known in FORMATS:
+        if known.name == name or (
+            not name and re.search(known.suffixes, PurePath(path).name, re.I)
+        ):
+            return known
+    if name:
+        raise UsageError(f"{place(path)}: the format must be 'arrow' or 'tfrecord', not {name!r}.")
+    return None
+
+
+def format_of(file: File) -> Format:
+    """When no format knows the content, the likeliest one is left to say what is wrong."""
+    named = format_by_name(file.name)
+    if not file.size:
+        return named or TFRECORD
+    head = file.read(0, HEAD_BYTES)
+    return next((known for known in FORMATS if known.recognises(head, file)), named or TFRECORD)

@@ -1,0 +1,42 @@
+"""What a format must do to be written."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ragbag.batch.columns import Batch
+from ragbag.schema import Schema
+from ragbag.storage.publish import PendingFile
+
+
+@dataclasses.dataclass(frozen=True)
+class WriteOptions:
+    compression: str | Mapping[str, str] | None = None
+    metadata: Mapping[str, Any] | None = None
+    describe: bool = True
+
+
+class Sink(abc.ABC):
+    """Writes one file into `folder`, unpublished.
+
+    Columns arrive checked and flat: an array, a Ragged (of uint8 for Bytes and Text) or a Nested
+    of those. They are the caller's, and must not be kept. A later schema may be wider.
+    """
+
+    def __init__(self, folder: Path, name: str, options: WriteOptions) -> None:
+        """`name` is the one that the file will have."""
+        self.file = PendingFile(folder)
+
+    @abc.abstractmethod
+    def write(self, columns: Batch, schema: Schema) -> None: ...
+
+    @abc.abstractmethod
+    def finish(self, schema: Schema) -> PendingFile:
+        """Complete the file, and hand it over to be published."""
+
+    def abort(self) -> None:
+        self.file.discard()

@@ -1,0 +1,262 @@
+"""Matching each wanted field to the feature that holds it."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from ragbag.errors import SchemaError, place
+from ragbag.formats.decode import Reading, reading
+from ragbag.formats.tfrecord.infer import (
+    NATIVE_DTYPES,
+    NATIVE_KINDS,
+    check_one_kind,
+    field_keys,
+    inferred_field,
+    proto_field,
+)
+from ragbag.formats.tfrecord.kernels import example
+from ragbag.formats.tfrecord.kernels.keys import FEATURE, FEATURE_LIST
+from ragbag.formats.tfrecord.kernels.tensor_proto import PROTO_DTYPES, STRINGS
+from ragbag.formats.tfrecord.survey import KIND_NAMES, Key, Survey, Usage
+from ragbag.formats.tfrecord.tag import parse_tag, shape_feature
+from ragbag.schema import Bytes, Field, List, Schema, Shape, Tensor
+from ragbag.schema.dtypes import is_integer
+from ragbag.schema.fields import UNTYPED, can_be_empty, leaf_of, with_leaf
+from ragbag.schema.merge import (
+    Declared,
+    cannot_read_as,
+    disagreement,
+    in_dtype,
+    reading_field,
+    unknown_field,
+    widen,
+)
+
+RAW_NAME, TENSOR_NAME = "record", "tensor"
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoding:
+    """How a field lies in the records that have one tag, or none."""
+
+    kind: int
+    proto_dtype: int = 0
+    shape: Shape | None = None
+    shape_feature: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Bound:
+    key: Key | None
+    """None if the whole record is the value."""
+
+    reading: Reading
+    encodings: list[Encoding]
+    """One for each of the survey's tags, then one for untagged records."""
+
+
+def bind_fields(
+    survey: Survey, declared: Declared | None, file: str, *, raw: bool
+) -> dict[str, Bound]:
+    """`file` stands for the dataset in messages."""
+    if raw or survey.other:
+        return _bind_whole_record(survey, declared, file, raw=raw)
+    binder = _Binder(survey, file)
+    wanted = dict.fromkeys(binder.keys) if declared is None else declared
+    return {name: binder.bind(name, field) for name, field in wanted.items()}
+
+
+def _bind_whole_record(
+    survey: Survey, declared: Declared | None, file: str, *, raw: bool
+) -> dict[str, Bound]:
+    tensor = survey.whole and proto_field(survey.whole)
+    stored = Bytes() if raw else tensor
+    if stored is None:
+        raise SchemaError(
+            f"{place(*survey.other or ())}: it is not a tf.train.Example, a SequenceExample or "
+            "one of a set of like serialized tensors. Pass raw=True to get each record's bytes."
+        )
+    default_name = RAW_NAME if raw else TENSOR_NAME
+    (name, wanted), *more = (declared or {default_name: None}).items()
+    if more or (wanted is None and name != default_name):
+        raise unknown_field(more[0][0] if more else name, [default_name], file)
+    field = wanted or stored
+    gathered = reading_field(stored, field)
+    if gathered is None or (raw and isinstance(gathered, Tensor) and gathered.needs_shapes):
+        raise cannot_read_as(file, name, stored, field)
+    encoding = Encoding(example.BYTES, 0 if raw or not survey.whole else survey.whole.proto_dtype)
+    return {name: Bound(None, reading(field, gathered), [encoding])}
+
+
+class _Binder:
+    def __init__(self, survey: Survey, file: str) -> None:
+        self.survey, self.file = survey, file
+        self.keys = field_keys(survey)
+        self.tags: list[Schema] = [parse_tag(tag, source) for tag, source in survey.tags.items()]
+
+    def bind(self, name: str, wanted: Field | None) -> Bound:
+        key = self._key(name, wanted)
+        usage = self.survey.usages.get(key)
+        described = self._described(name)
+        stored = described
+        if usage is not None:
+            check_one_kind(name, usage)
+            stored = described or inferred_field(usage, key[1], self.survey.records)
+        field = self._with_shape(name, wanted) if wanted else stored
+        assert field is not None
+        field = field.replace(steps=key[1] == FEATURE_LIST)
+
+        source = reading_field(described, field) if described else field.storage
+        kind = (usage and usage.kind) or _usual_kind(source or field)
+        proto_dtype = 0 if described or not usage else _proto_dtype(source or field, usage)
+        several = usage is not None and usage.max_count > 1
+        gathered = source and _gathered(source, kind, proto_dtype, several, bool(described))
+        if gathered is None:
+            raise cannot_read_as(self.file, name, stored or field, field)
+
+        plain = Encoding(kind, proto_dtype, shape_feature=_shape_feature_of(gathered))
+        if not described and _lacks_shape(gathered, plain):
+            raise SchemaError(
+                f"{place(self.file, field=name)}: a value's size does not tell its shape in "
+                f"{field}. Name the feature that holds it, as in rb.Tensor(dtype, 'shape_name')."
+            )
+        if described and (_lacks_shape(gathered, plain) or _would_guess(described, wanted, kind)):
+            plain = Encoding(example.NO_KIND)
+        encodings = [_tagged(name, tag.get(name), gathered, kind, plain) for tag in self.tags]
+        if isinstance(leaf := leaf_of(field), Tensor):
+            field = with_leaf(field, leaf.replace(shape_feature=None))
+        return Bound(key, reading(field, gathered), [*encodings, plain])
+
+    def _key(self, name: str, wanted: Field | None) -> Key:
+        if wanted and wanted.steps and (name, FEATURE_LIST) in self.survey.usages:
+            return name, FEATURE_LIST
+        if name in self.keys:
+            return self.keys[name]
+        if wanted is None or (wanted.default is None and self.survey.records):
+            raise unknown_field(name, self.keys, self.file)
+        return name, FEATURE_LIST if wanted.steps else FEATURE
+
+    def _described(self, name: str) -> Field | None:
+        """The narrowest field that all the tags that mention it allow."""
+        merged = None
+        for tag, file in zip(self.tags, self.survey.tags.values(), strict=True):
+            if name in tag:
+                wider = widen(merged or tag[name], tag[name])
+                if wider is None:
+                    raise disagreement(file, name, tag[name], merged or tag[name])
+                merged = wider
+        return merged
+
+    def _with_shape(self, name: str, wanted: Field) -> Field:
+        """Fill in a shape from its feature: axes equal in every record are fixed."""
+        leaf = leaf_of(wanted)
+        if not isinstance(leaf, Tensor) or leaf.shape_feature is None or leaf.shape:
+            return wanted
+        usage = self.survey.usages.get((leaf.shape_feature, FEATURE))
+        if usage is None:
+            if not self.survey.records:
+                return with_leaf(wanted, leaf.replace(shape=(None,)))
+            raise unknown_field(leaf.shape_feature, self.keys, self.file)
+        shape = usage.shape if usage.first_records else ()
+        if shape is None or list(usage.first_records) not in ([], [example.INT64S]):
+            held = " and ".join(KIND_NAMES[kind] for kind in usage.first_records)
+            raise SchemaError(
+                f"{place(self.file, field=name)}: {leaf.shape_feature!r} must hold an int64 list of "
+                f"one length in every record to be a shape, but it holds {usage.min_count} to "
+                f"{usage.max_count} {held} values."
+            )
+        feature = leaf.shape_feature if None in shape else None
+        return with_leaf(wanted, leaf.replace(shape=shape, shape_feature=feature))
+
+
+def _usual_kind(field: Field) -> int:
+    """For a feature that has no kind in any record."""
+    leaf = leaf_of(field)
+    is_bytes_list = isinstance(
+        field.item if field.steps and isinstance(field, List) else field, List
+    )
+    if isinstance(leaf, Tensor) and not is_bytes_list:
+        return NATIVE_KINDS.get(leaf.dtype, example.BYTES)
+    return example.BYTES
+
+
+def _proto_dtype(field: Field, usage: Usage) -> int:
+    """Bytes are read as serialized tensors when all of them are, and a tensor is wanted."""
+    leaf = leaf_of(field)
+    if not usage.is_proto or usage.kind != example.BYTES:
+        return 0
+    if usage.proto_dtype == STRINGS:
+        return (
+            STRINGS
+            if isinstance(field, List)
+            and not isinstance(leaf, Tensor)
+            and usage.max_count == 1
+            and not field.steps
+            else 0
+        )
+    wants_the_bytes = (
+        leaf == Tensor("uint8", (None,)) and PROTO_DTYPES[usage.proto_dtype] != "uint8"
+    )
+    return usage.proto_dtype if isinstance(leaf, Tensor) and not wants_the_bytes else 0
+
+
+def _gathered(
+    field: Field, kind: int, proto_dtype: int, several: bool, described: bool
+) -> Field | None:
+    """What the kernel gathers for a storage field, or None if the feature cannot give it."""
+    if field.steps or (isinstance(field, Tensor) and kind == example.BYTES and several):
+        step = field.item if isinstance(field, List) else _step_of(field)
+        item = step and _gathered(step, kind, proto_dtype, False, described)
+        return item and List(item)
+    leaf = leaf_of(field)
+    if isinstance(field, List) and (kind != example.BYTES or isinstance(field.item, List)):
+        return None
+    if not isinstance(leaf, Tensor):
+        return field if kind == example.BYTES else None
+    dtype = NATIVE_DTYPES.get(kind) or PROTO_DTYPES.get(proto_dtype) or leaf.dtype
+    if is_integer(dtype) != is_integer(leaf.dtype):
+        return None
+    leaf = in_dtype(leaf, dtype)
+    if leaf.default is None and can_be_empty(leaf) and (described or kind != example.BYTES):
+        leaf = leaf.replace(default=[])  # an absent list is an empty one
+    return with_leaf(field, leaf)
+
+
+def _step_of(field: Field) -> Field | None:
+    if not isinstance(field, Tensor) or not field.shape:
+        return None
+    filler = None if field.default is None else field.default_array()
+    default = filler[0] if filler is not None and len(filler) else None
+    return field.replace(shape=field.shape[1:], steps=False, default=default)
+
+
+def _shape_feature_of(field: Field) -> str | None:
+    leaf = leaf_of(field)
+    return leaf.shape_feature if isinstance(leaf, Tensor) else None
+
+
+def _lacks_shape(gathered: Field, encoding: Encoding) -> bool:
+    leaf = leaf_of(gathered)
+    has_shape = encoding.shape is not None or encoding.shape_feature or encoding.proto_dtype
+    return isinstance(leaf, Tensor) and leaf.needs_shapes and not has_shape
+
+
+def _would_guess(described: Field, wanted: Field | None, kind: int) -> bool:
+    """Other records' tags do not say what this record's raw bytes are."""
+    return wanted is None and kind == example.BYTES and isinstance(leaf_of(described), Tensor)
+
+
+def _tagged(name: str, told: Field | None, gathered: Field, kind: int, plain: Encoding) -> Encoding:
+    """The encoding in records whose tag gives the field as `told`."""
+    if told == UNTYPED:
+        return Encoding(example.NO_KIND)
+    stored = told and leaf_of(_step_of(told) or told if told.steps else told)
+    leaf = leaf_of(gathered)
+    if not isinstance(stored, Tensor) or not isinstance(leaf, Tensor):
+        return plain
+    if len(stored.shape) != len(leaf.shape):  # a flat list, reshaped
+        encoding = Encoding(kind, shape_feature=leaf.shape_feature)
+        return Encoding(example.NO_KIND) if _lacks_shape(gathered, encoding) else encoding
+    if stored.needs_shapes:
+        return Encoding(kind, shape_feature=shape_feature(name))
+    return Encoding(kind, shape=None if stored.shape == leaf.shape else stored.shape)

@@ -1,0 +1,143 @@
+"""A file's index: where each record lies, and what scanning learned. It is built once, and cached.
+
+In the cache an index is the records' offsets and the data's size as int64, then JSON facts, then
+the JSON's size and a CRC32C of all that precedes it, as int64.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ragbag.formats.tfrecord.compression import DamagedStreamError, compression_of, inflate
+from ragbag.formats.tfrecord.kernels.framing import HEADER_BYTES
+from ragbag.formats.tfrecord.scanner import STEP_BYTES, Scanner
+from ragbag.kernels.crc import checksum
+from ragbag.kernels.memory import WORD
+from ragbag.progress import Progress
+from ragbag.schema.dtypes import Array, Int64Array
+from ragbag.storage.cache import cached, entry_path, uncached
+from ragbag.storage.files import File
+from ragbag.storage.mapping import map_file
+from ragbag.storage.publish import PendingFile
+
+INDEX_VERSION = 1
+INT64 = struct.Struct("<q")
+
+
+@dataclasses.dataclass(frozen=True)
+class Index:
+    offsets: Int64Array
+    """Of each record, and then the size of the uncompressed data."""
+
+    facts: dict[str, Any]
+
+    @classmethod
+    def parse(cls, entry: Array) -> Index:
+        end = len(entry) - 2 * WORD
+        start = end - INT64.unpack_from(entry, end)[0]
+        return cls(entry[:start].view(np.int64), json.loads(entry[start:end].tobytes()))
+
+
+def is_indexed(file: File, *, skip: bool) -> bool:
+    return entry_path(_key(file, skip), "index").exists()
+
+
+def load_index(file: File, progress: Progress, *, skip: bool) -> Index:
+    def build(entry: PendingFile) -> None:
+        _build(file, entry, progress, skip=skip, store=lambda make: _cached_copy(file, skip, make))
+
+    return Index.parse(cached(_key(file, skip), "index", build, _is_sound))
+
+
+def rescan(file: File, progress: Progress) -> Index:
+    """A fresh index that notes all damage, from the file itself and past any cache."""
+    return Index.parse(
+        uncached(lambda entry: _build(file, entry, progress, skip=True, store=uncached))
+    )
+
+
+def load_data(file: File, index: Index, *, skip: bool) -> Array:
+    """The uncompressed records."""
+    if index.facts["compression"] is None:
+        return file.map()
+
+    def make(copy: PendingFile) -> None:
+        _decompress(file, index.facts["compression"], copy, lambda: None)
+
+    return _cached_copy(file, skip, make, lambda data: len(data) == index.offsets[-1])
+
+
+def _key(file: File, skip: bool) -> str:
+    return f"{file.key}|{INDEX_VERSION}|{skip}"
+
+
+def _cached_copy(
+    file: File,
+    skip: bool,
+    make: Callable[[PendingFile], None],
+    is_sound: Callable[[Array], bool] = lambda data: False,
+) -> Array:
+    return cached(_key(file, skip), "data", make, is_sound)
+
+
+def _is_sound(entry: Array) -> bool:
+    return len(entry) >= 3 * WORD and checksum(entry[:-WORD]) == INT64.unpack(entry[-WORD:])[0]
+
+
+def _build(
+    file: File,
+    entry: PendingFile,
+    progress: Progress,
+    *,
+    skip: bool,
+    store: Callable[[Callable[[PendingFile], None]], Array],
+) -> None:
+    scanner = Scanner(file.name, entry.write, skip=skip)
+    compression = compression_of(file.read(0, HEADER_BYTES))
+
+    def decompress_and_scan(copy: PendingFile) -> None:
+        # Scanning as the copy grows refuses a file that is not records before it fills the disk.
+        problem = _decompress(
+            file,
+            str(compression),
+            copy,
+            lambda: scanner.advance(map_file(copy.path), is_whole=False),
+        )
+        scanner.advance(map_file(copy.path), is_whole=skip or problem is None)
+        if problem:
+            scanner.report(problem)
+
+    if compression:
+        size = len(store(decompress_and_scan))
+        progress.advance(file.size)
+    else:
+        data = file.map()
+        size = len(data)
+        for start in range(0, size, STEP_BYTES):
+            scanner.advance(data, is_whole=True, limit=start + STEP_BYTES)
+            progress.advance(min(STEP_BYTES, size - start))
+
+    facts = json.dumps(scanner.facts() | {"compression": compression}).encode()
+    entry.write(INT64.pack(size) + facts + INT64.pack(len(facts)))
+    entry.write(INT64.pack(checksum(map_file(entry.path))))
+
+
+def _decompress(
+    file: File, compression: str, copy: PendingFile, on_growth: Callable[[], None]
+) -> str | None:
+    """Write out all that can be decompressed, and say what stopped it early."""
+    try:
+        for piece in inflate(file.map(), compression):
+            steps_before = copy.size // STEP_BYTES
+            copy.write(piece)
+            if copy.size // STEP_BYTES > steps_before:
+                on_growth()
+    except DamagedStreamError as error:
+        return str(error)
+    return None

@@ -1,0 +1,82 @@
+"""A hash table that numbers byte strings: feature names, and schema tags."""
+
+from __future__ import annotations
+
+import ctypes
+
+import numpy as np
+
+from ragbag.formats.tfrecord.kernels.wire import last_bytes
+from ragbag.kernels.jit import gil_kernel, inline
+from ragbag.kernels.memory import WORD, address_of, load_i64, set_word, shift_right, struct, word_at
+
+FEATURE, FEATURE_LIST = 0, 1  # the two spaces of names in a SequenceExample
+NOT_FOUND = -1
+SLOTS_PER_KEY = 8  # sparse, as a collision costs a mispredicted branch
+MIX = -0x61C8864680B583EB  # the golden ratio, as an int64
+
+TABLE, table_at = struct("slots", "slot_mask", "keys", "count", "capacity")
+KEY, key_at = struct("address", "size_and_space", "ending")
+KEY_BYTES = KEY.itemsize
+
+
+@inline
+def number_of(table_address: int, address: int, size: int, space: int) -> int:
+    """The key's number. A new key is added while there is room, and is NOT_FOUND after that."""
+    table = table_at(table_address)
+    size_and_space = 2 * size + space
+    ending = last_bytes(address + size, min(size, WORD)) if size else 0
+    mixed = (ending ^ size_and_space) * MIX
+    for start in range(0, size - WORD, WORD):
+        mixed = (mixed ^ shift_right(mixed, 32) ^ load_i64(address + start)) * MIX
+    slot = shift_right(mixed, 40) & table.slot_mask
+
+    while word_at(table.slots, slot) != NOT_FOUND:
+        number: int = word_at(table.slots, slot)
+        key = key_at(table.keys + number * KEY_BYTES)
+        if key.ending == ending and key.size_and_space == size_and_space:
+            difference = 0
+            for start in range(0, size - WORD, WORD):
+                difference |= load_i64(address + start) ^ load_i64(key.address + start)
+            if not difference:
+                return number
+        slot = (slot + 1) & table.slot_mask
+
+    if table.count == table.capacity:
+        return NOT_FOUND
+    number = table.count
+    key = key_at(table.keys + number * KEY_BYTES)
+    key.address, key.size_and_space, key.ending = address, size_and_space, ending
+    set_word(table.slots, slot, number)
+    table.count += 1
+    return number
+
+
+@gil_kernel
+def _add(table: int, address: int, size: int, space: int) -> int:
+    return number_of(table, address, size, space)
+
+
+class KeyTable:
+    """Numbers distinct `(name, space)` keys in order, with room for kernels to add `spare` more."""
+
+    def __init__(self, keys: list[tuple[bytes, int]], spare: int = 0) -> None:
+        self.capacity = len(keys) + spare
+        self._slots = np.full(1 << (SLOTS_PER_KEY * self.capacity).bit_length(), NOT_FOUND)
+        self._keys = np.zeros(self.capacity, KEY)
+        self._names = np.frombuffer(bytes(WORD) + b"".join(name for name, _ in keys), np.uint8)
+        slots, rows = address_of(self._slots), address_of(self._keys)
+        self._table = np.array([(slots, len(self._slots) - 1, rows, 0, self.capacity)], TABLE)
+        self.address = address_of(self._table)
+        name_address = address_of(self._names) + WORD
+        for name, space in keys:
+            _add(self.address, name_address, len(name), space)
+            name_address += len(name)
+
+    def __len__(self) -> int:
+        return int(self._table["count"][0])
+
+    def keys(self) -> list[tuple[bytes, int]]:
+        """Every key. Those that kernels added must still be mapped."""
+        rows = self._keys[: len(self)].tolist()
+        return [(ctypes.string_at(address, both >> 1), both & 1) for address, both, _ in rows]

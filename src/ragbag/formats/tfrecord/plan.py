@@ -1,0 +1,114 @@
+"""Bound fields as tables for the locate kernel, and its statuses as errors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ragbag.batch.gather import Gather
+from ragbag.errors import CorruptFileError, Error, SchemaError, place
+from ragbag.formats.files import Plan, Shard
+from ragbag.formats.tfrecord.bind import Bound, Encoding
+from ragbag.formats.tfrecord.kernels import example, locate
+from ragbag.formats.tfrecord.kernels.keys import FEATURE, FEATURE_LIST, KeyTable
+from ragbag.formats.tfrecord.kernels.tensor_proto import PROTO_DTYPES
+from ragbag.formats.tfrecord.kernels.values import BINDING
+from ragbag.formats.tfrecord.scanner import PROBLEMS, REMEDY, damage
+from ragbag.formats.tfrecord.survey import KIND_NAMES, Key, Survey
+from ragbag.formats.tfrecord.tag import TAG_NAME
+from ragbag.kernels.gather import VARIES
+from ragbag.kernels.memory import address_of, load_word
+from ragbag.schema import List, Shape, Tensor
+from ragbag.schema.dtypes import Array
+from ragbag.schema.fields import leaf_of
+from ragbag.storage.files import File
+
+
+class TFRecordPlan(Plan):
+    def __init__(self, bound: dict[str, Bound], survey: Survey) -> None:
+        super().__init__({name: field.reading for name, field in bound.items()})
+        self.bound = bound
+        self._key_numbers: dict[Key, int] = {(TAG_NAME, FEATURE): example.TAG_KEY}
+        self._shapes: dict[Shape, Array] = {}
+        is_whole_record = any(field.key is None for field in bound.values())
+
+        # Most datasets have one tag or none, and then the kernel need not look at tags at all.
+        tag_count = 0 if is_whole_record else len(survey.tags)
+        used = range(tag_count + (survey.tagged < survey.records or not tag_count))
+        sets = [
+            [
+                self._binding(field, field.encodings[number], column.number)
+                for field, column in zip(bound.values(), self.layout.roots, strict=True)
+            ]
+            for number in used
+        ]
+        self._bindings = np.array(sets, BINDING)
+        self._keys = KeyTable([(name.encode(), space) for name, space in self._key_numbers])
+        self._tags = KeyTable([(tag, FEATURE) for tag in survey.tags])
+        self._plan = np.zeros((), locate.PLAN)
+        self._plan["keys"] = 0 if is_whole_record else self._keys.address
+        self._plan["key_count"] = len(self._keys)
+        self._plan["tags"] = self._tags.address if any(row != sets[0] for row in sets) else 0
+        self._plan["untagged"], self._plan["fields"] = len(sets) - 1, len(bound)
+        self._plan["bindings"] = address_of(self._bindings)
+        self._address = address_of(self._plan)
+
+    def _binding(self, field: Bound, encoding: Encoding, column: int) -> tuple[int, ...]:
+        gathered = field.reading.gathered
+        leaf = leaf_of(gathered)
+        shape = 0
+        if encoding.shape is not None:
+            sizes = np.array(
+                [VARIES if size is None else size for size in encoding.shape], np.int64
+            )
+            shape = address_of(self._shapes.setdefault(encoding.shape, sizes))
+        shape_key = locate.NO_KEY
+        if encoding.shape_feature is not None:
+            shape_key = self._number((encoding.shape_feature, FEATURE))
+        is_plain = encoding == Encoding(encoding.kind) and encoding.kind != example.NO_KIND
+        return (
+            self._number(field.key) if field.key else example.TAG_KEY,
+            column,
+            encoding.kind,
+            field.key is not None and field.key[1] == FEATURE_LIST,
+            is_plain and not isinstance(gathered, List),
+            encoding.proto_dtype,
+            shape,
+            shape_key,
+            len(leaf.shape) if isinstance(leaf, Tensor) else 0,
+        )
+
+    def _number(self, key: Key) -> int:
+        return self._key_numbers.setdefault(key, len(self._key_numbers))
+
+    def run(self, table: int, shards: int, indices: int, rows: int, count: int) -> int:
+        return locate.locate(table, self._address, shards, indices, rows, count)
+
+    def explain(self, status: int, gather: Gather, file: File, shard: Shard, record: int) -> Error:
+        if status in PROBLEMS:
+            offset = load_word(int(shard.descriptor["offsets"]), record)
+            return CorruptFileError(
+                f"{damage(file.name, record, offset, PROBLEMS[status])}. {REMEDY}"
+            )
+        if status in (example.MALFORMED, example.OTHER_MESSAGE):
+            return SchemaError(
+                f"{place(file.name, record)}: it is not a well-formed tf.train.Example. "
+                "Pass raw=True to get each record's bytes."
+            )
+        _, field, found, expected = gather.fault
+        name = self.names[field]
+        if status == example.WRONG_KIND and expected == example.NO_KIND:
+            problem = (
+                "other records say what it holds, but this one does not. Declare it in fields="
+            )
+        elif status == example.WRONG_KIND:
+            problem = f"expected {KIND_NAMES[expected]} values, found {KIND_NAMES[found]} values"
+        elif status == example.NOT_ONE_VALUE:
+            problem = f"expected one value, found {found}. Declare {List(self.schema[name])}"
+        elif status == example.WRONG_DTYPE:
+            dtypes = [PROTO_DTYPES.get(code, "string") for code in (expected, found)]
+            problem = "expected a serialized tensor of {}, found one of {}".format(*dtypes)
+        elif status == example.NOT_A_TENSOR:
+            problem = "it is not a well-formed serialized tensor. Declare rb.Bytes() for its bytes"
+        else:
+            problem = f"its shape feature is missing, or has fewer than {expected} sizes for it"
+        return SchemaError(f"{place(file.name, record, name)}: {problem}.")

@@ -1,0 +1,111 @@
+"""What scanning learned about files' features: enough to infer a schema without reading again."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, TypeAlias
+
+from ragbag.formats.tfrecord.kernels import example
+from ragbag.formats.tfrecord.kernels.scan import MIXED, UNSET
+from ragbag.schema import Shape
+
+Key: TypeAlias = tuple[str, int]
+"""A name, and whether it is a feature's or a feature list's."""
+
+KIND_NAMES = {example.BYTES: "bytes", example.FLOATS: "float", example.INT64S: "int64"}
+
+
+@dataclasses.dataclass(slots=True)
+class Usage:
+    """How one key is used. For a feature list, the counts are over its steps."""
+
+    first_records: dict[int, tuple[str, int]]
+    """For each kind met, the file and record where it first was."""
+
+    present: int
+    kindless: int
+    min_count: int
+    max_count: int
+    min_size: int
+    max_size: int
+    size_bits: int
+    proto_dtype: int
+    rank: int
+    axes: list[int | None]
+
+    @classmethod
+    def from_words(cls, words: list[int], file: str) -> Usage:
+        """From the scan kernel's STATISTICS."""
+        kinds, varying = words[0], words[13]
+        firsts = {kind: (file, words[kind]) for kind in KIND_NAMES if kinds >> kind & 1}
+        sizes = words[14 : 14 + max(words[12], 0)]
+        axes = [
+            None if varying >> axis & 1 or size < 0 else size for axis, size in enumerate(sizes)
+        ]
+        return cls(firsts, *words[4:13], axes)  # type: ignore[call-arg, arg-type]
+
+    @property
+    def kind(self) -> int:
+        return next(iter(self.first_records), example.NO_KIND)
+
+    @property
+    def shape(self) -> Shape | None:
+        """The shape that short int64 lists spell, or that serialized tensors have."""
+        return tuple(self.axes) if self.rank >= 0 else None
+
+    @property
+    def is_proto(self) -> bool:
+        return self.proto_dtype > 0
+
+    def add(self, other: Usage) -> None:
+        self.first_records = other.first_records | self.first_records
+        self.present += other.present
+        self.kindless += other.kindless
+        self.min_count = min(self.min_count, other.min_count)
+        self.max_count = max(self.max_count, other.max_count)
+        self.min_size = min(self.min_size, other.min_size)
+        self.max_size = max(self.max_size, other.max_size)
+        self.size_bits |= other.size_bits
+        self.proto_dtype = _agreed(self.proto_dtype, other.proto_dtype)
+        if self.rank == UNSET:
+            self.axes = other.axes
+        elif self.rank == other.rank and self.axes != other.axes:
+            self.axes = [a if a == b else None for a, b in zip(self.axes, other.axes, strict=True)]
+        self.rank = _agreed(self.rank, other.rank)
+
+
+def _agreed(first: int, second: int) -> int:
+    return second if first == UNSET else first if second in (UNSET, first) else MIXED
+
+
+@dataclasses.dataclass
+class Survey:
+    records: int = 0
+    tagged: int = 0
+    usages: dict[Key, Usage] = dataclasses.field(default_factory=dict)
+    whole: Usage | None = None
+    """Whole records, seen as bytes values."""
+
+    tags: dict[bytes, str] = dataclasses.field(default_factory=dict)
+    """Each distinct schema tag, and the first file with it."""
+
+    other: tuple[str, int] | None = None
+    """The first file and record that hold something other than an Example."""
+
+    def add(self, file: str, facts: dict[str, Any]) -> None:
+        """Take in one file's facts, as its index keeps them."""
+        self.records += facts["records"]
+        self.tagged += facts["tagged"]
+        for name, space, words in facts["keys"]:
+            usage = Usage.from_words(words, file)
+            if self.usages.setdefault((name, space), usage) is not usage:
+                self.usages[name, space].add(usage)
+        whole = Usage.from_words(facts["whole"], file)
+        if self.whole is None:
+            self.whole = whole
+        else:
+            self.whole.add(whole)
+        for tag in facts["tags"]:
+            self.tags.setdefault(tag.encode("latin-1"), file)
+        if self.other is None and facts["first_other"] >= 0:
+            self.other = file, facts["first_other"]

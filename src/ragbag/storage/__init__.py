@@ -1,0 +1,1 @@
+"""Where bytes live: finding files, mapping them, caching them and publishing new ones."""

@@ -1,0 +1,233 @@
+"""From records and batches, as users give them, to large checked runs of flat columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ragbag.batch.columns import Batch, column_bytes, join_columns, map_arrays
+from ragbag.batch.flat import conform, split_by_bytes
+from ragbag.batch.nested import Nested
+from ragbag.batch.ragged import Ragged
+from ragbag.errors import BadValueError, SchemaError, place
+from ragbag.schema import Field, List, Schema, Tensor
+from ragbag.schema.fields import UNTYPED, leaf_of
+from ragbag.schema.merge import Declared, check_names, widen
+from ragbag.writing.encoders import Encoder, make_encoder
+from ragbag.writing.values import field_of_value
+
+RUN_BYTES = 16 * 2**20
+"""Small pieces are joined until they are this large."""
+
+UNCOPIED_BYTES = 4 * 2**20
+"""A batch this large goes out as it is."""
+
+MAX_RUN_BYTES = 64 * 2**20
+LOOSE_VALUES = 2**17
+"""Values wait as Python objects until there are this many, or UNCOPIED_BYTES of them."""
+
+
+class Collector:
+    """A call that raises SchemaError has added nothing, and the collector can go on."""
+
+    def __init__(
+        self, name: str, declared: Declared | None, emit: Callable[[Batch, Schema], None]
+    ) -> None:
+        self._name, self._declared, self._emit = name, declared or {}, emit
+        for field_name, field in self._declared.items():
+            leaf = field and leaf_of(field)
+            if isinstance(leaf, Tensor) and leaf.shape_feature:
+                raise SchemaError(
+                    f"{place(name, field=field_name)}: a shape feature is for reading. To write, "
+                    "give the shape itself, with None for an axis that varies."
+                )
+        self.schema: Schema = {name: field for name, field in self._declared.items() if field}
+        self.count = 0
+        self._encoders: dict[str, Encoder] = {}
+        self._adders: list[tuple[str, Callable[[Any], int]]] = []
+        self._loose_rows = self._loose_bytes = self._held_bytes = 0
+        self._held: list[tuple[Batch, Schema]] = []
+
+    def append(self, record: Any) -> None:
+        if type(record) is not dict:
+            record = self._as_mapping(record)
+        if not self.count:
+            self._start(record, field_of_value)
+        name, size = None, 0
+        try:
+            if record.keys() != self._encoders.keys():
+                record = self._completed(record, None)
+            for name, add in self._adders:
+                size += add(record[name])
+        except BaseException as error:
+            raise self._undo(error, 0, name) from None
+        self.count += 1
+        self._loose_rows += 1
+        self._loose_bytes += size
+        if self._loose_bytes > UNCOPIED_BYTES or self._loose_rows * len(record) > LOOSE_VALUES:
+            self._hold_loose()
+
+    def extend(self, batch: Any) -> None:
+        if not isinstance(batch, Mapping):
+            raise SchemaError(
+                f"{place(self._name)}: extend() takes a batch, a dict of arrays, Ragged or lists, "
+                f"not {type(batch).__name__}. For records, call append() on each."
+            )
+        count = self._length_of(batch)
+        if not count:
+            return
+        self._hold_loose()
+        if not self.count:
+            self._start(batch, _field_of_column)
+        name, columns, schema = None, {}, {}
+        try:
+            batch = self._completed(batch, count)
+            for name, encoder in self._encoders.items():
+                columns[name], schema[name] = encoder.convert(batch[name])
+        except BaseException as error:
+            raise self._undo(error, getattr(error, "row", 0), name) from None
+        self.count += count
+        self._hold(columns, schema, is_borrowed=True)
+
+    def flush(self) -> None:
+        self._hold_loose()
+        self._emit_held()
+
+    def _start(self, first: Mapping[str, Any], field_of: Callable[[Any], Field]) -> None:
+        check_names(first)
+        if not first and not self._declared:
+            raise SchemaError(f"{place(self._name, 0)}: a record needs at least one field.")
+        self._encoders = {}
+        for name in {**self._declared, **first}:
+            declared = self._declared.get(name)
+            try:
+                if declared is None and first.get(name) is None:
+                    raise BadValueError("the value is missing. Declare the field, with a default=.")
+                field = declared or field_of(first[name])
+            except SchemaError as error:
+                raise self._undo(error, 0, name) from None
+            self._encoders[name] = make_encoder(field, declared=declared is not None)
+        self._adders = [(name, encoder.add) for name, encoder in self._encoders.items()]
+
+    def _as_mapping(self, record: Any) -> Mapping[str, Any]:
+        """Tuples and lists match fields= by position. A bare value is always one field."""
+        if isinstance(record, Mapping):
+            return record
+        names = list(self._declared)
+        if not names and hasattr(record, "_asdict"):
+            return dict(record._asdict())
+        is_sequence = isinstance(record, tuple) or (isinstance(record, list) and len(names) > 1)
+        values = record if is_sequence else (record,)
+        if len(values) != len(names):
+            raise SchemaError(
+                f"{place(self._name, self.count)}: it is a {type(record).__name__} that gives "
+                f"{len(values)} value(s), but fields= names {len(names)}. Give each record as a "
+                "dict, or name every value in fields=."
+            )
+        return dict(zip(names, values, strict=True))
+
+    def _completed(self, given: Mapping[str, Any], count: int | None) -> Mapping[str, Any]:
+        """Fill in defaults for a record, or for a batch of `count`."""
+        for name in given.keys() - self._encoders.keys():
+            raise _FieldError(
+                name, "the first record did not have it. Declare it in fields=, with a default=."
+            )
+        filled = dict(given)
+        for name in self._encoders.keys() - given.keys():
+            default = self._encoders[name].field.default
+            if default is None:
+                raise _FieldError(
+                    name, "the value is missing. Give it, or declare the field a default=."
+                )
+            value = (
+                None
+                if self._encoders[name].field.storage is self._encoders[name].field
+                else default
+            )
+            filled[name] = value if count is None else [value] * count
+        return filled
+
+    def _length_of(self, batch: Mapping[str, Any]) -> int:
+        try:
+            lengths = {
+                name: -1 if isinstance(column, str | bytes | Mapping) else len(column)
+                for name, column in batch.items()
+            }
+        except TypeError:
+            lengths = {"": -1}
+        if len(set(lengths.values())) > 1 or -1 in lengths.values():
+            found = "a lone value" if -1 in lengths.values() else f"lengths {lengths}"
+            raise SchemaError(
+                f"{place(self._name, self.count)}: every column of a batch must have one value for "
+                f"each record, but found {found}. For one record, call append()."
+            )
+        return next(iter(lengths.values()), 0)
+
+    def _undo(self, error: BaseException, row: int, name: str | None) -> BaseException:
+        """Forget the values of a call that failed, and say where it did."""
+        for encoder in self._encoders.values():
+            encoder.truncate(self._loose_rows)
+        if not isinstance(error, SchemaError):
+            return error
+        name = error.name if isinstance(error, _FieldError) else name
+        return SchemaError(f"{place(self._name, self.count + row, name)}: {error}")
+
+    def _hold_loose(self) -> None:
+        if self._loose_rows:
+            taken = {name: encoder.take() for name, encoder in self._encoders.items()}
+            self._loose_rows = self._loose_bytes = 0
+            columns = {name: column for name, (column, _) in taken.items()}
+            self._hold(
+                columns, {name: field for name, (_, field) in taken.items()}, is_borrowed=False
+            )
+
+    def _hold(self, columns: Batch, schema: Schema, *, is_borrowed: bool) -> None:
+        known = self.schema
+        self.schema = {
+            name: field if known.get(name, field) is field else widen(known[name], field) or field
+            for name, field in schema.items()
+        }
+        size = sum(map(column_bytes, columns.values()))
+        is_large = size >= (UNCOPIED_BYTES if is_borrowed else RUN_BYTES)
+        if is_large:
+            self._emit_held()
+        elif is_borrowed:
+            columns = map_arrays(columns, np.ndarray.copy)
+        self._held.append((columns, schema))
+        self._held_bytes += size
+        if (
+            is_large
+            or self._held_bytes >= RUN_BYTES
+            or len(self._held) * len(schema) > LOOSE_VALUES
+        ):
+            self._emit_held()
+
+    def _emit_held(self) -> None:
+        held, self._held, self._held_bytes = self._held, [], 0
+        if held:
+            run = {
+                name: join_columns([conform(part[name], was[name], field) for part, was in held])
+                for name, field in self.schema.items()
+            }
+            del held
+            for part in split_by_bytes(run, MAX_RUN_BYTES):
+                self._emit(part, self.schema)
+
+
+class _FieldError(SchemaError):
+    def __init__(self, name: str, problem: str) -> None:
+        super().__init__(problem)
+        self.name = name
+
+
+def _field_of_column(column: Any) -> Field:
+    if isinstance(column, Ragged):
+        return column.field
+    if isinstance(column, Nested):
+        return List(_field_of_column(column.items))
+    if not len(column):
+        return UNTYPED.item
+    is_strings = isinstance(column, np.ndarray) and column.dtype.kind in "OSUT"
+    return field_of_value(column[:1].tolist()[0] if is_strings else next(iter(column)))

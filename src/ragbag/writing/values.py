@@ -1,0 +1,99 @@
+"""What a user's Python value is, as a field and as an array."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ragbag.batch.tensors import to_numpy
+from ragbag.errors import BadValueError
+from ragbag.schema import Bytes, Field, Json, List, Tensor, Text
+from ragbag.schema.dtypes import Array, as_dtype, convert
+from ragbag.schema.fields import UNTYPED
+
+BYTES_TYPES = (bytes, bytearray, memoryview)
+LARGEST_EXACT_FLOAT = 2**53
+
+
+def is_empty_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) and not value
+
+
+def field_of_value(value: Any) -> Field:
+    """The field that an undeclared value implies."""
+    if isinstance(value, BYTES_TYPES):
+        return Bytes()
+    if isinstance(value, str):
+        return Text()
+    if isinstance(value, Mapping):
+        return Json()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OSUT":
+        return field_of_value(value.tolist())
+    if is_empty_list(value):
+        return UNTYPED
+    if isinstance(value, list | tuple):
+        item = field_of_value(next((each for each in value if not is_empty_list(each)), []))
+        if isinstance(item, Json):
+            return item
+        if not isinstance(item, Tensor) or (item.shape and not _has_one_shape(value)):
+            return List(item)
+    array = as_array(value)
+    return Tensor(array.dtype, array.shape)
+
+
+def _has_one_shape(values: list[Any] | tuple[Any, ...]) -> bool:
+    try:
+        return len({tuple(np.shape(value)) for value in values}) == 1
+    except ValueError:
+        return False
+
+
+def as_array(value: Any) -> Array:
+    """The value as a native-endian array of its own dtype."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise BadValueError("a masked array would lose its mask. Store the mask as its own field.")
+    try:
+        if isinstance(value, list | tuple) and value and hasattr(value[0], "dtype"):
+            array = np.array([to_numpy(each) for each in value])
+        else:
+            array = to_numpy(value)
+    except (ValueError, TypeError):
+        raise BadValueError(
+            "its parts differ in shape, so they do not make one array. "
+            "Declare it in fields= as rb.List(rb.Tensor(dtype, shape))."
+        ) from None
+    if array.dtype.kind in "OSUTMm" or array.dtype.names:
+        found = "None" if value is None else f"{type(value).__name__} of dtype {array.dtype}"
+        raise BadValueError(
+            f"expected numbers of at most 64 bits, found {found}. Convert the value, or declare "
+            "the field in fields= as rb.Bytes(), rb.Text() or rb.Json()."
+        )
+    if array.dtype == np.float64 and _lost_integers(value, array):
+        raise BadValueError("its integers do not fit one dtype. Pass an array of the dtype meant.")
+    return array.astype(as_dtype(array.dtype), copy=False)
+
+
+def _lost_integers(value: Any, array: Array) -> bool:
+    """NumPy makes floats of a list that mixes integers with floats, or huge with negative ones."""
+    if not isinstance(value, list | tuple) or not (np.abs(array) >= LARGEST_EXACT_FLOAT).any():
+        return False
+    given = np.array(value, object).ravel()
+    return any(
+        isinstance(a, int) and a != b for a, b in zip(given, array.ravel().tolist(), strict=True)
+    )
+
+
+def as_declared(value: Any, field: Tensor) -> Array:
+    """Python floats round to the declared dtype; everything else must convert exactly."""
+    if field.dtype == np.uint64 and isinstance(value, list | tuple):
+        given = np.array(value, object)
+        if all(type(each) is int and 0 <= each < 2**64 for each in given.flat):
+            return given.astype(np.uint64)
+    array = as_array(value)
+    first = value
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    is_python = type(first) in (bool, int, float, complex)
+    return convert(array, field.dtype, rounding=is_python and array.dtype.kind in "fc")
