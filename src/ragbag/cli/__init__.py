@@ -1,0 +1,61 @@
+"""The `ragbag` command."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import ragbag
+from ragbag.cli import bench, convert, head, info, verify
+from ragbag.cli.output import say
+from ragbag.errors import Error
+
+# Errors are worded for Python callers. These are the same remedies as options.
+REMEDIES = {
+    "default=": "--default NAME=VALUE",
+    "fields=": "--field NAME:TYPE",
+    "overwrite=True": "--overwrite",
+    "raw=True": "--raw",
+    "split=": "--split NAME",
+    "storage_options": "--storage-option KEY=VALUE",
+    "on_corrupt=": "ragbag convert --skip-corrupt",
+}
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (info.info, head.head, verify.verify, convert.convert, bench.bench):
+    app.command(no_args_is_help=True)(command)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        say(f"ragbag {ragbag.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Inspect, check, convert and time Arrow, TFRecord and .beton datasets."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit. A user's mistake or a bad file is a message, not a traceback."""
+    try:
+        app(arguments, prog_name="ragbag")
+    except (Error, OSError) as error:
+        say(f"ragbag: {error}", err=True)
+        if options := [option for word, option in REMEDIES.items() if word in str(error)]:
+            say(f"On the command line, use {' or '.join(options)}.", err=True)
+        sys.exit(1)

@@ -1,0 +1,108 @@
+"""`ragbag head`."""
+
+from __future__ import annotations
+
+import base64
+import importlib
+import math
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from ragbag.cli.opening import Defaults, Fields, Only, Opener, Paths, Raw, Split, Storage
+from ragbag.cli.output import counted, say, say_json, say_table
+from ragbag.schema.dtypes import ML_DTYPES
+
+PRINTED_RECORDS, PLOTTED_RECORDS = 5, 16
+SHOWN_NUMBERS, SHOWN_ITEMS, SHOWN_CHARACTERS = 12, 3, 72
+
+
+def head(
+    paths: Paths,
+    count: Annotated[
+        int | None,
+        typer.Option(
+            "--records",
+            "-n",
+            min=0,
+            help=f"How many: {PRINTED_RECORDS} by default, or {PLOTTED_RECORDS} in a plot.",
+        ),
+    ] = None,
+    start: Annotated[int, typer.Option(min=0, help="The first record to show.")] = 0,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print whole records, one line of JSON each.")
+    ] = False,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="OUT.png", help="Draw the images as a contact sheet.")
+    ] = None,
+    fields: Fields = None,
+    only: Only = False,
+    defaults: Defaults = None,
+    raw: Raw = False,
+    split: Split = None,
+    storage: Storage = None,
+) -> None:
+    """Show the first records."""
+    ds, why_raw = Opener(paths, fields, only, defaults, raw, split, storage).open_or_raw()
+    if why_raw:
+        say(f"These are shown as raw records: {why_raw}", err=True)
+    if count is None:
+        count = PLOTTED_RECORDS if plot else PRINTED_RECORDS
+    chosen = ds.select(slice(start, start + count))
+    if count and not len(chosen):
+        say(f"Nothing to show: the data has {counted(len(ds), 'record')}.", err=True)
+    elif plot:
+        importlib.import_module("ragbag.images").contact_sheet(list(chosen), plot)
+        say(f"Drew {counted(len(chosen), 'record')} in {plot}")
+    else:
+        for number, record in enumerate(chosen, start):
+            if as_json:
+                say_json(_plain(record), indent=None)
+            else:
+                say(f"record {number}", bold=True)
+                say_table([["", name, _kind(v), _preview(v)] for name, v in record.items()])
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}[{','.join(map(str, value.shape))}]".removesuffix("[]")
+    if isinstance(value, bytes | str | list):
+        noun = {bytes: "byte", str: "character", list: "item"}[type(value)]
+        return counted(len(value), noun)
+    return "json"
+
+
+def _preview(value: Any) -> str:
+    """The start of a value, on one line."""
+    if isinstance(value, np.ndarray):
+        if value.size > SHOWN_NUMBERS or not value.size:
+            more = " ..." if value.size else ""
+            return f"[{' '.join(map(str, value.flat[:SHOWN_NUMBERS]))}{more}]"
+        each = {"all": str}  # the shortest digits that give the value back
+        text = np.array2string(value, sys.maxsize, formatter=each)  # type: ignore[arg-type]
+        return " ".join(text.split())
+    if isinstance(value, list):
+        more = ["..."] if len(value) > SHOWN_ITEMS else []
+        return f"[{', '.join([*map(_preview, value[:SHOWN_ITEMS]), *more])}]"
+    text = repr(value[:SHOWN_CHARACTERS] if isinstance(value, bytes | str) else value)
+    return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}..."
+
+
+def _plain(value: Any) -> Any:
+    """As strict JSON, which has no bytes, complex numbers, NaN or infinity."""
+    if isinstance(value, np.ndarray):
+        array = value.astype(np.float32) if value.dtype in ML_DTYPES else value
+        is_plain = array.dtype.kind != "c" and np.isfinite(array).all()
+        return array.tolist() if is_plain else _plain(array.tolist())
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    if isinstance(value, bytes):
+        return {"base64": base64.b64encode(value).decode()}
+    if isinstance(value, complex):
+        return _plain([value.real, value.imag])
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,161 @@
+"""The options that say which data to read and how, which every command shares."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import Annotated, Any, TypeAlias
+
+import typer
+
+import ragbag
+from ragbag.dataset.dataset import Dataset
+from ragbag.errors import CorruptFileError, Error, SchemaError, UsageError, place
+from ragbag.formats.files import FileSource
+from ragbag.schema import Bytes, Field, Text
+from ragbag.schema.merge import Declared, unknown_field
+from ragbag.schema.notation import parse_field
+
+
+def _option(*names: str, metavar: str | None = None, help: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel="Reading")
+
+
+Paths: TypeAlias = Annotated[
+    list[str], typer.Argument(metavar="PATH...", help="Files, folders, globs or URLs.")
+]
+Fields: TypeAlias = Annotated[
+    list[str] | None,
+    _option(
+        "--field",
+        "-f",
+        metavar="NAME[:TYPE]",
+        help="Declare a field, as in `x:float16[10]`. A bare name selects: then only the fields "
+        "that are named are read. Repeat it for each field.",
+    ),
+]
+Only: TypeAlias = Annotated[
+    bool, _option("--only", help="Read only the named fields, even if all of them have a type.")
+]
+Defaults: TypeAlias = Annotated[
+    list[str] | None,
+    _option("--default", metavar="NAME=VALUE", help="What to give where a value is missing."),
+]
+Raw: TypeAlias = Annotated[bool, _option("--raw", help="Read TFRecord payloads as bytes.")]
+Split: TypeAlias = Annotated[
+    str | None, _option("--split", metavar="NAME", help="The split of a dataset that has several.")
+]
+Storage: TypeAlias = Annotated[
+    list[str] | None,
+    _option("--storage-option", metavar="KEY=VALUE", help="An fsspec option, such as `anon=true`."),
+]
+AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+@dataclasses.dataclass(frozen=True)
+class Opener:
+    """The shared options, as they were typed."""
+
+    paths: list[str]
+    fields: list[str] | None = None
+    only: bool = False
+    defaults: list[str] | None = None
+    raw: bool = False
+    split: str | None = None
+    storage: list[str] | None = None
+    skip_corrupt: bool = False
+
+    @property
+    def storage_options(self) -> dict[str, Any] | None:
+        pairs = _pairs("--storage-option", self.storage)
+        return {key: _json_or_text(value) for key, value in pairs} or None
+
+    def open(self) -> Dataset:
+        return self._open(self.declared())
+
+    def open_or_raw(self) -> tuple[Dataset, str | None]:
+        """If the payloads are not Examples, open them as raw records, and say why."""
+        try:
+            return self.open(), None
+        except SchemaError as error:
+            if self.fields or self.defaults or self.raw:
+                raise
+            try:
+                return dataclasses.replace(self, raw=True).open(), str(error)
+            except CorruptFileError:
+                raise
+            except Error:
+                raise error from None
+
+    def declared(self) -> Declared | None:
+        """The `fields=` argument. Declaring one field does not drop the others, unless asked."""
+        declared = dict(map(parse_field_option, self.fields or ()))
+        defaults = dict(_pairs("--default", self.defaults))
+        if not declared and not defaults:
+            return None
+        if not (declared and (self.only or None in declared.values())):
+            declared = dict.fromkeys(self._open(None).schema) | declared
+        for name in defaults.keys() - declared.keys():
+            raise unknown_field(name, declared)
+        untyped = [name for name in defaults if declared[name] is None]
+        types = declared | (self._open(dict.fromkeys(untyped)).schema if untyped else {})
+        return declared | {n: _with_default(n, types[n], text) for n, text in defaults.items()}
+
+    def _open(self, fields: Declared | None) -> Dataset:
+        return ragbag.open(
+            self.paths[0] if len(self.paths) == 1 else self.paths,
+            fields=fields,
+            raw=self.raw,
+            split=self.split,
+            on_corrupt="skip" if self.skip_corrupt else "raise",
+            storage_options=self.storage_options,
+        )
+
+
+def parse_field_option(text: str) -> tuple[str, Field | None]:
+    """Split `NAME[:TYPE]`. Names may hold colons; a last colon marks all before it as the name."""
+    if text.endswith(":"):
+        return text[:-1], None
+    problem = None
+    for colon in [position for position, letter in enumerate(text) if letter == ":"]:
+        try:
+            return text[:colon], parse_field(text[colon + 1 :])
+        except SchemaError as error:
+            problem = error
+    if problem and any(mark in text.partition(":")[2] for mark in "[(<"):
+        raise UsageError(
+            f"--field {text!r}: {problem} If all of it is a name, end it with a colon."
+        )
+    return text, None
+
+
+def _pairs(option: str, texts: Sequence[str] | None) -> list[tuple[str, str]]:
+    parts = [text.partition("=") for text in texts or ()]
+    if not all(equals for _, equals, _ in parts):  # the text is not shown: it may be a secret
+        raise UsageError(f"{option} takes a name and a value, joined by '='.")
+    return [(name, value) for name, _, value in parts]
+
+
+def _json_or_text(text: str) -> Any:
+    try:
+        return json.loads({"True": "true", "False": "false", "nan": "NaN"}.get(text, text))
+    except ValueError:
+        return text
+
+
+def _with_default(name: str, field: Field | None, text: str) -> Field:
+    assert field is not None
+    value: Any = text.encode(errors="surrogateescape") if isinstance(field, Bytes) else text
+    try:
+        return field.replace(
+            default=value if isinstance(field, Bytes | Text) else _json_or_text(text)
+        )
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{place(field=name)}: {text!r} is no default for {field}.") from error
+
+
+def files_of(ds: Dataset) -> FileSource:
+    """The files behind a dataset that `Opener` opened."""
+    assert isinstance(ds.source, FileSource)
+    return ds.source

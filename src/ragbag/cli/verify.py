@@ -1,0 +1,65 @@
+"""`ragbag verify`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+
+import typer
+from rich.filesize import decimal
+
+from ragbag.cli.opening import Defaults, Fields, Only, Opener, Paths, Raw, Split, Storage, files_of
+from ragbag.cli.output import counted, say
+from ragbag.dataset.dataset import Dataset
+from ragbag.errors import CorruptFileError, Error
+
+
+def verify(
+    paths: Paths,
+    fields: Fields = None,
+    only: Only = False,
+    defaults: Defaults = None,
+    raw: Raw = False,
+    split: Split = None,
+    storage: Storage = None,
+) -> None:
+    """Read everything and check it. Say where each damaged place is, and exit 1 if there is one."""
+    opener = Opener(paths, fields, only, defaults, raw, split, storage)
+    problems: dict[str, None] = {}
+
+    def report(messages: Iterable[str]) -> None:
+        for message in messages:
+            if message not in problems:
+                problems[message] = None
+                say(message)
+
+    try:
+        try:
+            ds, _ = opener.open_or_raw()
+            files = files_of(ds).describe()
+        except CorruptFileError as error:
+            ds = _open_past_damage(opener, error)
+        report(files_of(ds).skipped)
+        report(files_of(ds).verify())
+    except CorruptFileError as error:
+        report([str(error)])
+    if problems:
+        say(f"Not OK: found {counted(len(problems), 'problem')}.")
+        raise typer.Exit(1)
+    size = decimal(sum(file["bytes"] for file in files))
+    say(f"OK: {counted(len(ds), 'record')} in {counted(len(files), 'file')}, {size}.")
+    if unchecked := sum(not file.get("checksums", True) for file in files):
+        say(
+            f"No checksums in {counted(unchecked, 'file')}, so only the structure was checked."
+        )
+
+
+def _open_past_damage(opener: Opener, first: CorruptFileError) -> Dataset:
+    """Skip what is damaged, so that the check can go on and find the rest."""
+    try:
+        ds, _ = dataclasses.replace(opener, skip_corrupt=True).open_or_raw()
+    except Error:
+        raise first from None
+    if not files_of(ds).skipped:
+        raise first
+    return ds
