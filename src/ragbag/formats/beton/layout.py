@@ -1,0 +1,209 @@
+"""Where things lie in a .beton file.
+
+In order: a header, a descriptor for each field, a row for each record, pages of blobs, and a table
+of every blob. A row holds numbers, and pointers to blobs. There is no magic and no checksum.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import struct
+from collections.abc import Iterator
+from typing import NoReturn
+
+import numpy as np
+
+from ragbag.errors import CorruptFileError, LimitError, SchemaError, place
+from ragbag.formats.beton import kernels
+from ragbag.schema import Bytes, Field, Json, Tensor
+from ragbag.schema.dtypes import DTYPES, Array
+from ragbag.storage.files import File
+
+REMEDY = "Copy the file again, or write it again."
+
+VERSION = 2
+SMALLEST_PAGE = 2**21
+HEADER = struct.Struct("<HHIQQ")  # version, fields, page size, records, where the table begins
+DESCRIPTOR = struct.Struct("<B16s1024s")  # type, name, arguments
+ARRAY_ARGUMENTS = struct.Struct("<32QQ")  # the shape, then the length of the dtype's text
+BLOB = np.dtype([("record", "<i8"), ("pointer", "<i8"), ("size", "<i8")])
+
+FLOAT, INT, IMAGE, BYTES, ARRAY, JSON, TENSOR, CUSTOM = 0, 1, 2, 3, 4, 5, 6, 255
+
+# NumPy's description of a plain dtype, as JSON: [["", "<f2"]]. Object arrays do not match.
+_DTYPE_TEXT = re.compile(rb'\[\["", "([<>|][biufcmMSUV][0-9]{1,9}(?:\[\w+\])?)"\]\]')
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """One field of a file."""
+
+    field: Field
+    kind: int
+    """How the kernel finds the value."""
+
+    size: int = 0
+    """The bytes in each value, if the row does not say."""
+
+    offset: int = 0
+    """Of its entry in a row."""
+
+
+_PLAIN = {
+    FLOAT: Stored(Tensor("float64"), kernels.IN_ROW, 8),
+    INT: Stored(Tensor("int64"), kernels.IN_ROW, 8),
+    IMAGE: Stored(Tensor("uint8", (None, None, kernels.CHANNELS)), kernels.IMAGE),
+    BYTES: Stored(Bytes(), kernels.SIZED),
+    JSON: Stored(Json(), kernels.TERMINATED),
+}
+# The size and alignment of an entry in a row, by NumPy's rule for aligned structs.
+_ENTRIES = {
+    kernels.IN_ROW: (8, 8),
+    kernels.FIXED: (8, 8),
+    kernels.SIZED: (16, 1),
+    kernels.TERMINATED: (16, 1),
+    kernels.IMAGE: (13, 1),
+}
+
+
+def recognises(head: bytes, file: File) -> bool:
+    """The first 8 bytes would be a TFRecord's length only if it were past two petabytes."""
+    return len(head) >= HEADER.size and _is_plausible(*HEADER.unpack_from(head)[:3])
+
+
+def _is_plausible(version: int, fields: int, page_size: int) -> bool:
+    is_page = page_size >= SMALLEST_PAGE and page_size.bit_count() == 1
+    return version == VERSION and fields > 0 and is_page
+
+
+class Beton:
+    """A mapped file whose rows, pages and table have been checked to lie within it."""
+
+    def __init__(self, name: str, data: Array) -> None:
+        self.name, self.data = name, data
+        if len(data) < HEADER.size:
+            self._damaged(len(data), "the file ends inside its header")
+        version, fields, page_size, self.count, self.table_start = HEADER.unpack_from(data.data)
+        if not _is_plausible(version, fields, page_size):
+            self._damaged(0, f"this is not the header of a .beton file of version {VERSION}")
+        if not self.table_start:
+            raise CorruptFileError(
+                f"{place(name)}: FFCV never finished writing this file, so it does not say where "
+                "its values lie. Wait for the writer to end, or write it again."
+            )
+        self.rows_start = HEADER.size + fields * DESCRIPTOR.size
+        if not self.rows_start <= self.table_start <= len(data):
+            self._damaged(len(data), "the file ends before its table of blobs, so it was cut short")
+        self.fields: dict[str, Stored] = {}
+        self.row_size = self._read_descriptors()
+        self.rows_end = self.rows_start + self.count * self.row_size
+        if self.rows_end > self.table_start:
+            self._damaged(self.rows_start, f"{self.count} records do not fit in the file")
+
+        self.blob_names = [n for n, stored in self.fields.items() if stored.kind != kernels.IN_ROW]
+        table_end = self.table_start + self.count * len(self.blob_names) * BLOB.itemsize
+        if table_end != len(data):
+            problem = f"the file has {len(data)} bytes, but its records need exactly {table_end}"
+            self._damaged(min(table_end, len(data)), problem)
+        self.blobs = data[self.table_start :].view(BLOB).reshape(self.count, len(self.blob_names))
+        """Each record's blobs in field order. The records are in the order they were written."""
+        self._check_array_sizes()
+
+    def _damaged(self, offset: int, problem: str, field: str | None = None) -> NoReturn:
+        where = place(self.name, field=field)
+        raise CorruptFileError(f"{where}, offset {offset}: {problem}. {REMEDY}")
+
+    def _read_descriptors(self) -> int:
+        """Fill `fields`, and return the size of a row."""
+        end, row_alignment = 0, 1
+        for number, offset in enumerate(range(HEADER.size, self.rows_start, DESCRIPTOR.size)):
+            kind, padded_name, arguments = DESCRIPTOR.unpack_from(self.data.data, offset)
+            name = padded_name.rstrip(b"\0").decode("ascii", "backslashreplace")
+            while name in self.fields:  # FFCV cuts names to 16 letters, which can make them equal
+                name += f"#{number}"
+            if kind == CUSTOM:
+                raise SchemaError(
+                    f"{place(self.name, field=name)}: this is a custom FFCV field. Only its Python "
+                    "class knows its size, so no field of the file can be found without it. Read "
+                    "the file with FFCV, and pass the records to rb.write()."
+                )
+            if kind in (ARRAY, TENSOR):
+                stored = self._array(arguments, offset, name)
+            elif kind in _PLAIN:
+                stored = _PLAIN[kind]
+            else:
+                self._damaged(offset, f"FFCV has no field of type {kind}", name)
+            size, alignment = _ENTRIES[stored.kind]
+            end += -end % alignment
+            self.fields[name] = dataclasses.replace(stored, offset=end)
+            end, row_alignment = end + size, max(row_alignment, alignment)
+        return end + -end % row_alignment
+
+    def _array(self, arguments: bytes, offset: int, name: str) -> Stored:
+        *shape, text_size = ARRAY_ARGUMENTS.unpack_from(arguments)
+        while shape and not shape[-1]:
+            shape.pop()
+        match = _DTYPE_TEXT.fullmatch(arguments[ARRAY_ARGUMENTS.size :][:text_size])
+        try:
+            dtype = np.dtype(match[1].decode() if match else "no dtype")
+            size = Tensor("uint8", shape).fixed_size * dtype.itemsize
+            # What ragbag has no dtype for, big-endian numbers too, is given as the bytes it is.
+            is_known = dtype.isnative and dtype.name in DTYPES
+            field = Tensor(dtype, shape) if is_known else Bytes()
+        except (TypeError, ValueError, LimitError):
+            self._damaged(offset, "the array's dtype or shape cannot be read", name)
+        return Stored(field, kernels.FIXED, min(size, len(self.data)))
+
+    def _check_array_sizes(self) -> None:
+        """Rows give no size for arrays, so a wrong shape would go unnoticed but for the table."""
+        for name, size in zip(self.blob_names, self.blobs["size"][:1].flat, strict=False):
+            stored = self.fields[name]
+            if stored.kind != kernels.FIXED or size == stored.size:
+                continue
+            if size or not isinstance(stored.field, Tensor):
+                self._damaged(self.table_start, f"{stored.field} cannot take {size} bytes", name)
+            # A last axis of size 0 looks like the zeros that pad the shape.
+            empty = stored.field.replace(shape=(*stored.field.shape, 0))
+            self.fields[name] = dataclasses.replace(stored, field=empty, size=0)
+
+    def blobs_by_record(self) -> Array:
+        """`blobs` in record order. This sorts the whole table, so opening does not call it."""
+        blobs: Array = self.blobs[np.argsort(self.blobs["record"][:, 0], kind="stable")]
+        wrong = (blobs["record"] != np.arange(self.count)[:, None]).any(axis=1)
+        if wrong.any():
+            self._damaged(self.table_start, f"the table of blobs lacks record {wrong.argmax()}")
+        return blobs
+
+    def conflicts(self) -> Iterator[str]:
+        """Pointers and sizes are stored twice, in the rows and in the table. Compare the two."""
+        if not (self.blob_names and self.count):
+            return
+        try:
+            blobs = self.blobs_by_record()
+        except CorruptFileError as error:
+            yield str(error)
+            return
+        for name, listed in zip(self.blob_names, blobs.T, strict=True):
+            pointers, sizes = self._claimed(self.fields[name], listed["size"])
+            wrong = (pointers != listed["pointer"]) | (sizes != listed["size"])
+            for record in np.flatnonzero(wrong).tolist():
+                offset = self.rows_start + record * self.row_size + self.fields[name].offset
+                yield (
+                    f"{place(self.name, record, name)}, offset {offset}: its row and the table of "
+                    "blobs disagree about where it lies"
+                )
+
+    def _claimed(self, stored: Stored, listed_sizes: Array) -> tuple[Array, Array | int]:
+        """The pointers and sizes that the rows give for a field."""
+
+        def column(dtype: str, offset: int = 0) -> Array:
+            start = self.rows_start + stored.offset + offset
+            return np.ndarray(self.count, dtype, self.data, start, (self.row_size,))
+
+        if stored.kind != kernels.IMAGE:
+            return column("<i8"), stored.size if stored.kind == kernels.FIXED else column("<i8", 8)
+        widths, heights = column("<u2", kernels.WIDTH_AT), column("<u2", kernels.HEIGHT_AT)
+        raw_sizes = widths.astype(np.int64) * heights * kernels.CHANNELS
+        is_jpeg = column("u1") == kernels.JPEG_MODE  # only the table has a JPEG's size
+        return column("<i8", kernels.IMAGE_POINTER_AT), np.where(is_jpeg, listed_sizes, raw_sizes)
