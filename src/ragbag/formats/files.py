@@ -64,8 +64,8 @@ class Plan(abc.ABC):
         self.decoders = [(n, r.decode) for n, r in enumerate(readings.values()) if r.decode]
 
     @abc.abstractmethod
-    def run(self, table: int, shards: int, indices: int, rows: int, count: int) -> int:
-        """Call the format's kernel, and return its status. All but `count` are addresses."""
+    def run(self, gather: Gather, shards: int, indices: int, rows: int, count: int) -> int:
+        """Call the format's kernel, and return its status. The middle three are addresses."""
 
     @abc.abstractmethod
     def explain(self, status: int, gather: Gather, file: File, shard: Shard, record: int) -> Error:
@@ -149,9 +149,7 @@ class FileSource(Source):
         self, gather: Gather, plan: Plan, indices: Int64Array, rows: Int64Array | None
     ) -> None:
         row_table = 0 if rows is None else address_of(rows)
-        status = plan.run(
-            gather.address, self._table_address, address_of(indices), row_table, len(indices)
-        )
+        status = plan.run(gather, self._table_address, address_of(indices), row_table, len(indices))
         if status:
             position, field, _, _ = gather.fault
             number, record = self._find(int(indices[position]))

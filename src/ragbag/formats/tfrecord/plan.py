@@ -80,8 +80,8 @@ class TFRecordPlan(Plan):
     def _number(self, key: Key) -> int:
         return self._key_numbers.setdefault(key, len(self._key_numbers))
 
-    def run(self, table: int, shards: int, indices: int, rows: int, count: int) -> int:
-        return locate.locate(table, self._address, shards, indices, rows, count)
+    def run(self, gather: Gather, shards: int, indices: int, rows: int, count: int) -> int:
+        return locate.locate(gather.address, self._address, shards, indices, rows, count)
 
     def explain(self, status: int, gather: Gather, file: File, shard: Shard, record: int) -> Error:
         if status in PROBLEMS:

@@ -99,7 +99,7 @@ class Scanner:
         keys, tags = self._keys.keys(), self._tags.keys()
         if max(len(keys) - 1, len(tags)) > MAX_FIELDS:
             raise LimitError(
-                f"{place(self._file)}: it has more distinct features than the limit of {MAX_FIELDS}."
+                f"{place(self._file)}: it has more features than the limit of {MAX_FIELDS}."
             )
         self._keys, self._tags = (
             KeyTable(known, max(FIRST_KEYS, len(known))) for known in (keys, tags)

@@ -52,7 +52,7 @@ FLOAT_FIELD, DOUBLE_FIELD, COMPLEX64_FIELD, COMPLEX128_FIELD, FLOAT8_FIELD = 5, 
 def put_usual_feature(
     table: int, column: Any, row: int, binding: Any, start: int, end: int
 ) -> bool:
-    """The short way for one list of one run. If this declines, `put_feature` does it or says why."""
+    """The short way for one list of one run. If it declines, `put_feature` takes over."""
     list_tag, values, list_end = read_field(start, end)
     tag, start, run_end = read_field(values, end)
     if list_tag != binding.kind << 3 | SIZED or tag != FIELD_1 or list_end != end or run_end != end:
