@@ -37,6 +37,7 @@ _MODULES = {
     "concat": "dataset.combine",
     "mix": "dataset.combine",
     "Image": "schema",
+    "Video": "schema",
 }
 
 

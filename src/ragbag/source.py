@@ -32,8 +32,11 @@ class Request:
     positions: Sequence[int] = (0,)
     """Where each batch stands in its epoch. No two batches of one epoch share a position."""
 
+    encoded: bool = False
+    """Leave images as the bytes that are stored, for copying."""
+
     def with_indices(self, indices: Int64Array) -> Request:
-        return Request(indices, self.bounds, self.seed, self.epoch, self.positions)
+        return Request(indices, self.bounds, self.seed, self.epoch, self.positions, self.encoded)
 
     def rng(self, batch: int, stream: int) -> np.random.Generator:
         """Randomness for one batch. Each consumer of a request uses its own `stream`."""

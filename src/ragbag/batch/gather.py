@@ -187,6 +187,14 @@ class Gather:
         """Promise to call `lengths`, and not `finish`."""
         self._words[IS_MEASURING] = 1
 
+    @property
+    def is_measuring(self) -> bool:
+        return bool(self._words[IS_MEASURING])
+
+    def blame(self, position: int) -> None:
+        """For a fault that Python found, and not a kernel."""
+        self._words[POSITION] = position
+
     def spans(self) -> Int64Array:
         """The first field's (address, bytes) in each row."""
         spans: Int64Array = self._entries[0]

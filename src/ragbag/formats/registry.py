@@ -43,7 +43,9 @@ class Format:
 
 
 TFRECORD = Format("tfrecord", r"\.(tfrecords?|tfrec|tfr)(-\d+-of-\d+)?(\.gz|\.zlib|\.z)?$")
-FORMATS = (TFRECORD,)
+ARROW = Format("arrow", r"\.(arrow|feather|ipc)$")
+BETON = Format("beton", r"\.beton$")
+FORMATS = (ARROW, BETON, TFRECORD)
 
 
 def format_by_name(path: str, name: str | None = None) -> Format | None:

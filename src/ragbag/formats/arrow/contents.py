@@ -1,0 +1,84 @@
+"""What one Arrow file holds, and where: the same description for ragbag's files and others'."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ragbag.formats.arrow.columns import Column, is_view, offset_width
+from ragbag.kernels.memory import address_of
+from ragbag.schema.dtypes import Array, Int64Array
+
+# A node's words. Places are offsets in the file, and 0 stands for no buffer.
+LENGTH, VALIDITY, DATA, SIZE, VIEWED = range(5)
+NODE_WORDS = 5
+
+
+@dataclasses.dataclass
+class Contents:
+    data: Array
+    columns: dict[str, Column]
+    rows: Int64Array
+    """Of each batch."""
+
+    nodes: Int64Array
+    """(batches, nodes, NODE_WORDS)."""
+
+    digest: str
+    metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
+    sums: int = 0
+    """Where the block sums lie, in a file that has them."""
+
+    viewed: list[Int64Array] = dataclasses.field(default_factory=list)
+    """The tables of buffers that VIEWED gives the addresses of."""
+
+
+class NotInPlaceError(Exception):
+    """pyarrow had to decode the batch, so its buffers are not the file's."""
+
+
+def nodes_of(batch: Any, data: Array, viewed: list[Int64Array]) -> list[tuple[int, ...]]:
+    """A batch's nodes, in the order that `columns_of` counts them."""
+    base = address_of(data)
+
+    def locate(buffer: Any) -> tuple[int, int]:
+        if buffer is None or not buffer.size:
+            return 0, 0
+        if not 0 < buffer.address - base <= len(data) - buffer.size:
+            raise NotInPlaceError
+        return buffer.address - base, buffer.size
+
+    def walk(array: Any) -> Iterator[tuple[int, ...]]:
+        array = array.storage if isinstance(array, pa.ExtensionArray) else array
+        kind, types, buffers = array.type, pa.types, array.buffers()
+        if array.offset or types.is_dictionary(kind):
+            raise NotInPlaceError
+        validity = locate(buffers[0])[0] if array.null_count else 0
+        is_list = types.is_list(kind) or types.is_large_list(kind)
+        has_data = is_list or not (kind.num_fields or types.is_null(kind) or types.is_struct(kind))
+        table = 0
+        if is_view(kind):
+            pairs = [(base + place, size) for place, size in map(locate, buffers[2:])]
+            viewed.append(np.array([len(pairs), *(word for pair in pairs for word in pair)]))
+            table = address_of(viewed[-1])
+        yield len(array), validity, *locate(buffers[1] if has_data else None), table
+        if offset_width(kind):
+            place, size = locate(buffers[2])
+            yield size, 0, place, size, 0
+        elif types.is_struct(kind):
+            for member in range(kind.num_fields):
+                yield from walk(array.field(member))
+        elif is_list or types.is_fixed_size_list(kind):
+            yield from walk(array.values)
+
+    return [node for array in batch.columns for node in walk(array)]
+
+
+def node_table(batches: list[list[tuple[int, ...]]]) -> Int64Array:
+    return np.array(batches, np.int64).reshape(
+        len(batches), len(batches[0]) if batches else 0, NODE_WORDS
+    )

@@ -1,0 +1,1 @@
+"""Compiled readers of Arrow's buffers, and their checksums."""

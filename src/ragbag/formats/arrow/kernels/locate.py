@@ -1,0 +1,143 @@
+"""Where the wanted values lie, for the usual columns: no nulls, and at most one level of lists."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ragbag.formats.arrow.kernels.levels import (
+    DECLINED,
+    LEVEL_BYTES,
+    OFFSETS,
+    OUT_OF_BOUNDS,
+    VALUES,
+    check_bytes,
+    level_at,
+    number_at,
+)
+from ragbag.kernels import gather
+from ragbag.kernels.gather import NO_SCRATCH, OK, column_of, has_scratch, header_at
+from ragbag.kernels.jit import inline, kernel
+from ragbag.kernels.memory import (
+    copy_value,
+    last_not_above,
+    prefetch,
+    prefetch_range,
+    struct,
+    word_at,
+)
+from ragbag.kernels.shards import find_shard, row_for
+
+PREFETCH_ROWS = 16
+PREFETCH_BYTES = 4096
+
+DESCRIPTOR, descriptor_at = struct(
+    "batches",
+    "starts",  # the first row of each batch
+    "levels",  # (batches, levels)
+    "batch_bytes",  # of levels
+    "chains",  # for each field, the offset of its first level among a batch's
+    "data",
+)
+# Rows that follow one another in one batch, and in the request.
+RUN, run_at = struct("levels", "chains", "row", "count", "position")
+RUN_BYTES = RUN.itemsize
+
+# A plan is a list of these, for each field that it reads.
+FIELD, field_at = struct("number", "column")
+FIELD_BYTES = FIELD.itemsize
+
+
+@inline
+def find_runs(shards: int, indices: int, count: int, runs: int) -> int:
+    """Note the runs at `runs`, and return the address after the last."""
+    position = 0
+    while position < count:
+        index = word_at(indices, position)
+        address, record = find_shard(shards, index)
+        shard, run = descriptor_at(address), run_at(runs)
+        batch = last_not_above(shard.starts, shard.batches, record)
+        most = min(word_at(shard.starts, batch + 1) - record, count - position)
+        length = 1
+        while length < most and word_at(indices, position + length) == index + length:
+            length += 1
+        run.levels, run.chains = shard.levels + batch * shard.batch_bytes, shard.chains
+        run.row, run.count, run.position = record - word_at(shard.starts, batch), length, position
+        position, runs = position + length, runs + RUN_BYTES
+    return runs
+
+
+@inline
+def first_level(run: Any, number: int) -> int:
+    return int(run.levels + word_at(run.chains, number))
+
+
+@kernel
+def locate(
+    table: int, fields: int, field_count: int, shards: int, indices: int, rows: int, count: int
+) -> int:
+    """Returns DECLINED, with the column as it was, at the first field that is not usual."""
+    header = header_at(table)
+    if not has_scratch(table, count * RUN_BYTES):
+        return NO_SCRATCH
+    runs = header.scratch
+    runs_end = find_runs(shards, indices, count, runs)
+    for place in range(field_count):
+        field = field_at(fields + place * FIELD_BYTES)
+        column = column_of(table, field.column)
+        total = column.total
+        ahead = RUN_BYTES * max(1, min(PREFETCH_ROWS, PREFETCH_BYTES // max(column.width, 1)))
+        for address in range(runs, runs_end, RUN_BYTES):
+            if address + ahead < runs_end:
+                _prefetch_run(run_at(address + ahead), field.number)
+            run = run_at(address)
+            status = _put_run(table, column, first_level(run, field.number), run, rows)
+            if status != OK:
+                column.total, header.expected = total, place
+                return DECLINED
+    return OK
+
+
+@inline
+def _prefetch_run(run: Any, number: int) -> None:
+    level = level_at(first_level(run, number))
+    start = level.data + run.row * level.width
+    if level.kind == VALUES:
+        prefetch_range(start, min(level.width, PREFETCH_BYTES))
+    else:
+        prefetch(start)
+
+
+@inline
+def _put_run(table: int, column: Any, address: int, run: Any, rows: int) -> int:
+    level, first, stop = level_at(address), run.row, run.row + run.count
+    has_offsets = level.kind == OFFSETS
+    values = level_at(address + LEVEL_BYTES) if has_offsets else level
+    if values.kind != VALUES or level.validity | values.validity | level.is_axis | column.shapes:
+        return DECLINED
+    if stop > level.length:
+        return OUT_OF_BOUNDS
+    status = check_bytes(
+        table, column, level, first * level.width, (stop + has_offsets) * level.width
+    )
+    if status != OK:
+        return status
+    if not has_offsets and column.kind == gather.DENSE and column.width == level.width and not rows:
+        target = column.entries + run.position * level.width
+        copy_value(target, level.data + first * level.width, run.count * level.width)
+        return OK
+
+    for row in range(first, stop):
+        low, high = row, row + 1
+        if has_offsets:
+            low, high = (
+                number_at(level.data, level.width, low),
+                number_at(level.data, level.width, high),
+            )
+            if not 0 <= low <= high <= values.length:
+                return OUT_OF_BOUNDS
+            if not header_at(table).is_measuring:
+                status = check_bytes(table, column, values, low * values.width, high * values.width)
+        entry, size = row_for(rows, run.position + row - first), (high - low) * values.width
+        if status != OK or gather.put(table, column, entry, values.data + low * values.width, size):
+            return DECLINED
+    return OK
