@@ -15,7 +15,7 @@ import tensorflow as tf
 
 import ragbag as rb
 from benchmarks import jobs, workloads
-from benchmarks.harness import Row, drain, prepared, race, scaled, wanted, warm
+from benchmarks.harness import Row, prepared, race, scaled, wanted, warm
 from benchmarks.peers import tensorflow_records as peer
 from benchmarks.workloads import BATCH, Varying, Workload
 
@@ -92,7 +92,7 @@ def _reading_sequences() -> Iterator[Row]:
         in_order, shuffled = (peer.pipeline([path], parse, size, shuffle=s) for s in (False, True))
         jobs.check_same(rb.Loader(ds, BATCH, pad=pad), in_order, SEQUENCE_FIELDS)
         contenders[f"ours {pad}"] = jobs.epoch(ds, shuffle=True, pad=pad)
-        contenders[f"theirs {pad}"] = peer.part_of_epoch(shuffled, count)
+        contenders[f"theirs {pad}"] = peer.epoch(shuffled, count)
     rates = race(contenders)
     case, best = "SequenceExample, shuffled", max(rates["theirs False"], rates["theirs True"])
     yield Row(case, rates["ours False"], "tf.data", best, target=5, headline=True)
@@ -122,7 +122,7 @@ def _reading_gzip(case: str, workload: Workload, files: int) -> Iterator[Row]:
         parse = peer.parser(workload, kinds, padded=pad)
         in_order = pipeline(parse, shuffle=False)
         jobs.check_same(rb.Loader(ds, BATCH, pad=pad), in_order, workload.columns)
-        theirs[pad] = functools.partial(drain, pipeline(parse, shuffle=True), BATCH, count)
+        theirs[pad] = peer.epoch(pipeline(parse, shuffle=True), count)
     first = jobs.first_epoch(folder, fields=workload.fields)
     rates = race({"first": first, "later": jobs.epoch(ds, shuffle=True)} | theirs)
     best = max(rates[pad] for pad in theirs)

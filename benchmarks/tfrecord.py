@@ -93,7 +93,7 @@ def _reading(workload: Workload) -> Iterator[Row]:
         for pad, parse in parsers.items():
             contenders[f"ours {pad}"] = jobs.epoch(ds, shuffle=ORDERS[order], pad=pad)
             batches = peer.pipeline([path], parse, size, shuffle=ORDERS[order])
-            contenders[f"theirs {pad}"] = peer.part_of_epoch(batches, len(workload))
+            contenders[f"theirs {pad}"] = peer.epoch(batches, len(workload))
         rates = race(contenders)
         case, best = f"{workload.name}, {order}", max(rates[f"theirs {pad}"] for pad in pads)
         yield Row(case, rates["ours False"], "tf.data", best, target=5, bytes_each=size)

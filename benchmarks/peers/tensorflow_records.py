@@ -17,8 +17,6 @@ from benchmarks.workloads import BATCH, Varying, Workload
 SHUFFLE_RECORDS = 10_000
 PREFETCH_BATCHES = 4
 SMALL_RECORD_BYTES = 1024
-SECONDS = 0.6
-"""How much of an epoch is timed."""
 
 LIST_KINDS = {np.dtype(np.float32): "float_list", np.dtype(np.int64): "int64_list"}
 
@@ -131,9 +129,9 @@ def pipeline(
     return batches.prefetch(PREFETCH_BATCHES).with_options(options)
 
 
-def part_of_epoch(batches: Any, count: int) -> Contender:
-    """The clock starts once the shuffle buffer is full."""
-    return lambda: drain(batches, BATCH, count, SECONDS, skip=1)
+def epoch(batches: Any, count: int) -> Contender:
+    """A whole epoch: in a part of one, the shuffle buffer would count for or against tf.data."""
+    return lambda: drain(batches, BATCH, count)
 
 
 class IndexedExamples:
