@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching
-from numba.extending import register_jitable
+from numba.core import caching, codegen, compiler, registry, types
+from numba.core.typing import templates
+from numba.extending import lower_builtin
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -36,12 +37,12 @@ def gil_kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """A small step that kernels call, compiled into each caller."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    return _subroutine(function, "alwaysinline")
 
 
 def helper(function: Function) -> Function:
-    """A larger step that kernels call."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    """A larger step that kernels call, compiled once for each kernel."""
+    return _subroutine(function, "noinline")
 
 
 def _compile(function: Function, *, nogil: bool) -> Function:
@@ -49,6 +50,50 @@ def _compile(function: Function, *, nogil: bool) -> Function:
     with contextlib.suppress(RuntimeError):  # no writable folder: each process compiles for itself
         dispatcher._cache = _KernelCache(function)
     return cast(Function, dispatcher)
+
+
+def _subroutine(function: Function, attribute: str) -> Function:
+    """Like Numba's `register_jitable`, but only the finished kernel is optimised.
+
+    Numba would optimise each step and make machine code of it, and then again inside each of its
+    callers, which makes the first run several times longer.
+    """
+
+    @functools.cache
+    def compiled(argument_types: tuple[Any, ...]) -> Any:
+        flags, target = compiler.Flags(), registry.cpu_target.target_context
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.nrt, flags.error_model = False, "numpy"
+        library = _LinkOnlyLibrary(target.codegen(), function.__name__)
+        result = compiler.compile_extra(
+            target.typing_context, target, function, argument_types, None, flags, {}, library
+        )
+        library.get_function(result.fndesc.mangled_name).add_function_attribute(attribute)
+        return result
+
+    class Typing(templates.AbstractTemplate):  # type: ignore[misc]
+        key = function
+
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            return compiled(tuple(map(types.unliteral, arguments))).signature
+
+    templates.infer_global(function, types.Function(Typing))
+
+    @lower_builtin(function, types.VarArg(types.Any))  # type: ignore[untyped-decorator]
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        result = compiled(signature.args)
+        context.add_linking_libs([result.library])
+        return context.call_internal_no_propagate(builder, result.fndesc, signature, arguments)[1]
+
+    return function
+
+
+class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
 class _KernelCache(caching.FunctionCache):  # type: ignore[misc]
