@@ -8,7 +8,7 @@ import numpy as np
 
 from ragbag.batch.ragged import offsets_of
 from ragbag.kernels.memory import address_of
-from ragbag.loader.kernels.shuffle import shuffle_within
+from ragbag.loader.kernels.shuffle import shift_within, shuffle_within
 from ragbag.schema.dtypes import Array, Int64Array
 
 
@@ -18,9 +18,10 @@ def key_of(*parts: object) -> int:
     return int.from_bytes(digest[:8], "little", signed=True)
 
 
-def shuffle(numbers: Int64Array, bounds: Int64Array, key: int) -> Int64Array:
+def shuffle(numbers: Int64Array, bounds: Int64Array, key: int | None) -> Int64Array:
     """Permute numbers in place, each staying between the same two `bounds`."""
-    shuffle_within(address_of(numbers), len(numbers), address_of(bounds), len(bounds) - 1, key)
+    if key is not None and len(bounds) > 1:
+        shuffle_within(address_of(numbers), len(numbers), address_of(bounds), len(bounds) - 1, key)
     return numbers
 
 
@@ -38,12 +39,27 @@ class Order:
 
 
 class Shuffled(Order):
-    def __init__(self, count: int, key: int) -> None:
+    """A shuffle of all positions, or of those in each pool. Without a key, nothing moves."""
+
+    def __init__(self, count: int, key: int | None, pools: Int64Array | None = None) -> None:
         super().__init__(count)
         self._key = key
+        if pools is not None:
+            self.pools = pools
 
     def records(self, positions: Int64Array) -> Int64Array:
         return shuffle(positions, self.pools, self._key)
+
+
+class Listed(Shuffled):
+    """The records of a list, shuffled within pools."""
+
+    def __init__(self, listed: Int64Array, key: int | None, pools: Int64Array) -> None:
+        super().__init__(len(listed), key, pools)
+        self._listed = listed
+
+    def records(self, positions: Int64Array) -> Int64Array:
+        return self._listed[super().records(positions)]
 
 
 class Weighted(Shuffled):
@@ -56,30 +72,26 @@ class Weighted(Shuffled):
     def __init__(self, running_total: Array, key: int) -> None:
         super().__init__(len(running_total), key)
         self._running_total = running_total
-        self._phase = key_of(key, "phase") % 2**20 / 2**20
+        self._phase = key_of(key, "phase") % 2**32 / 2**32
+        self._last_draw = np.nextafter(self.count, 0)  # in a long epoch, the sum can round up
 
     def records(self, positions: Int64Array) -> Int64Array:
         draws = super().records(positions) + self._phase
         return np.searchsorted(self._running_total, np.minimum(draws, self._last_draw), "right")
 
-    @property
-    def _last_draw(self) -> float:
-        return float(np.nextafter(self.count, 0))  # in a long epoch, adding the phase can round up
 
 
 class Stretches(Order):
     """Stretches of another order, end to end."""
 
     def __init__(self, order: Order, starts: Int64Array, stops: Int64Array) -> None:
-        self._bounds = offsets_of(stops - starts)
-        super().__init__(int(self._bounds[-1]))
-        self._order, self._shifts = order, starts - self._bounds[:-1]
+        self.bounds = offsets_of(stops - starts)
+        super().__init__(int(self.bounds[-1]))
+        self._order, self._shifts = order, starts - self.bounds[:-1]
 
     def records(self, positions: Int64Array) -> Int64Array:
-        if len(self._shifts) == 1:
-            positions += self._shifts[0]
-        else:
-            positions += self._shifts[np.searchsorted(self._bounds, positions, "right") - 1]
+        bounds, shifts = address_of(self.bounds), address_of(self._shifts)
+        shift_within(address_of(positions), len(positions), bounds, len(self._shifts), shifts)
         return self._order.records(positions)
 
 
@@ -90,4 +102,4 @@ class Rest(Stretches):
         super().__init__(order, starts, stops)
         stretch = np.minimum(np.searchsorted(stops, order.pools), len(stops) - 1)
         inside = np.clip(order.pools, starts[stretch], stops[stretch])
-        self.pools = np.union1d(self._bounds, inside + self._bounds[stretch] - starts[stretch])
+        self.pools = np.union1d(self.bounds, inside + self.bounds[stretch] - starts[stretch])

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 from ragbag.errors import UsageError
 from ragbag.loader.sizes import whole_number
@@ -12,20 +13,14 @@ from ragbag.loader.sizes import whole_number
 MAX_RANKS = 2**20
 
 
-class Ranks(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Ranks:
     rank: int
-    count: int  # type: ignore[assignment]
+    count: int
     per_machine: int | None
     """None if the launcher does not say."""
 
-    is_from_torch: bool = False
-
-    def agree(self, topic: str, value: str) -> str:
-        """What the first rank to speak said on this topic. No rank waits for another."""
-        if not self.is_from_torch or self.count == 1:
-            return value
-        store = _process_group().distributed_c10d._get_default_store()
-        return str(store.compare_set(f"ragbag/{topic}", "", value).decode())
+    is_from_torch: bool
 
 
 def given_ranks(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
@@ -39,7 +34,7 @@ def given_ranks(rank: int | None, world_size: int | None) -> tuple[int, int] | N
 
 
 def find_ranks(given: tuple[int, int] | None) -> Ranks:
-    group = _process_group()
+    group = process_group()
     launched = int(os.environ.get("WORLD_SIZE") or 1)
     if given:
         rank, count = given
@@ -60,7 +55,7 @@ def find_ranks(given: tuple[int, int] | None) -> Ranks:
     return Ranks(rank, count, local if is_even else None, not given and group is not None)
 
 
-def _process_group() -> Any:
+def process_group() -> Any:
     """torch.distributed, if the program has started it."""
     module = sys.modules.get("torch.distributed")
     return module if module and module.is_available() and module.is_initialized() else None

@@ -1,17 +1,19 @@
-"""What a reading thread does with a task: plan, read, pad and convert."""
+"""What a reading thread does with a task: plan, read, pad or pack, and convert."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
-import operator
 
 from ragbag.batch.columns import Batch, column_bytes
 from ragbag.batch.pad import PadArgument, pad_batch
-from ragbag.errors import BadValueError, SchemaError
+from ragbag.errors import BadValueError, SchemaError, place
 from ragbag.loader.delivery import Delivery
+from ragbag.loader.hints import Hints
+from ragbag.loader.packing import GROWN, pack_batch
 from ragbag.loader.plan import Plan, Steps
 from ragbag.loader.prefetch import Task
+from ragbag.loader.sizes import Budget, Pack
 from ragbag.source import Request, Source
 
 BATCHES_MEASURED = 3
@@ -21,9 +23,11 @@ BATCHES_MEASURED = 3
 class Reader:
     source: Source
     plan: Plan
+    hints: Hints
     rank: int
     seed: int
     epoch: int
+    batch_size: int | Budget | Pack
     pad: PadArgument
     delivery: Delivery
 
@@ -36,29 +40,45 @@ class Reader:
             # Find the batch at fault, so that the error comes after every batch before it.
             for step in range(task.first, task.stop):
                 self._read(task, step, step + 1)
+            del task.batches[:], task.sizes[:]  # none fails alone, but the error still counts
             raise
 
     def _read(self, task: Task, first: int, stop: int) -> None:
         steps = self.plan.take(self.rank, first, stop)
         if not steps.positions:
             return
+        self.hints.about_to_read(steps.indices)
         request = Request(steps.indices, steps.bounds, self.seed, self.epoch, steps.positions)
         batches = self.source.read(request)
-        if self.pad is not False:
-            batches = [self._shape(batch, number, first) for number, batch in enumerate(batches)]
+        if self.pad is not False or type(self.batch_size) is not int:
+            batches = self._shape(batches, steps, first)
         measured = batches[:: -(-len(batches) // BATCHES_MEASURED)]
         nbytes = sum([column_bytes(column) for batch in measured for column in batch.values()])
         task.batches += self.delivery.prepare(batches)
-        task.nbytes += nbytes * len(batches) // len(measured) + 8 * len(steps.indices)
-        task.sizes += itertools.starmap(
-            operator.sub, zip(steps.bounds[1:], steps.bounds, strict=False)
-        )
+        task.nbytes += nbytes * len(batches) // len(measured) + steps.indices.nbytes
+        task.sizes += [stop - start for start, stop in itertools.pairwise(steps.bounds)]
 
-    def _shape(self, batch: Batch, number: int, first: int) -> Batch:
-        try:
-            return pad_batch(batch, self.pad)
-        except BadValueError as error:
-            steps: Steps = self.plan.take(self.rank, first + number, first + number + 1)
-            raise SchemaError(
-                f"{self.source.where(int(steps.indices[error.row]))}, {error}"
-            ) from None
+    def _shape(self, batches: list[Batch], steps: Steps, first: int) -> list[Batch]:
+        size = self.batch_size
+        for number, batch in enumerate(batches):
+            try:
+                if isinstance(size, Pack) and steps.rows:
+                    batch = pack_batch(batch, size, steps.rows[number])
+                if self.pad is not False:
+                    batch = pad_batch(batch, self.pad)
+                if isinstance(size, Budget):
+                    _check_budget(batch, size)
+            except BadValueError as error:
+                # A source may have written over the request's indices.
+                indices = self.plan.take(self.rank, first + number, first + number + 1).indices
+                raise SchemaError(f"{self.source.where(int(indices[error.row]))}, {error}") from None
+            batches[number] = batch
+        return batches
+
+
+def _check_budget(batch: Batch, budget: Budget) -> None:
+    column = batch[budget.field]
+    lengths = column.lengths if hasattr(column, "lengths") else batch.get(f"{budget.field}_length")
+    if lengths is not None and len(lengths) * lengths.max() > budget.tokens:
+        problem = f"{place(field=budget.field)}: it takes its batch over the budget. {GROWN}"
+        raise BadValueError(problem, int(lengths.argmax()))

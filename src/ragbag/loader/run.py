@@ -54,6 +54,11 @@ class Run:
         """Whether the consumer took one batch at most, as `next(iter(loader))` does."""
         return self.delivered <= 1 and not self.is_complete
 
+    @property
+    def has_failed(self) -> bool:
+        """Whether the run ended before its first batch."""
+        return not (self.delivered or self.is_running or self.is_complete)
+
     def cursor(self) -> Cursor:
         if self.is_complete or self._step >= self._reader.plan.steps:
             return Cursor(self.start.epoch + 1)

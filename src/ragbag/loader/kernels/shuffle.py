@@ -90,3 +90,19 @@ def shuffle_within(numbers: int, count: int, bounds: int, parts: int, key: int) 
                 _scramble(numbers + WORD * entry, 1, rows, columns, part_key)
             set_word(numbers, entry, first + word_at(numbers, entry))
         numbers, count = numbers + WORD * run, count - run
+
+
+@kernel
+def shift_within(numbers: int, count: int, bounds: int, parts: int, shifts: int) -> None:
+    """Add to each number the shift of its part."""
+    lowest, highest = word_at(bounds, parts), 0
+    for entry in range(count):
+        lowest = min(lowest, word_at(numbers, entry))
+        highest = max(highest, word_at(numbers, entry))
+    # The numbers come from one window or two, so most of each search can be done once for all.
+    first = last_not_above(bounds, parts, lowest)
+    near = last_not_above(bounds, parts, highest) - first + 1
+    for entry in range(count):
+        number = word_at(numbers, entry)
+        part = first + last_not_above(bounds + WORD * first, near, number)
+        set_word(numbers, entry, number + word_at(shifts, part))

@@ -1,0 +1,30 @@
+"""Telling the source what will be read next, so that it can fetch it meanwhile."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+
+from ragbag.loader.windows import Windows
+from ragbag.schema.dtypes import Int64Array
+from ragbag.source import Source
+
+
+class Hints:
+    """Announces each window once: when reading reaches it, or the one before it."""
+
+    def __init__(self, source: Source, windows: Callable[[], Windows | None]) -> None:
+        self._source, self._windows = source, windows
+        self._announced: set[int] = set()
+        self._lock = threading.Lock()
+
+    def about_to_read(self, indices: Int64Array) -> None:
+        windows = self._windows()
+        if windows is None or len(windows.pools) <= 2 and self._announced:
+            return
+        reached = windows.window_of(indices[-1])
+        with self._lock:
+            for window in range(reached, reached + 1 + windows.has_next(reached)):
+                if window not in self._announced:
+                    self._announced.add(window)
+                    self._source.expect(windows.sample(window))

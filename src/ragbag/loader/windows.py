@@ -1,0 +1,111 @@
+"""An order that keeps reads together: blocks are shuffled, then the records of a few at a time."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from ragbag.batch.ragged import offsets_of, runs
+from ragbag.loader.order import Order, Shuffled, Stretches, key_of, shuffle
+from ragbag.schema.dtypes import Int64Array
+from ragbag.source import Placement
+
+BLOCK_BYTES = 2**20
+"""Of a local file: enough for a disk to read at its sequential rate."""
+FEWEST_BLOCKS, MOST_BLOCKS = 2**12, 2**20
+SAMPLE_BYTES = 256 * 2**10
+
+WINDOW_BYTES = 256 * 2**20
+FEWEST_BLOCKS_IN_WINDOW = 16
+SHARE_OF_ROOM = 4
+"""Three windows can be held at once: one being finished, one in use and one being fetched."""
+
+
+def block_bytes(placement: Placement) -> int:
+    total = int(placement.sizes.sum())
+    if placement.room is not None:  # a file that passes through the cache comes whole
+        return max(1, total // max(1, len(placement.sizes)))
+    return max(1, min(BLOCK_BYTES, total // FEWEST_BLOCKS), total // MOST_BLOCKS)
+
+
+def window_bytes(placement: Placement, room: int) -> int:
+    """The size of a window, given the bytes of cache or memory that one lane may fill."""
+    wanted = max(WINDOW_BYTES, FEWEST_BLOCKS_IN_WINDOW * block_bytes(placement))
+    # Rounded, so that machines whose memory differs a little choose alike.
+    allowed = 1 << (max(1, room // SHARE_OF_ROOM).bit_length() - 1)
+    return min(wanted, allowed)
+
+
+class Windows(Shuffled):
+    """No window crosses a bound between lanes, so each lane reads only its own blocks."""
+
+    def __init__(
+        self, placement: Placement, window: int, lane_bounds: Int64Array, key: int | None
+    ) -> None:
+        starts, stops, sizes = _blocks(placement)
+        blocks_key = None if key is None else key_of(key, "blocks")
+        chosen = shuffle(np.arange(len(starts)), np.array([0, len(starts)]), blocks_key)
+        self._blocks = Stretches(Order(int(placement.starts[-1])), starts[chosen], stops[chosen])
+
+        # A piece is a block, or the part of one that lies in one lane.
+        self._pieces = np.union1d(self._blocks.bounds, lane_bounds)
+        block = np.searchsorted(self._blocks.bounds, self._pieces[:-1], "right") - 1
+        self._piece_bytes = sizes[chosen][block]
+        self._is_whole_files = placement.room is not None
+        lanes = np.searchsorted(self._pieces, lane_bounds)
+        self._cuts = _cut(offsets_of(self._piece_bytes), lanes.tolist(), window)
+        self._lane_stops = set(np.searchsorted(self._cuts, lanes).tolist())
+        super().__init__(self._blocks.count, key, self._pieces[self._cuts])
+
+        first_records = self._blocks.records(self._pieces[:-1].copy())
+        self._by_record = np.argsort(first_records)
+        self._first_records = first_records[self._by_record]
+
+    def records(self, positions: Int64Array) -> Int64Array:
+        return self._blocks.records(super().records(positions))
+
+    def window_of(self, record: int) -> int:
+        piece = self._by_record[self._first_records.searchsorted(record, "right") - 1]
+        return int(self._cuts.searchsorted(piece, "right")) - 1
+
+    def has_next(self, window: int) -> bool:
+        """Whether the lane goes on after this window."""
+        return window + 1 not in self._lane_stops
+
+    def sample(self, window: int) -> Int64Array:
+        """Sorted records, near enough to each other to show which bytes the window reads."""
+        first, stop = self._cuts[window : window + 2]
+        starts, counts = self._pieces[first:stop], np.diff(self._pieces[first : stop + 1])
+        if self._is_whole_files:
+            return np.sort(self._blocks.records(starts.copy()))
+        gaps = np.clip(self._piece_bytes[first:stop] // SAMPLE_BYTES, 1, counts)
+        piece = np.repeat(np.arange(len(gaps)), gaps + 1)
+        inside = runs(np.zeros_like(gaps), gaps + 1) * (counts - 1)[piece] // gaps[piece]
+        return np.unique(self._blocks.records(starts[piece] + inside))
+
+
+def _blocks(placement: Placement) -> tuple[Int64Array, Int64Array, Int64Array]:
+    """The first record, the stop and the bytes of each block. Empty files have none."""
+    counts = np.diff(placement.starts)
+    most = 1 if placement.room is not None else -(-placement.sizes // block_bytes(placement))
+    parts = np.minimum(np.maximum(most, 1), counts)
+    file = np.repeat(np.arange(len(parts)), parts)
+    each, extra = np.divmod(counts[file], parts[file])
+    records = each + (runs(np.zeros_like(parts), parts) < extra)
+    bounds = offsets_of(records)
+    sizes = np.ceil(placement.sizes[file] * (records / counts[file])).astype(np.int64)
+    return bounds[:-1], bounds[1:], np.maximum(sizes, 1)
+
+
+def _cut(running_bytes: Int64Array, lanes: list[int], window: int) -> Int64Array:
+    """Bounds between pieces that give each lane windows of like size, none above `window`."""
+    cuts = [0]
+    for _, stop in itertools.pairwise(lanes):
+        while cuts[-1] < stop:
+            done = int(running_bytes[cuts[-1]])
+            left = int(running_bytes[stop]) - done
+            even = running_bytes.searchsorted(done + left // -(-left // window))
+            most = running_bytes.searchsorted(done + min(window, left), "right") - 1
+            cuts.append(max(cuts[-1] + 1, int(min(even, most))))
+    return np.array(cuts)
