@@ -11,11 +11,12 @@ import numpy as np
 
 from ragbag.batch.columns import Batch, field_of
 from ragbag.errors import SchemaError, place
-from ragbag.schema import Schema
+from ragbag.schema import Field, List, Schema, Tensor
 from ragbag.schema.dtypes import Int64Array
-from ragbag.source import Request, Source
+from ragbag.source import Placement, Request, Source
 
 SAMPLE_RECORDS = 2
+SAMPLE_LENGTHS = 64
 
 
 class View(Source):
@@ -52,6 +53,9 @@ class View(Source):
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
         return self.inner.lengths(name, self.translate(indices))
 
+    def placement(self) -> Placement | None:
+        return self.inner.placement()
+
     def expect(self, indices: Int64Array) -> None:
         self.inner.expect(self.translate(indices))
 
@@ -70,6 +74,26 @@ class Selected(View):
 
     def __len__(self) -> int:
         return len(self._chosen)
+
+    def placement(self) -> Placement | None:
+        return self._placement
+
+    @cached_property
+    def _placement(self) -> Placement | None:
+        """The files that hold a chosen record. A selection in an order of its own has none."""
+        inner, chosen = self.inner.placement(), self._chosen
+        if inner is None:
+            return None
+        if isinstance(chosen, range):
+            if chosen.step < 0:
+                return None
+            starts = np.clip(-((chosen.start - inner.starts) // chosen.step), 0, len(chosen))
+        elif (chosen[1:] < chosen[:-1]).any():
+            return None
+        else:
+            starts = np.searchsorted(chosen, inner.starts)
+        is_used = starts[1:] > starts[:-1]
+        return Placement(np.append(starts[:-1][is_used], len(chosen)), inner.sizes[is_used], inner.room)
 
     def fingerprint(self) -> str:
         return self._fingerprint
@@ -123,7 +147,29 @@ class Mapped(View):
         return schema
 
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
-        return Source.lengths(self, name, indices)  # the function may change them
+        """The stored lengths if a sample shows that the function keeps them; else it is run.
+
+        A random function has no lengths of its own, so stored ones do if it only shortens them.
+        """
+        if len(indices) and has_lengths(self.inner.schema.get(name)):
+            stored = self.inner.lengths(name, indices)
+            spread = np.linspace(0, len(indices) - 1, SAMPLE_LENGTHS, dtype=np.int64)
+            sample = np.unique([stored.argmin(), stored.argmax(), *spread])
+            change = self._measure(name, indices[sample]) - stored[sample]
+            if (change <= 0 if self._takes_rng else change == 0).all():
+                return stored
+        return self._measure(name, indices)
+
+    def _measure(self, name: str, indices: Int64Array) -> Int64Array:
+        parts = np.array_split(indices, max(1, len(indices) // SAMPLE_LENGTHS))
+        return np.concatenate([Source.lengths(self, name, part.copy()) for part in parts])
+
+    def count_up_to(self, wanted: int) -> int:
+        return self.inner.count_up_to(wanted)
+
+
+def has_lengths(field: Field | None) -> bool:
+    return isinstance(field, List) or (isinstance(field, Tensor) and len(field.varying_axes) == 1)
 
 
 def _checked(result: Any, count: int) -> Batch:

@@ -22,6 +22,11 @@ class Agreement:
     def __init__(self, planner: Planner, batching: Batching) -> None:
         self._planner, self._batching = planner, batching
         self._name = ""
+        self._jumps = 0
+
+    def on_jumping(self) -> None:
+        """The program has set the position, so an epoch may now run a second time."""
+        self._jumps += 1
 
     def on_starting(self, ranks: Ranks, start: Cursor) -> None:
         if not self._applies(ranks) or not start.window:
@@ -61,4 +66,4 @@ class Agreement:
             _loaders_alike[kind] += 1
             self._name = f"ragbag/{kind}/{_loaders_alike[kind]}"
         store = process_group().distributed_c10d._get_default_store()
-        return int(store.compare_set(f"{self._name}/{key_of(topic)}", "", str(value)))
+        return int(store.compare_set(f"{self._name}/{key_of(self._jumps, topic)}", "", str(value)))

@@ -10,7 +10,7 @@ from ragbag.cpus import usable_cpus
 from ragbag.errors import SchemaError, place
 from ragbag.loader.sizes import MAX_SIZE
 from ragbag.progress import Progress
-from ragbag.schema import List, Tensor
+from ragbag.dataset.views import has_lengths
 from ragbag.schema.dtypes import Array
 from ragbag.schema.merge import unknown_field
 from ragbag.source import Source
@@ -22,9 +22,7 @@ def read_lengths(source: Source, name: str) -> Array:
     count, field = len(source), source.schema.get(name)
     if field is None:
         raise unknown_field(name, source.schema)
-    if not isinstance(field, List | Tensor) or (
-        isinstance(field, Tensor) and len(field.varying_axes) != 1
-    ):
+    if not has_lengths(field):
         raise SchemaError(
             f"{place(field=name)}: rb.Budget and rb.Pack need a field with one varying axis, not "
             f"{field}. Declare that axis as None in fields=, or give batch_size a number."

@@ -182,6 +182,7 @@ class Loader:
 
     def _move_to(self, cursor: Cursor) -> None:
         self._stats = self.stats()
+        self._agreement.on_jumping()
         self._cursor, self._run, self._peeks = cursor, None, 0
 
     def __getstate__(self) -> dict[str, Any]:

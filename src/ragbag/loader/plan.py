@@ -80,6 +80,8 @@ class StoredPlan(Plan):
     def __init__(self, source: Source, batching: Batching) -> None:
         self._source, self._batching = source, batching
         self._whole: Plan | None = None
+        if batching.size == 1 and batching.ranks > 1:
+            self._counted()  # this may be impossible to deal, which must not show only at the end
 
     def _counted(self) -> Plan:
         if self._whole is None:

@@ -43,6 +43,8 @@ class Planner:
         self._latest: tuple[Any, Plan, Windows | None] | None = None
         self._stored_windows: Windows | None = None
         self._is_finding_windows = False
+        if shuffle is True:
+            _refuse_thrashing(source.placement())
 
     def __reduce__(self) -> Any:
         return Planner, (self.source, self.shuffle, self.seed, self._weights)
@@ -149,12 +151,6 @@ class Planner:
         if placement is None or placement.room is None:
             return None
         total = int(placement.sizes.sum())
-        if _overflows(placement):
-            raise UsageError(
-                f"shuffle=True reads from all files at once, which needs a cache of {total:,} "
-                f"bytes, but its limit is {placement.room:,}. Raise that limit, or pass "
-                'shuffle="window", which reads a few files at a time.'
-            )
         return Windows(placement, 2 * total + WINDOW_BYTES, placement.starts[[0, -1]], None)
 
     def _windows_as_stored(self) -> Windows | None:
@@ -173,6 +169,15 @@ class Planner:
 
 def _overflows(placement: Placement) -> bool:
     return placement.room is not None and int(placement.sizes.sum()) > placement.room
+
+
+def _refuse_thrashing(placement: Placement | None) -> None:
+    if placement and _overflows(placement):
+        raise UsageError(
+            f"shuffle=True reads from all files at once, which needs a cache of "
+            f"{placement.sizes.sum():,} bytes, but its limit is {placement.room:,}. Raise that "
+            'limit, or pass shuffle="window", which reads a few files at a time.'
+        )
 
 
 def _room(placement: Placement) -> int:

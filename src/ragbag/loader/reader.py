@@ -34,7 +34,9 @@ class Reader:
     def __call__(self, task: Task) -> None:
         try:
             self._read(task, task.first, task.stop)
-        except Exception:
+        except KeyboardInterrupt:
+            raise
+        except BaseException:
             if task.stop - task.first == 1:
                 raise
             # Find the batch at fault, so that the error comes after every batch before it.

@@ -1,0 +1,169 @@
+import gc
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ragbag as rb
+from loader.sources import Counting, Memory, flat, ids, numbers, sentences, token_columns
+from ragbag.loader import prefetch
+
+
+def descriptors():
+    return len(list(Path("/dev/fd").iterdir()))
+
+
+def start(code):
+    prelude = "import os, sys, time, ragbag as rb\nfrom loader.sources import *\n"
+    return subprocess.Popen(
+        [sys.executable, "-c", prelude + textwrap.dedent(code)],
+        cwd=Path(__file__).parents[1],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def assert_flat(action, times):
+    action()
+    threads, files = threading.active_count(), descriptors()
+    tracemalloc.start()
+    for _ in range(times):
+        action()
+    gc.collect()
+    grown = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    deadline = time.monotonic() + 5
+    while threading.active_count() > threads and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert threading.active_count() <= threads
+    assert descriptors() <= files
+    assert grown < 100 * times
+
+
+def test_abandoned_iterators_free_their_threads_and_memory():
+    loader = rb.Loader(numbers(10**6), 16, shuffle=True)
+    assert_flat(lambda: next(iter(loader)), 1000)
+
+
+def test_a_thousand_epochs_keep_memory_threads_and_descriptors_flat():
+    loader = rb.Loader(sentences(12), rb.Budget("tokens", 150), shuffle="window", pad=True)
+    assert_flat(lambda: list(loader), 1000)
+
+
+def test_kept_batches_are_never_written_to_again():
+    dataset = rb.Dataset(Memory(token_columns(np.full(3000, 300))))
+    batches = list(rb.Loader(dataset, 32, shuffle=True, pad=True, threads=3))
+    assert all((batch["tokens"] == batch["id"][:, None] + 1).all() for batch in batches)
+
+
+@pytest.mark.parametrize("bad", [0, 3, 777, 999])
+@pytest.mark.parametrize("kind", [KeyError, SystemExit])
+def test_error_reaches_the_caller_after_every_batch_before_it(bad, kind):
+    def fail(batch):
+        if bad in batch["id"]:
+            raise kind(bad)
+        return batch
+
+    loader, seen = rb.Loader(numbers(1000).map(fail), 2, threads=3), []
+    with pytest.raises(kind):
+        for batch in loader:
+            seen += batch["id"].tolist()
+    assert seen == list(range(bad - bad % 2))
+    mended = rb.Loader(numbers(1000), 2)
+    mended.load_state_dict(loader.state_dict())
+    assert seen + flat(mended) == list(range(1000))
+
+
+def test_padding_error_names_the_record():
+    dataset = rb.Dataset(Memory(token_columns(np.where(np.arange(500) == 321, 9, 2))))
+    with pytest.raises(rb.SchemaError, match="record 321, field 'tokens': a record has length 9"):
+        list(rb.Loader(dataset, 4, shuffle=True, pad=rb.Pad(length=8)))
+
+
+def test_reading_ahead_is_bounded_in_bytes(monkeypatch):
+    monkeypatch.setattr(prefetch, "MAX_BYTES_AHEAD", 25 * 2**20)
+    source = Memory({"id": np.arange(100)})
+    large = rb.Dataset(source).map(lambda batch: batch | {"x": np.empty((1, 10 * 2**20), "u1")})
+    for delivered, _ in enumerate(itertools.islice(rb.Loader(large, 1, threads=8), 10), 1):
+        time.sleep(0.01)
+        assert source.records_read <= delivered + 2
+
+
+def test_slow_maps_run_in_several_threads_at_once():
+    together = threading.Barrier(3, timeout=20)
+
+    def meet(batch):
+        time.sleep(0.02)
+        if batch["id"][0]:
+            together.wait()
+        return batch
+
+    assert flat(rb.Loader(numbers(4).map(meet), 1, threads=3)) == [0, 1, 2, 3]
+
+
+def test_stored_order_starts_before_the_records_are_counted():
+    class Uncounted(Counting):
+        def __len__(self):
+            raise AssertionError("this would wait for every file")
+
+        def count_up_to(self, wanted):
+            return wanted
+
+    loader = rb.Loader(rb.Dataset(Uncounted(0)).map(lambda batch: batch), 2, rank=1, world_size=2)
+    assert ids(itertools.islice(loader, 3)) == [[2, 3], [6, 7], [10, 11]]
+
+
+def test_stats_show_who_waits():
+    slow_source = rb.Loader(numbers(43).map(lambda b: time.sleep(0.02) or b), 4, threads=1)
+    assert slow_source.stats().records_per_second == 0
+    list(slow_source)
+    assert (slow_source.stats().records, slow_source.stats().batches) == (43, 11)
+    assert "43 records" in str(slow_source.stats())
+
+    slow_consumer = rb.Loader(numbers(400), 4)
+    for step, _ in enumerate(itertools.islice(slow_consumer, 20), 1):
+        time.sleep(0.02)
+        assert slow_consumer.stats().records == 4 * step
+    assert slow_consumer.stats().waiting < 0.5 < slow_source.stats().waiting
+
+
+def test_ctrl_c_interrupts_a_wait_for_a_stuck_thread():
+    process = start("""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        stuck = numbers(9).map(lambda batch: time.sleep(1000 * int(batch["id"][0])) or batch)
+        for _ in rb.Loader(stuck, 1):
+            print(flush=True)
+    """)
+    process.stdout.readline()
+    time.sleep(0.2)
+    process.send_signal(signal.SIGINT)
+    assert "KeyboardInterrupt" in process.communicate(timeout=60)[1]
+
+
+def test_exit_and_fork_with_a_loader_running():
+    process = start("""
+        import itertools, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        make = lambda: rb.Loader(numbers(10**8), 1000, shuffle=True)
+        expected = flat(itertools.islice(make(), 500))
+        batches = iter(make())
+        seen = flat(itertools.islice(batches, 20))
+        child = os.fork()
+        assert seen + flat(itertools.islice(batches, 480)) == expected
+        if child:
+            assert os.waitpid(child, 0)[1] == 0
+        print("done")
+    """)
+    out, errors = process.communicate(timeout=120)
+    assert (process.returncode, out, errors) == (os.EX_OK, "done\ndone\n", "")
