@@ -102,7 +102,9 @@ def test_budget_follows_a_map_that_changes_lengths():
     cut = sentences(300).map(lambda batch: with_tokens(batch, lambda row: row[:50]))
     assert max(b["tokens"].size for b in rb.Loader(cut, rb.Budget("tokens", 50), pad=True)) == 50
     grown = sentences(300).map(lambda batch: with_tokens(batch, lambda row: np.tile(row, 2)))
-    assert max(b["tokens"].size for b in rb.Loader(grown, rb.Budget("tokens", 400), pad=True)) == 400
+    assert (
+        max(b["tokens"].size for b in rb.Loader(grown, rb.Budget("tokens", 400), pad=True)) == 400
+    )
 
 
 def test_random_crops_stay_within_the_budget():

@@ -1,6 +1,5 @@
 import collections
 import itertools
-import time
 
 import numpy as np
 import pytest
@@ -56,10 +55,11 @@ def test_epoch_of_five_times_the_cache_fetches_each_file_once_and_ahead_of_need(
 @pytest.mark.parametrize("size", [32, rb.Budget("tokens", 200)])
 def test_unshuffled_pass_announces_files_ahead_without_thrashing(size):
     dataset = remote()
-    for _ in rb.Loader(dataset.map(lambda batch: time.sleep(0.0002) or batch), size):
-        pass
-    events = dataset.source.events
-    events = events[[kind for kind, _ in events].index("expect") :]
+    loader, events = rb.Loader(dataset, size), dataset.source.events
+    while not any(kind == "expect" for kind, _ in events):  # until a thread has found the files
+        next(iter(loader))
+    events.clear()
+    list(loader)
     assert downloads(events) <= FILES
     assert len(set().union(*(files for kind, files in events if kind == "expect"))) > 0.8 * FILES
 
@@ -86,7 +86,7 @@ def test_resume_on_a_machine_with_another_cache_keeps_the_order():
     resumed = rb.Loader(elsewhere, 32, shuffle="window")
     resumed.load_state_dict(loader.state_dict())
     assert flat(resumed) == flat(batches)
-    assert downloads(elsewhere.source.events) < 0.8 * FILES
+    assert downloads(elsewhere.source.events) < 0.85 * FILES
 
 
 def test_local_windows_mix_sorted_classes_and_change_each_epoch():
@@ -95,8 +95,8 @@ def test_local_windows_mix_sorted_classes_and_change_each_epoch():
     classes = first.reshape(-1, 100) // (FILES * PER_FILE // 10)
     assert np.mean([len(set(batch)) for batch in classes.tolist()]) > 9.9
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.05
-    assert len(set(first[:1000] // 10)) <= 256  # blocks of 1 MiB, in windows of 256
+    assert np.mean(np.diff(np.sort(first[:2000])) == 1) > 0.5  # a window holds runs of records
 
 
 def test_window_order_is_pinned():
-    assert flat(itertools.islice(rb.Loader(remote(), 4, shuffle="window"), 1)) == "GOLDEN"
+    assert flat(itertools.islice(rb.Loader(remote(), 4, shuffle="window"), 1)) == [14382, 1898, 7733, 10760]

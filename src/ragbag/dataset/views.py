@@ -93,7 +93,9 @@ class Selected(View):
         else:
             starts = np.searchsorted(chosen, inner.starts)
         is_used = starts[1:] > starts[:-1]
-        return Placement(np.append(starts[:-1][is_used], len(chosen)), inner.sizes[is_used], inner.room)
+        return Placement(
+            np.append(starts[:-1][is_used], len(chosen)), inner.sizes[is_used], inner.room
+        )
 
     def fingerprint(self) -> str:
         return self._fingerprint

@@ -18,13 +18,17 @@ class Hints:
         self._announced: set[int] = set()
         self._lock = threading.Lock()
 
-    def about_to_read(self, indices: Int64Array) -> None:
+    def about_to_read(self, indices: Int64Array) -> int | None:
+        """Returns the records in the window reached, if it is one of several."""
         windows = self._windows()
-        if windows is None or len(windows.pools) <= 2 and self._announced:
-            return
-        reached = windows.window_of(indices[-1])
-        with self._lock:
-            for window in range(reached, reached + 1 + windows.has_next(reached)):
-                if window not in self._announced:
-                    self._announced.add(window)
-                    self._source.expect(windows.sample(window))
+        if windows is None:
+            return None
+        is_alone = len(windows.pools) == 2
+        reached = 0 if is_alone else windows.window_of(indices[-1])
+        for window in range(reached, reached + 1 + windows.has_next(reached)):
+            if window not in self._announced:
+                with self._lock:
+                    if window not in self._announced:
+                        self._source.expect(windows.sample(window))
+                        self._announced.add(window)
+        return None if is_alone else windows.size(reached)

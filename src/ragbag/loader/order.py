@@ -80,7 +80,6 @@ class Weighted(Shuffled):
         return np.searchsorted(self._running_total, np.minimum(draws, self._last_draw), "right")
 
 
-
 class Stretches(Order):
     """Stretches of another order, end to end."""
 

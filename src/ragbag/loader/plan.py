@@ -50,6 +50,11 @@ class Plan:
         self._deal = deal_for(order.count, batching)
 
     @property
+    def lane_ranks(self) -> int:
+        """How many ranks work through the same stretch of the order."""
+        return self._batching.ranks // self._batching.lanes
+
+    @property
     def steps(self) -> int:
         return self._deal.steps
 

@@ -6,6 +6,7 @@ import atexit
 import collections
 import os
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator
@@ -27,8 +28,6 @@ EXIT_SECONDS = 5.0
 class Task:
     """Some consecutive steps. Reading fills in the rest."""
 
-    __slots__ = ("batches", "done", "error", "first", "nbytes", "seconds", "sizes", "stop")
-
     def __init__(self, first: int, stop: int) -> None:
         self.first, self.stop = first, stop
         self.batches: list[Batch] = []
@@ -36,6 +35,8 @@ class Task:
         self.sizes: list[int] = []
         self.nbytes = 0
         self.seconds = 0.0
+        self.most_ahead = sys.maxsize
+        """A limit on the steps that later tasks hold in all."""
         self.error: BaseException | None = None
         self.done = threading.Lock()
         self.done.acquire()
@@ -79,9 +80,9 @@ def _next_size(task: Task, threads: int) -> tuple[int, int]:
     """The steps in a task, and the tasks to keep ahead, judging by one that has finished."""
     steps, nbytes = len(task.batches), task.nbytes + 1
     growth = min(MAX_GROWTH, TASK_BYTES / nbytes, TASK_SECONDS / (task.seconds + 1e-9))
-    size = max(1, min(MAX_TASK_STEPS, int(steps * growth)))
-    affordable = MAX_BYTES_AHEAD * steps // (nbytes * size)
-    return size, max(1, min(threads + SPARE_TASKS, affordable))
+    ahead = min(task.most_ahead, MAX_BYTES_AHEAD * steps // nbytes)
+    depth = max(1, min(threads + SPARE_TASKS, ahead))
+    return max(1, min(MAX_TASK_STEPS, int(steps * growth), ahead // depth)), depth
 
 
 def _run(read: Read, task: Task) -> None:

@@ -49,7 +49,10 @@ class Reader:
         steps = self.plan.take(self.rank, first, stop)
         if not steps.positions:
             return
-        self.hints.about_to_read(steps.indices)
+        if window := self.hints.about_to_read(steps.indices):
+            # Reading more than half a window ahead would need more of the cache than was planned.
+            records = len(steps.indices) * self.plan.lane_ranks
+            task.most_ahead = max(1, window * len(steps.positions) // (2 * records))
         request = Request(steps.indices, steps.bounds, self.seed, self.epoch, steps.positions)
         batches = self.source.read(request)
         if self.pad is not False or type(self.batch_size) is not int:
@@ -73,7 +76,9 @@ class Reader:
             except BadValueError as error:
                 # A source may have written over the request's indices.
                 indices = self.plan.take(self.rank, first + number, first + number + 1).indices
-                raise SchemaError(f"{self.source.where(int(indices[error.row]))}, {error}") from None
+                raise SchemaError(
+                    f"{self.source.where(int(indices[error.row]))}, {error}"
+                ) from None
             batches[number] = batch
         return batches
 

@@ -69,6 +69,9 @@ class Windows(Shuffled):
         piece = self._by_record[self._first_records.searchsorted(record, "right") - 1]
         return int(self._cuts.searchsorted(piece, "right")) - 1
 
+    def size(self, window: int) -> int:
+        return int(self.pools[window + 1] - self.pools[window])
+
     def has_next(self, window: int) -> bool:
         """Whether the lane goes on after this window."""
         return window + 1 not in self._lane_stops

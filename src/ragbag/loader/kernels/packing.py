@@ -36,7 +36,8 @@ def fill_rows(
         set_word(unused, kind, word_at(bounds, kind))
         set_word(shorter, kind, kind)
     rows = placed = 0
-    while (kind := _stocked(shorter, kinds - 1)) >= 0:
+    while placed < word_at(bounds, kinds):
+        kind = _stocked(shorter, kinds - 1)
         set_word(row_starts, rows, placed)
         rows += 1
         space = width
