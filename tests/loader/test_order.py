@@ -42,7 +42,11 @@ def test_seed_gives_a_pinned_order():
         next(iter(rb.Loader(numbers(count), 3, shuffle=True, seed=7)))["id"].tolist()
         for count in (1000, 10**6, 10**12)
     ]
-    assert first == "GOLDEN"
+    assert first == [
+        [961, 824, 825],
+        [138742, 634671, 378710],
+        [694381209301, 299300409139, 47419513927],
+    ]
 
 
 def test_every_size_is_shuffled_into_a_permutation():

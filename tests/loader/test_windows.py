@@ -99,4 +99,9 @@ def test_local_windows_mix_sorted_classes_and_change_each_epoch():
 
 
 def test_window_order_is_pinned():
-    assert flat(itertools.islice(rb.Loader(remote(), 4, shuffle="window"), 1)) == [14382, 1898, 7733, 10760]
+    assert flat(itertools.islice(rb.Loader(remote(), 4, shuffle="window"), 1)) == [
+        14382,
+        1898,
+        7733,
+        10760,
+    ]

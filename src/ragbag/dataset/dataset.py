@@ -16,6 +16,7 @@ import numpy as np
 from ragbag.batch.columns import Batch, column_bytes
 from ragbag.batch.tensors import to_numpy
 from ragbag.dataset.record import Record, only_record, records_of
+from ragbag.dataset.split import split
 from ragbag.dataset.views import Mapped, Selected
 from ragbag.schema import Schema
 from ragbag.schema.dtypes import Array, Int64Array
@@ -103,6 +104,13 @@ class Dataset:
     def select(self, indices: slice | Sequence[int] | Array) -> Dataset:
         """A view of the records at `indices`: a list, array, range, slice or boolean mask."""
         return Dataset(Selected(self.source, self._choose(indices)))
+
+    def split(self, sizes: Sequence[float], *, seed: int = 0) -> list[Dataset]:
+        """Disjoint random parts: `train, validation = ds.split([0.9, 0.1])`.
+
+        `sizes` are fractions or numbers of records. Each part keeps the records' order.
+        """
+        return [Dataset(part) for part in split(self.source, sizes, seed)]
 
     def map(self, fn: Callable[..., Batch], *, random: bool = False) -> Dataset:
         """A view that passes each batch through `fn(batch)`, or `fn(batch, rng)` if `random`.

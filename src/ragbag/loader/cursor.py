@@ -8,9 +8,10 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ragbag.dataset.arguments import LARGEST_NUMBER, whole_number
 from ragbag.errors import UsageError
 from ragbag.loader.ranks import MAX_RANKS
-from ragbag.loader.sizes import LARGEST_NUMBER, MAX_SIZE, whole_number
+from ragbag.loader.sizes import MAX_SIZE
 
 VERSION = 1
 """Changes whenever a seed would give another order."""

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from ragbag.batch.columns import Batch
 from ragbag.batch.pad import Pad, PadArgument
 from ragbag.cpus import usable_cpus
+from ragbag.dataset.arguments import whole_number
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import UsageError
 from ragbag.loader.agreement import Agreement
@@ -18,7 +19,7 @@ from ragbag.loader.planner import Planner
 from ragbag.loader.ranks import Ranks, find_ranks, given_ranks
 from ragbag.loader.reader import Reader
 from ragbag.loader.run import Run
-from ragbag.loader.sizes import MAX_SIZE, Budget, Pack, whole_number
+from ragbag.loader.sizes import MAX_SIZE, Budget, Pack
 from ragbag.loader.stats import Stats
 
 MAX_DEFAULT_THREADS = 16

@@ -163,7 +163,8 @@ class Planner:
     def _find_windows(self) -> None:
         with contextlib.suppress(Exception):  # the read that meets the fault will report it
             if placement := self.source.placement():
-                window = window_bytes(placement, _room(placement))
+                # A file at the end of one of these waits longer for its first read: leave slack.
+                window = window_bytes(placement, _room(placement) // 2)
                 self._stored_windows = Windows(placement, window, placement.starts[[0, -1]], None)
 
 

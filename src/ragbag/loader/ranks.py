@@ -7,8 +7,8 @@ import os
 import sys
 from typing import Any
 
+from ragbag.dataset.arguments import whole_number
 from ragbag.errors import UsageError
-from ragbag.loader.sizes import whole_number
 
 MAX_RANKS = 2**20
 

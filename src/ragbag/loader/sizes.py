@@ -3,23 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import operator
 from collections.abc import Sequence
 from typing import Any
 
+from ragbag.dataset.arguments import whole_number
 from ragbag.errors import UsageError
-
-LARGEST_NUMBER = 2**63 - 1
-
-
-def whole_number(name: str, value: Any, lowest: int, highest: int = LARGEST_NUMBER) -> int:
-    """Check an argument, and make a plain int of a NumPy one."""
-    is_whole = hasattr(value, "__index__") and not isinstance(value, bool)
-    if not is_whole or not lowest <= operator.index(value) <= highest:
-        most = f" to {highest}" if highest != LARGEST_NUMBER or (is_whole and value > 0) else " up"
-        raise UsageError(f"{name} must be a whole number from {lowest}{most}, not {value!r}.")
-    return operator.index(value)
-
 
 MAX_SIZE = 2**31 - 1
 """Records, rows or tokens in one batch."""

@@ -1,0 +1,48 @@
+"""`rb.concat` and `rb.mix`: one dataset from several, of any formats."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from ragbag.dataset.arguments import LARGEST_NUMBER, whole_number
+from ragbag.dataset.concatenated import Concatenated
+from ragbag.dataset.dataset import Dataset
+from ragbag.dataset.mixed import Mixed
+from ragbag.dataset.shares import apportion, exact_numbers
+from ragbag.errors import UsageError
+from ragbag.source import Source
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """The datasets end to end. They need the same fields; an axis that differs becomes None."""
+    return Dataset(Concatenated(_sources(datasets)))
+
+
+def mix(
+    datasets: Iterable[Dataset], weights: Iterable[float], *, size: int | None = None
+) -> Dataset:
+    """The datasets interleaved, so that any stretch has their records in proportion to `weights`.
+
+    By default the mix is just long enough to hold every record; datasets that run out start again.
+    With a smaller `size`, a dataset gives a fixed sample, spread over all of it.
+    """
+    sources, shares = _sources(datasets), exact_numbers("weights", weights)
+    if len(shares) != len(sources):
+        raise UsageError(f"there are {len(sources)} datasets, but {len(shares)} weights.")
+    for number, (source, share) in enumerate(zip(sources, shares, strict=True)):
+        if share and not len(source):
+            raise UsageError(f"dataset {number} is empty, so its weight must be 0.")
+    if size is None:
+        needed = [len(each) / share for each, share in zip(sources, shares, strict=True) if share]
+        size = math.ceil(max(needed) * sum(shares))
+    counts = apportion(whole_number("the size of a mix", size, 1, LARGEST_NUMBER // 2), shares)
+    used = [source for source, count in zip(sources, counts, strict=True) if count]
+    return Dataset(Mixed(used, [count for count in counts if count]))
+
+
+def _sources(datasets: Iterable[Dataset]) -> list[Source]:
+    given = [] if isinstance(datasets, Dataset) else list(datasets)
+    if not given or not all(isinstance(each, Dataset) for each in given):
+        raise UsageError("give a list of one or more datasets, such as [rb.open(a), rb.open(b)].")
+    return [each.source for each in given]
