@@ -98,7 +98,7 @@ def test_axis_that_differs_between_parts_varies_in_every_batch():
 
 
 def test_parts_that_do_not_agree_are_refused():
-    with pytest.raises(rb.SchemaError, match="field 'id': dataset 1 gives .*float32"):
+    with pytest.raises(rb.SchemaError, match=r"field 'id': dataset 1 gives .*float32"):
         rb.concat([numbers(3), numbers(3).map(lambda batch: {"id": batch["id"].astype("f4")})])
     with pytest.raises(rb.SchemaError, match=r"dataset 1 has the fields \['other'\]"):
         rb.concat([numbers(3), numbers(3).map(lambda batch: {"other": batch["id"]})])
@@ -194,7 +194,7 @@ def test_split_is_seeded_disjoint_complete_and_pinned():
     assert sorted(train + validation + test) == list(range(1000))
     assert parts([700, 200, 0, 100]) == [train, validation, [], test]
     assert len(set(parts([0.9, 0.1], seed=1)[1]) & set(test)) < 25
-    assert parts([1 / 3] * 3, count=7) == "GOLDEN"
+    assert parts([1 / 3] * 3, count=7) == [[1, 2, 3], [0, 6], [4, 5]]
 
 
 def test_pickled_split_stays_small():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from ragbag.batch.ragged import offsets_of, row_holding
 from ragbag.batch.tensors import is_tensor, to_numpy
 from ragbag.dataset.kernels.route import sort_by_part
 from ragbag.dataset.views import Mapped, View
-from ragbag.errors import BadValueError, SchemaError, place
+from ragbag.errors import SchemaError, place
 from ragbag.formats.files import FileSource, Plan
 from ragbag.kernels.memory import address_of
 from ragbag.schema import Field, Schema
@@ -74,25 +75,25 @@ class Concatenated(Source):
 
     def read(self, request: Request) -> list[Batch]:
         plan, indices = self.shared_plan, request.indices
-        if plan is None:
-            return split_batch(self._read_apart(request), request.bounds)
-        gather = plan.layout.locate(len(indices), _locate, self, indices, None)
-        try:
-            columns = gather.finish()
-        except BadValueError as error:
-            where = self.where(int(indices[error.row]), plan.names[error.column])
-            raise SchemaError(f"{where}: {error}") from None
-        return split_batch(dict(zip(plan.names, columns, strict=True)), request.bounds)
+        if plan is not None:
+            # Read apart, each part fills a missing value, or words an error, in its own way.
+            with contextlib.suppress(SchemaError):
+                columns = plan.layout.locate(len(indices), _locate, self, indices, None).finish()
+                return split_batch(dict(zip(plan.names, columns, strict=True)), request.bounds)
+        return split_batch(self._read_apart(request), request.bounds)
 
     @cached_property
     def shared_plan(self) -> Plan | None:
         """If all parts are files that gather alike, they can fill one batch with no second copy."""
-        first, *others = (_plan_of(part) for part in self.parts)
-        if first is None or first.decoders:
+        plans = [plan for plan in map(_plan_of, self.parts) if plan and not plan.decoders]
+        if len(plans) < len(self.parts):
             return None
-        form = _form_of(first)
-        is_shared = all(plan and not plan.decoders and _form_of(plan) == form for plan in others)
-        return first if is_shared else None
+        strictest = min(plans, key=lambda plan: len(_defaults_of(plan)))
+        fields, defaults = _fields_of(strictest), _defaults_of(strictest).items()
+        is_alike = all(
+            _fields_of(plan) == fields and _defaults_of(plan).items() >= defaults for plan in plans
+        )
+        return strictest if is_alike else None
 
     def _read_apart(self, request: Request) -> Batch:
         nothing = request.indices[:0]
@@ -178,6 +179,7 @@ def _share_of(request: Request, number: int, indices: Int64Array, rows: Int64Arr
         int.from_bytes(seed, "little") >> 1,
         request.epoch,
         [request.positions[batch] for batch in used],
+        request.encoded,
     )
 
 
@@ -189,9 +191,16 @@ def _plan_of(source: Source) -> Plan | None:
     return source.plan if isinstance(source, FileSource) else None
 
 
-def _form_of(plan: Plan) -> list[Any]:
-    gathered = [(name, reading.gathered) for name, reading in plan.readings.items()]
-    return [(name, field, np.asarray(field.default).tolist()) for name, field in gathered]
+def _fields_of(plan: Plan) -> list[tuple[str, Field]]:
+    return [(name, reading.gathered) for name, reading in plan.readings.items()]
+
+
+def _defaults_of(plan: Plan) -> dict[str, Any]:
+    return {
+        name: np.asarray(field.default, object).tolist()
+        for name, field in _fields_of(plan)
+        if field.default is not None
+    }
 
 
 def _locate(gather: Gather, source: Source, indices: Int64Array, rows: Int64Array | None) -> None:

@@ -90,12 +90,17 @@ class Dataset:
         for batch, count in self.batches(ITERATION_BYTES, MAX_ITERATION_RECORDS):
             yield from records_of(batch, count)
 
-    def batches(self, target_bytes: int, max_records: int) -> Iterator[tuple[Batch, int]]:
-        """Every record in order, as batches of about `target_bytes` with their lengths."""
+    def batches(
+        self, target_bytes: int, max_records: int, *, encoded: bool = False
+    ) -> Iterator[tuple[Batch, int]]:
+        """Every record in order, as batches of about `target_bytes` with their lengths.
+
+        With `encoded`, images stay the bytes that are stored, for copying.
+        """
         start, count = 0, 1
         while start < len(self):
             count = min(count, len(self) - start)
-            batch = self[start : start + count]
+            batch = self._read(np.arange(start, start + count), encoded=encoded)
             size = sum(map(column_bytes, batch.values())) + 1
             yield batch, count
             start += count
@@ -144,8 +149,9 @@ class Dataset:
             indices %= count
         return indices
 
-    def _read(self, indices: Int64Array) -> Batch:
+    def _read(self, indices: Int64Array, *, encoded: bool = False) -> Batch:
         request = Request(indices, (0, len(indices)))
+        request.encoded = encoded
         if self.source.is_random:
             request.seed, request.epoch = _seed_outside_loader()
         return self.source.read(request)[0]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -122,7 +123,8 @@ class Mapped(View):
             inner = inner.inner
 
     def read(self, request: Request) -> list[Batch]:
-        batches = self.inner.read(request)
+        plain = dataclasses.replace(request, encoded=False) if request.encoded else request
+        batches = self.inner.read(plain)
         for number, batch in enumerate(batches):
             if self._takes_rng:
                 result = self._function(batch, request.rng(number, self._stream))
