@@ -67,7 +67,7 @@ def write(name: str, path: str, workers: int, count: int | None = None) -> Timed
     return Timed(len(records), time.perf_counter() - start)
 
 
-@functools.lru_cache(2)
+@functools.cache
 def _loader(path: str, workers: int) -> Any:
     """Decoding alone: even `ToTensor` would slow it."""
     handlers = Reader(path).handlers

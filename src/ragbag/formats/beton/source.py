@@ -31,8 +31,8 @@ class BetonPlan(Plan):
         columns = zip(self.layout.roots, readings, strict=True)
         self._wanted = np.array([(column.number, numbers[name]) for column, name in columns])
 
-    def run(self, table: int, shards: int, indices: int, rows: int, count: int) -> int:
-        wanted = self._wanted
+    def run(self, gather: Gather, shards: int, indices: int, rows: int, count: int) -> int:
+        table, wanted = gather.address, self._wanted
         return kernels.locate(table, shards, indices, rows, count, address_of(wanted), len(wanted))
 
     def explain(self, status: int, gather: Gather, file: File, shard: Shard, record: int) -> Error:
