@@ -34,11 +34,6 @@ def find_suites() -> list[str]:
     ]
 
 
-def _start_as_usual() -> None:
-    """A spawned process would spawn its own children too, such as DataLoader workers."""
-    multiprocessing.set_start_method(None, force=True)
-
-
 def main() -> int:
     suites = find_suites()
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
@@ -56,7 +51,7 @@ def main() -> int:
     os.environ["RAGBAG_CACHE"] = str(harness.DATA / "cache")
     failed = []
     for name in options.suite or suites:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_as_usual) as pool:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             try:
                 result = pool.submit(report.measure, name).result()
             except Exception:

@@ -8,6 +8,7 @@ import importlib.metadata
 import inspect
 import json
 import math
+import multiprocessing
 import os
 import platform
 import re
@@ -33,6 +34,8 @@ LIBRARIES = (
 
 def measure(name: str) -> dict[str, Any]:
     """Run a suite in this process, printing each row as it comes."""
+    # This process was spawned, and would otherwise spawn DataLoader workers where users fork them.
+    multiprocessing.set_start_method(None, force=True)
     start, limit = time.perf_counter(), copy_limit()
     suite = importlib.import_module(f"benchmarks.{name}")
     print(f"\n{name}: {suite.TITLE} (memory-copy limit {limit / 1e9:.1f} GB/s)", flush=True)
