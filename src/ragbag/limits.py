@@ -14,3 +14,6 @@ MAX_TFRECORD_BYTES = 2**31 - 1
 
 MAX_BATCH_BYTES = 64 * 2**30
 """One field of one batch, padded or not."""
+
+MAX_IMAGE_PIXELS = 2**27
+"""Height times width of one image."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from ragbag.batch.columns import Batch
 from ragbag.batch.ragged import Ragged
+from ragbag.batch.tensors import to_numpy
 from ragbag.errors import BadValueError, SchemaError, UsageError, place
 from ragbag.schema.merge import unknown_field
 
@@ -36,6 +37,8 @@ class Pad:
     def round_up(self, size: int) -> int:
         return -(-size // self.multiple) * self.multiple
 
+
+_USUAL = Pad()
 
 PadArgument: TypeAlias = bool | Pad | Mapping[str, Pad | bool]
 
@@ -66,14 +69,17 @@ def pad_batch(batch: Batch, pad: PadArgument) -> Batch:
                 f"{place(field=name)}: padding adds {sizes_name!r}, which is already a field. "
                 "Leave that field out with fields=, or rename it with ds.map()."
             )
-        padded[name], shapes = _pad_column(name, column, Pad() if rule is True else rule)
+        padded[name], shapes = _pad_column(name, column, _USUAL if rule is True else rule)
         axis = column.record_shape.index(None)
         padded[sizes_name] = shapes if several else np.ascontiguousarray(shapes[:, axis])
     return padded
 
 
 def _pad_column(name: str, column: Ragged, rule: Pad) -> tuple[Any, Any]:
-    box, shapes = list(column.box()), column.shapes
+    if type(column.values) is not np.ndarray:
+        column = column.apply(to_numpy)
+    shapes, smallest = column.measure()
+    box = list(smallest)
     for axis, size in enumerate(column.record_shape):
         if size is not None:
             continue
@@ -85,7 +91,7 @@ def _pad_column(name: str, column: Ragged, rule: Pad) -> tuple[Any, Any]:
             )
         box[axis] = rule.round_up(box[axis] if rule.length is None else rule.length)
     try:
-        dense = column.padded(rule.fill, shape=box)
+        dense = column.pad_into(tuple(box), shapes, rule.fill)
     except BadValueError as error:
         raise SchemaError(f"{place(field=name)}: as the fill, {error}") from None
     return dense, np.minimum(shapes, box) if rule.truncate else shapes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -13,8 +14,9 @@ import numpy as np
 from ragbag.batch import buffers
 from ragbag.batch.tensors import as_tensor, is_tensor, load_torch, to_numpy, to_torch
 from ragbag.errors import SchemaError, UsageError
+from ragbag.kernels.gather import VARIES
 from ragbag.kernels.memory import address_of
-from ragbag.kernels.pad import pad_values
+from ragbag.kernels.ragged import measure, pad_values
 from ragbag.schema import Shape, Tensor
 from ragbag.schema.dtypes import Array, Int64Array, convert
 
@@ -43,7 +45,7 @@ class Ragged:
         if record_shape is None:
             record_shape = (None,) if shapes is None else _common_shape(self._shapes)
         self.record_shape = tuple(record_shape)
-        self.check()
+        self.measure()
         if is_tensor(values):
             moved = self.to(values.device)
             self.values, self.offsets, self._shapes = values, moved.offsets, moved._shapes
@@ -72,7 +74,7 @@ class Ragged:
 
     @property
     def field(self) -> Tensor:
-        return Tensor(self.values.dtype, self.record_shape)
+        return _field(self.values.dtype, self.record_shape)
 
     @property
     def dtype(self) -> Any:
@@ -146,29 +148,30 @@ class Ragged:
         The box is as large as the largest record, unless `shape` gives it: then records are cut.
         """
         host = self.apply(to_numpy)
-        box = host.box() if shape is None else tuple(shape)
-        if len(box) != len(self.record_shape) or not self.field.fits(box):
-            raise UsageError(f"the shape {box} does not fit records of {self.record_shape}.")
-        filler = convert(np.asarray(fill), host.dtype, rounding=True)
+        shapes, box = host.measure()
         if shape is None and getattr(self.values, "requires_grad", False):
             dense = self.values.new_full((len(self), *box), fill)
             return dense.masked_scatter(self.mask(), self.values)
-        return self._like(host._pad(box, filler))
+        if shape is not None and (not self.field.fits(box := tuple(shape)) or min(box) < 0):
+            raise UsageError(f"the shape {box} does not fit records of {self.record_shape}.")
+        return self._like(host.pad_into(box, shapes, fill))
 
-    def _pad(self, box: tuple[int, ...], filler: Array) -> Array:
-        shapes = self.check()
-        dense = buffers.empty((len(self), *box), self.dtype)
-        if dense.size:
-            row_axis = self.field.varying_axes[-1]
+    def pad_into(self, box: tuple[int, ...], shapes: Int64Array, fill: Any) -> Array:
+        """The work of `padded`, for NumPy parts and the shapes that `measure` gave."""
+        values, offsets = np.ascontiguousarray(self.values), np.ascontiguousarray(self.offsets)
+        row_axis, fill_row = self.field.varying_axes[-1], None
+        dense = buffers.empty((len(shapes), *box), values.dtype)
+        if type(fill) is not int or fill:
+            filler = convert(np.asarray(fill), values.dtype, rounding=isinstance(fill, float))
             fill_row = np.full(box[row_axis:], filler) if any(filler.tobytes()) else None
-            parts = [np.ascontiguousarray(part) for part in (self.values, self.offsets, shapes)]
-            box_array = np.array(box, np.int64)
+        box_array = np.array(box, np.int64)
+        if dense.size:
             pad_values(
                 address_of(dense),
-                address_of(parts[0]),
-                address_of(parts[1]),
-                address_of(parts[2]),
-                len(self),
+                address_of(values),
+                address_of(offsets),
+                address_of(shapes),
+                len(shapes),
                 len(box),
                 address_of(box_array),
                 row_axis,
@@ -234,28 +237,29 @@ class Ragged:
             steps = torch.cat([record.movedim(axis, 0) for record in tensors])
         return torch.nested.nested_tensor_from_jagged(steps, offsets, max_seqlen=self.box()[axis])
 
-    def check(self) -> Int64Array:
-        """Raise unless the NumPy parts agree, as kernels rely on that. Returns the shapes."""
-        values, offsets, rank = self.values, self.offsets, len(self.record_shape)
-        field = self.field
-        problem = None
-        if values.ndim != 1 or offsets.ndim != 1 or offsets.dtype != np.int64 or not len(offsets):
+    def measure(self) -> tuple[Int64Array, tuple[int, ...]]:
+        """The shapes and the box of NumPy parts. Raises unless they agree: kernels rely on that."""
+        values, offsets, field = self.values, np.ascontiguousarray(self.offsets), self.field
+        count, rank, given = len(offsets) - 1, len(field.shape), self._shapes
+        if values.ndim != 1 or offsets.ndim != 1 or offsets.dtype != np.int64 or count < 0:
             problem = "values and offsets must be 1-D, with n+1 int64 offsets"
         elif offsets[0] != 0 or offsets[-1] != len(values):
             problem = f"offsets must run from 0 to the number of values, {len(values)}"
-        elif not field.varying_axes or (field.needs_shapes and self._shapes is None):
+        elif not field.varying_axes or (field.needs_shapes and given is None):
             problem = "record_shape needs a None, and shapes if sizes do not imply them"
-        elif (shapes := self.shapes).shape != (len(self), rank) or shapes.min(initial=0) < 0:
-            problem = f"offsets must not fall, and shapes must be ({len(self)}, {rank}) sizes"
-        elif (shapes.prod(1, dtype=float) != offsets[1:] - offsets[:-1]).any() or any(
-            size is not None and (shapes[:, axis] != size).any()
-            for axis, size in enumerate(self.record_shape)
-        ):
-            problem = f"each record's size and shape must agree, and fit {self.record_shape}"
-        if problem:
-            raise SchemaError(f"these parts do not make a Ragged: {problem}.")
-        checked: Int64Array = shapes
-        return checked
+        elif given is not None and given.shape != (count, rank):
+            problem = f"shapes must be ({count}, {rank})"
+        else:
+            shapes = np.empty((count, rank), np.int64)
+            if given is not None:
+                shapes[...] = given
+            box = np.array([VARIES if size is None else size for size in field.shape] * 2)
+            places = address_of(offsets), address_of(shapes)
+            sound = measure(*places, int(given is not None), count, rank, address_of(box))
+            if sound == count:
+                return shapes, tuple(box[rank:].tolist())
+            problem = f"the size and shape of record {sound} must agree, and fit {field.shape}"
+        raise SchemaError(f"these parts do not make a Ragged: {problem}.")
 
     def _as_torch(self) -> Ragged:
         return self.apply(as_tensor)
@@ -284,6 +288,9 @@ class Ragged:
 
     def __repr__(self) -> str:
         return f"Ragged({len(self)} records, {self.values.dtype}, {self.record_shape})"
+
+
+_field = functools.lru_cache(maxsize=1024)(Tensor)
 
 
 def offsets_of(sizes: Sequence[int] | Int64Array) -> Int64Array:

@@ -162,7 +162,7 @@ class TensorEncoder(Encoder):
         return array, _widened_by(self.field, np.array([array.shape[1:]]))
 
     def _convert_ragged(self, column: Ragged) -> tuple[Any, Field]:
-        shapes, field = column.check(), self.field
+        shapes, field = column.measure()[0], self.field
         if len(column.record_shape) != len(field.shape):
             raise self._wrong_type(column.field)
         if not self.declared:

@@ -7,11 +7,13 @@ from ragbag.kernels.memory import (
     WORD,
     count_ones,
     high_bits,
+    leading_zeros,
     load_i64,
     load_u8,
     set_word,
     shift_right,
     trailing_zeros,
+    word_at,
 )
 
 # Wire types, the low three bits of a tag.
@@ -28,6 +30,7 @@ MAX_VARINT_BYTES = 10
 MORE_IN_EACH_BYTE = -0x7F7F7F7F7F7F7F80  # 0x8080808080808080 as an int64
 GATHER_TOP_BITS = 0x0002040810204081  # a multiplier that lines up each byte's top bit in the last
 BLOCK = 64
+MAX_INT64 = 2**63 - 1
 
 
 @inline
@@ -120,10 +123,43 @@ def count_varints(address: int, size: int) -> int:
 
 @helper
 def decode_varints(address: int, size: int, target: int) -> int:
-    """Decode packed varints as int64. Returns their number, or -1 if one is cut or too long."""
+    """Decode packed varints as int64. Returns their number, or -1 if one is cut or too long.
+
+    `target` needs room for a word for each varint.
+    """
+    # First load the word that ends with each varint. Masks say where those are, so no branch
+    # depends on a varint's length.
+    count = 0
+    for start in range(0, size, BLOCK):
+        mask = _last_byte_mask(address + start, size - start)
+        words = address + start + 1 - WORD
+        while mask:
+            set_word(target, count, load_i64(words + trailing_zeros(mask)))
+            count, mask = count + 1, mask & (mask - 1)
+    if not count or load_u8(address + size - 1) >= MORE:
+        return -1 if size else 0
+
+    # What precedes the first varint is no varint's end, so make it look like one.
+    first_size = trailing_zeros(_last_byte_mask(address, min(size, WORD))) + 1
+    if first_size < WORD:
+        set_word(target, 0, word_at(target, 0) & (-1 << (64 - 8 * first_size)))
+
+    # Then drop from each word what belongs to earlier varints. This loop runs in vector registers.
+    least_dropped = 64
+    for index in range(count):
+        word = word_at(target, index)
+        earlier_ends = ~word & MORE_IN_EACH_BYTE & MAX_INT64
+        dropped = 64 - leading_zeros(earlier_ends)
+        least_dropped = min(least_dropped, dropped)
+        set_word(target, index, squeeze(shift_right(word, dropped)))
+    return count if least_dropped else _decode_long_varints(address, size, target)
+
+
+@helper
+def _decode_long_varints(address: int, size: int, target: int) -> int:
+    """For runs with a varint of a word or more: a negative number, or one past 2**49."""
     count, first = 0, address
     for start in range(0, size, BLOCK):
-        # The mask gives every length up front, so no branch depends on a varint's length.
         mask = _last_byte_mask(address + start, size - start)
         while mask:
             after = address + start + trailing_zeros(mask) + 1
@@ -135,6 +171,5 @@ def decode_varints(address: int, size: int, target: int) -> int:
             else:
                 return -1
             set_word(target, count, value)
-            count, first = count + 1, after
-            mask &= mask - 1
-    return count if first == address + size else -1
+            count, first, mask = count + 1, after, mask & (mask - 1)
+    return count
