@@ -14,7 +14,9 @@ from ragbag.batch.columns import split_column
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of, row_holding
 from ragbag.errors import BadValueError
-from ragbag.schema import Field, Json, List, Tensor
+from ragbag.images.boxes import draw_chances
+from ragbag.images.decode import decode_images
+from ragbag.schema import Field, Image, Json, List, Tensor, Video
 from ragbag.schema.dtypes import DType, convert
 from ragbag.source import Request
 
@@ -40,6 +42,8 @@ def reading(field: Field, gathered: Field) -> Reading:
 
 
 def decoder(field: Field, gathered: Field) -> Decoder | None:
+    if isinstance(field, Image):
+        return functools.partial(_decode_images, field)
     if isinstance(gathered, List):
         if isinstance(field, Tensor):
             items = decoder(field, gathered.item)
@@ -78,12 +82,24 @@ def _parse_json(column: list[str], request: Request) -> list[Any]:
     return values
 
 
+def _decode_images(field: Image, column: list[Any], request: Request) -> Any:
+    if request.encoded:
+        return column
+    chances = draw_chances(field, request)
+    if not isinstance(field, Video):
+        return decode_images(field, column, chances)
+    chances = np.repeat(chances, [len(frames) for frames in column], axis=0)
+    frames = _each_item(lambda items, _: decode_images(field, items, chances), column, request)
+    return _stack(field, None, frames, request)
+
+
 def _each_item(decode: Decoder, column: Any, request: Request) -> Any:
     if isinstance(column, Nested):
         items, offsets = column.items, column.offsets
     else:
         items = [item for row in column for item in row]
         offsets = offsets_of([len(row) for row in column])
+    request = dataclasses.replace(request, bounds=offsets[list(request.bounds)].tolist())
     try:
         items = decode(items, request)
     except BadValueError as error:
@@ -94,14 +110,15 @@ def _each_item(decode: Decoder, column: Any, request: Request) -> Any:
     )
 
 
-def _stack(field: Tensor, decode: Decoder | None, steps: Nested, request: Request) -> Any:
+def _stack(wanted: Tensor | Video, decode: Decoder | None, steps: Nested, request: Request) -> Any:
     """Make each record's list of arrays one array with a leading axis, copying nothing."""
+    field = wanted.delivered if isinstance(wanted, Video) else wanted
     if decode is not None:
         steps = decode(steps, request)
     counts, items = steps.lengths, steps.items
     if field.shape[0] is not None and (counts != field.shape[0]).any():
         row = int(np.argmax(counts != field.shape[0]))
-        problem = f"found {counts[row]} steps, but {field} has {field.shape[0]}."
+        problem = f"found {counts[row]} steps, but {wanted} has {field.shape[0]}."
         raise BadValueError(f"{problem} Declare None for the first axis.", row)
     if not field.varying_axes:
         return items.reshape(len(steps), *field.shape)
@@ -117,7 +134,8 @@ def _stack(field: Tensor, decode: Decoder | None, steps: Nested, request: Reques
     step_shapes, firsts = items.shapes, steps.offsets[:-1]
     uneven = (step_shapes != step_shapes[np.repeat(firsts, counts)]).any(axis=1)
     if uneven.any():
-        as_list = List(field.replace(shape=field.shape[1:], steps=False))
+        step = field.replace(shape=field.shape[1:], steps=False)
+        as_list = List(wanted.frame if isinstance(wanted, Video) else step)
         raise BadValueError(
             f"its steps differ in shape, so they do not make one array. Declare {as_list}.",
             row_holding(steps.offsets, int(uneven.argmax())),

@@ -1,5 +1,6 @@
 """What a record holds: fields, their dtypes and their written form."""
 
 from ragbag.schema.fields import Bytes, Field, Json, List, Schema, Shape, Tensor, Text
+from ragbag.schema.image import Image, Video
 
-__all__ = ["Bytes", "Field", "Json", "List", "Schema", "Shape", "Tensor", "Text"]
+__all__ = ["Bytes", "Field", "Image", "Json", "List", "Schema", "Shape", "Tensor", "Text", "Video"]

@@ -34,6 +34,16 @@ class Field:
         """The Tensor, Bytes, Text or List of them that files hold for this field."""
         return self
 
+    @property
+    def delivered(self) -> Field:
+        """The field that describes a batch's column: for an image, the Tensor that it becomes."""
+        return self
+
+    @property
+    def is_random(self) -> bool:
+        """Whether reading it draws random numbers."""
+        return False
+
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
@@ -165,6 +175,14 @@ class List(Field):
     def storage(self) -> Field:
         return self.replace(item=self.item.storage)
 
+    @property
+    def delivered(self) -> Field:
+        return self.replace(item=self.item.delivered)
+
+    @property
+    def is_random(self) -> bool:
+        return self.item.is_random
+
     def _arguments(self) -> list[str]:
         return [repr(self.item)]
 
@@ -185,7 +203,7 @@ def can_be_empty(field: Field) -> bool:
     """Whether `[]` is a value of the field."""
     if isinstance(field, Tensor):
         return bool(field.shape) and bool(field.varying_axes or not field.fixed_size)
-    return isinstance(field, List)
+    return isinstance(field.storage, List)
 
 
 def with_leaf(field: Field, leaf: Field) -> Field:

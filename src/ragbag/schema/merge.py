@@ -9,6 +9,7 @@ from ragbag.errors import LimitError, SchemaError, place
 from ragbag.limits import MAX_FIELDS
 from ragbag.schema.dtypes import DType, is_integer
 from ragbag.schema.fields import UNTYPED, Bytes, Field, List, Tensor, Text, can_be_empty
+from ragbag.schema.image import Image, channels_for_both
 
 FieldsArgument: TypeAlias = Mapping[str, Field | None] | Sequence[str] | None
 Declared: TypeAlias = dict[str, Field | None]
@@ -71,6 +72,9 @@ def widen(first: Field, second: Field) -> Field | None:
             return None
         pairs = zip(first.shape, second.shape, strict=True)
         return first.replace(shape=[mine if mine == theirs else None for mine, theirs in pairs])
+    if isinstance(first, Image) and isinstance(second, Image) and first.dtype == second.dtype:
+        channels = channels_for_both(first.channels, second.channels)
+        first, second = (image.replace(channels=channels) for image in (first, second))
     return first if first == second else None
 
 

@@ -1,7 +1,8 @@
-"""Fields as short text, for files and the command line: `int8[2,?]`, `list<text>`."""
+"""Fields as short text, for files and the command line: `int8[2,?]`, `list<text>`, `image`."""
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -10,10 +11,13 @@ from ragbag.errors import SchemaError
 from ragbag.limits import MAX_NESTING
 from ragbag.schema.dtypes import DTYPES
 from ragbag.schema.fields import Bytes, Field, Json, List, Nothing, Schema, Tensor, Text
+from ragbag.schema.image import WRITING_OPTIONS, Image, Video
 
 _PLAIN: dict[str, type[Field]] = {"bytes": Bytes, "text": Text, "json": Json, "nothing": Nothing}
 _STEPS = "steps "
 _TENSOR = re.compile(r"(\w+)\s*(?:\[(.*)\])?")
+_IMAGES: dict[str, type[Image]] = {"image": Image, "video": Video}
+_IMAGE = re.compile(r"(image|video)\s*(?:\((.*)\))?")
 _AXIS = re.compile(r"[0-9]{1,18}|\?|none")
 
 
@@ -27,6 +31,8 @@ def format_field(field: Field) -> str:
         if field.shape_feature is not None:
             axes = f"@{field.shape_feature}"
         return f"{field.dtype.name}[{axes}]" if axes else field.dtype.name
+    if isinstance(field, Image):
+        return _format_image(field)
     return next(name for name, kind in _PLAIN.items() if isinstance(field, kind))
 
 
@@ -41,6 +47,8 @@ def parse_field(text: str) -> Field:
             return parse_field(text[len(_STEPS) :]).replace(steps=True)
         if folded.startswith("list<") and folded.endswith(">"):
             return List(parse_field(text[len("list<") : -1]))
+    if match := _IMAGE.fullmatch(folded):
+        return _parse_image(_IMAGES[match[1]], match[2] or "")
     if (match := _TENSOR.fullmatch(text)) and (dtype := match[1].lower()) in DTYPES:
         inside = (match[2] or "").strip()
         if inside.startswith("@"):
@@ -50,8 +58,41 @@ def parse_field(text: str) -> Field:
             return Tensor(dtype, [int(axis) if axis.isdigit() else None for axis in axes])
     raise SchemaError(
         f"{text!r} is not a field type. Write a dtype and shape, such as int64, float16[10], "
-        f"int8[2,?] or float32[@shape_feature]; or bytes, text, json or list<TYPE>."
+        f"int8[2,?] or float32[@shape_feature]; or bytes, text, json, image or list<TYPE>."
     )
+
+
+def _format_image(field: Image) -> str:
+    """As in `image(size=224x224,crop=random,flip=true)`."""
+    options = ",".join(
+        f"{name}={'x'.join(map(str, value)) if isinstance(value, tuple) else value}"
+        for name, value in field.options().items()
+        if name not in WRITING_OPTIONS
+    )
+    kind = "video" if isinstance(field, Video) else "image"
+    return f"{kind}({options})".lower() if options else kind
+
+
+def _parse_image(kind: type[Image], text: str) -> Image:
+    options = {}
+    for option in filter(None, "".join(text.split()).split(",")):
+        name, _, value = option.partition("=")
+        parts = tuple(map(_parse_option, (value or "true").split("x")))
+        options[name] = parts if len(parts) > 1 else parts[0]
+    try:
+        return kind(**options)
+    except TypeError:
+        raise SchemaError(
+            f"{text!r} are not options of rb.{kind.__name__}. Write them as in "
+            "image(size=224x224,crop=random,flip)."
+        ) from None
+
+
+def _parse_option(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None if text == "none" else text
 
 
 def format_schema(schema: Schema) -> dict[str, str]:

@@ -9,7 +9,7 @@ import abc
 import json
 import struct
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from ragbag.batch.nested import Nested, rows_of
 from ragbag.batch.ragged import Ragged, offsets_of, row_holding
 from ragbag.batch.tensors import to_numpy
 from ragbag.errors import BadValueError, SchemaError
-from ragbag.schema import Bytes, Field, Json, List, Shape, Tensor, Text
+from ragbag.images.encode import encode_image, field_of_picture, is_picture
+from ragbag.schema import Bytes, Field, Image, Json, List, Shape, Tensor, Text, Video
 from ragbag.schema.dtypes import Array, convert
 from ragbag.schema.fields import UNTYPED, can_be_empty
 from ragbag.schema.merge import widen
@@ -257,6 +258,15 @@ class JsonEncoder(BytesEncoder):
         return text.encode()
 
 
+class ImageEncoder(BytesEncoder):
+    field: Image
+
+    def encode(self, value: Any) -> bytes:
+        if not self.declared and is_picture(value):
+            self.field = cast(Image, widen(self.field, field_of_picture(value)) or self.field)
+        return encode_image(self.field, self._default() if value is None else value)
+
+
 def _check_keys(value: Any) -> None:
     """JSON would turn other keys into strings without a word."""
     if isinstance(value, Mapping):
@@ -312,6 +322,23 @@ class ListEncoder(Encoder):
         return Nested(items, offsets), self.field.replace(item=item)
 
 
+class VideoEncoder(ListEncoder):
+    def __init__(self, video: Video) -> None:
+        super().__init__(List(video.frame, default=video.default), declared=True)
+        self._video = video
+
+    def add(self, value: Any) -> int:
+        if hasattr(value, "__len__") and self._video.frames not in (None, len(value)):
+            raise BadValueError(f"declared {self._video}, but found {len(value)} frames.")
+        return super().add(value)
+
+    def take(self) -> tuple[Any, Field]:
+        return super().take()[0], self._video
+
+    def convert(self, column: Any) -> tuple[Any, Field]:
+        return Encoder.convert(self, column)
+
+
 class UntypedEncoder(Encoder):
     """Counts empty lists until a value shows the type, and then hands over to its encoder."""
 
@@ -355,9 +382,12 @@ def make_encoder(field: Field, *, declared: bool) -> Encoder:
         return TensorEncoder(field, declared=declared)
     if isinstance(field, List):
         return ListEncoder(field, declared=declared)
+    if isinstance(field, Video):
+        return VideoEncoder(field)
     kinds: dict[type[Field], type[BytesEncoder]] = {
         Bytes: BytesEncoder,
         Text: TextEncoder,
         Json: JsonEncoder,
+        Image: ImageEncoder,
     }
     return kinds[type(field)](field, declared=declared)

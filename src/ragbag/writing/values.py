@@ -9,6 +9,7 @@ import numpy as np
 
 from ragbag.batch.tensors import to_numpy
 from ragbag.errors import BadValueError
+from ragbag.images.encode import field_of_picture, is_picture
 from ragbag.schema import Bytes, Field, Json, List, Tensor, Text
 from ragbag.schema.dtypes import Array, as_dtype, convert
 from ragbag.schema.fields import UNTYPED
@@ -29,6 +30,8 @@ def field_of_value(value: Any) -> Field:
         return Text()
     if isinstance(value, Mapping):
         return Json()
+    if is_picture(value):
+        return field_of_picture(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "OSUT":
         return field_of_value(value.tolist())
     if is_empty_list(value):

@@ -1,0 +1,152 @@
+"""From an image file's bytes to its pixels: simplejpeg for usual JPEGs, and Pillow for the rest."""
+
+from __future__ import annotations
+
+import functools
+import io
+import struct
+from typing import Any
+
+import numpy as np
+
+from ragbag.errors import BadValueError, import_extra
+from ragbag.schema.dtypes import Array, DType
+
+MAX_IMAGE_PIXELS = 2**27
+JPEG_MAGIC, PNG_MAGIC = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
+"""Pillow knows more, but hands some of those to other programs."""
+
+MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_COLORSPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
+_PNG_HEADER = struct.Struct(">12x4sII")
+_PNG_DEPTH = _PNG_HEADER.size
+_LUMA = np.array([0.299, 0.587, 0.114])
+
+
+@functools.cache
+def library(name: str) -> Any:
+    return import_extra(name, "images")
+
+
+def measure(data: bytes) -> tuple[int, int]:
+    """Height and width, from the header alone."""
+    height = width = 0
+    if data.startswith(JPEG_MAGIC):
+        try:
+            height, width, _, _ = library("simplejpeg").decode_jpeg_header(data)
+        except (ValueError, KeyError):
+            height = 0  # an unusual one, which Pillow may know
+    elif data.startswith(PNG_MAGIC) and len(data) > _PNG_DEPTH:
+        chunk, width, height = _PNG_HEADER.unpack_from(data)
+        height *= chunk == b"IHDR"
+    if not height * width:
+        width, height = _open(data).size
+    check_size(height, width)
+    return height, width
+
+
+def check_size(height: int, width: int) -> None:
+    if not 0 < height * width <= MAX_IMAGE_PIXELS:
+        raise BadValueError(
+            f"the image has {height} x {width} pixels, but must have from 1 to {MAX_IMAGE_PIXELS}. "
+            "Declare it as rb.Bytes() to have its bytes."
+        )
+
+
+def decode_jpeg(data: Any, channels: int, out: Array, least: tuple[int, int] = (0, 0)) -> Any:
+    """Decode into `out`, shrunk to the size `least` if given. None if this is left to Pillow."""
+    jpeg = library("simplejpeg")
+    try:
+        if channels not in _COLORSPACES or jpeg.decode_jpeg_header(data)[2] in ("CMYK", "YCCK"):
+            return None
+        height, width = least
+        return jpeg.decode_jpeg(
+            data, _COLORSPACES[channels], min_height=height, min_width=width, buffer=out
+        )
+    except (ValueError, KeyError) as error:
+        # Stray bytes between segments are common and harmless. Pillow would hide worse, as grey.
+        if "Corrupt JPEG" in str(error) and "extraneous" not in str(error):
+            raise _damaged(error) from None
+        return None
+
+
+def decode_any(data: bytes, channels: int, dtype: DType) -> Array:
+    """`(height, width, channels)`, perhaps read-only."""
+    if dtype == np.float32:  # each float's four bytes are the channels of one pixel
+        if _open(data).mode != "RGBA":
+            raise BadValueError("a float32 image must be a PNG of four channels. Declare uint8.")
+        return decode_any(data, 4, np.dtype(np.uint8)).view(dtype)
+    if data.startswith(PNG_MAGIC) and data[_PNG_DEPTH] == 16:
+        pixels = with_channels(_decode_deep_png(data), channels)
+        return pixels if dtype == np.uint16 else (pixels >> 8).astype(dtype)
+    pixels = _pixels(_open(data), MODES[channels])
+    return pixels if dtype == np.uint8 else pixels * np.uint16(257)
+
+
+def with_channels(pixels: Array, channels: int) -> Array:
+    """Add or drop colour and alpha."""
+    found = pixels.shape[2]
+    if found == channels:
+        return pixels
+    colour = pixels[..., : 3 if found > 2 else 1]
+    if found > 2 >= channels:
+        colour = np.rint(colour @ _LUMA)[..., None]
+    result = np.full((*pixels.shape[:2], channels), np.iinfo(pixels.dtype).max, pixels.dtype)
+    result[..., : 3 if channels > 2 else 1] = colour
+    if found % 2 == channels % 2 == 0:
+        result[..., -1] = pixels[..., -1]
+    return result
+
+
+def _decode_deep_png(data: bytes) -> Array:
+    """Pillow keeps 16 bits only for grey. For the rest, it can be told which bytes to keep."""
+
+    def unpacked(layout: str) -> Array:
+        picture = _open(data)
+        picture.tile = [tile._replace(args=layout) for tile in picture.tile]
+        return _pixels(picture, picture.mode)
+
+    layout = "".join(tile.args for tile in _open(data).tile)
+    if layout == "LA;16B":
+        return unpacked("RGBA").view(">u2").astype(np.uint16)
+    high = unpacked(layout).astype(np.uint16)
+    return high << 8 | unpacked(layout.replace(";16B", ";16L")) if "RGB" in layout else high
+
+
+def _open(data: bytes) -> Any:
+    pillow = library("PIL.Image")
+    try:
+        return pillow.open(io.BytesIO(data), formats=_formats())
+    except pillow.UnidentifiedImageError:
+        raise BadValueError(
+            f"expected a JPEG or PNG, but found {len(data)} bytes that begin {data[:8]!r}. "
+            "Declare it as rb.Bytes(), or as rb.Tensor(dtype, shape) if it holds bare pixels."
+        ) from None
+    except (OSError, ValueError, pillow.DecompressionBombError) as error:
+        raise _damaged(error) from None
+
+
+@functools.cache
+def _formats() -> tuple[str, ...]:
+    pillow = library("PIL.Image")
+    pillow.init()
+    return tuple(name for name in FORMATS if name in pillow.OPEN)
+
+
+def _pixels(picture: Any, mode: str) -> Array:
+    try:
+        picture.load()
+        if picture.mode == "P" and "transparency" in picture.info:
+            picture = picture.convert("RGBA")  # or Pillow warns of dropping the alpha
+        pixels = np.asarray(picture if picture.mode == mode else picture.convert(mode))
+    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
+        raise _damaged(error) from None
+    return np.atleast_3d(pixels)
+
+
+def _damaged(error: Exception) -> BadValueError:
+    return BadValueError(
+        f"the image cannot be decoded ({error}). Leave this record out with ds.select(), or "
+        "declare the field as rb.Bytes()."
+    )

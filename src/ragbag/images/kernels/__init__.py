@@ -1,0 +1,1 @@
+"""Compiled steps around the codec libraries: cutting a JPEG down, and resizing."""

@@ -1,0 +1,344 @@
+"""Cut a box out of a JPEG, losslessly, so that the library decodes only that.
+
+Most of a decode goes into entropy decoding, which no library's crop can avoid: a block's place is
+known only once all before it have been read. Merely stepping over blocks is several times faster.
+So this copies the coded bits of the MCUs (the squares of 8 or 16 pixels) that the box touches into
+a smaller JPEG. Whatever is not a sound, single-scan baseline file is declined, and decoded whole.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ragbag.images.kernels import huffman
+from ragbag.images.kernels.huffman import LONGEST_CODE, TABLE_BYTES, copy_bits, read_dc, skip_ac
+from ragbag.kernels.jit import helper, inline, kernel
+from ragbag.kernels.memory import (
+    WORD,
+    copy_bytes,
+    fill_bytes,
+    load_i64,
+    load_u8,
+    set_word,
+    store_i64,
+    store_u8,
+    struct,
+    trailing_zeros,
+    word_at,
+)
+
+MARKER = 0xFF
+BASELINE, EXTENDED, HUFFMAN_TABLES, LAST_FRAME_KIND = 0xC0, 0xC1, 0xC4, 0xCF
+FIRST_RESTART, START_OF_IMAGE, END_OF_IMAGE, START_OF_SCAN = 0xD0, 0xD8, 0xD9, 0xDA
+RESTART_INTERVAL = 0xDD
+BLOCK_SIDE, MAX_COMPONENTS, MAX_MCU_BLOCKS = 8, 3, 10
+TABLE_IDS = 4
+"""Of each class: the DC tables come first, then the AC tables."""
+
+LOW_BITS, HIGH_BITS = 0x0101_0101_0101_0101, 0x8080_8080_8080_8080 - 2**64
+
+FILE, file_at = struct(
+    "frame",  # the addresses of these segments' contents
+    "scan_header",
+    "interval_at",
+    "interval",  # MCUs from one restart marker to the next, or 0
+    "defined",  # a bit for each table
+    "blocks",  # in each MCU
+    "mcu_height",
+    "mcu_width",
+)
+BLOCK, block_at = struct("dc_table", "ac_table", "component")
+BLOCK_BYTES = BLOCK.itemsize
+
+# The working memory: these, then the bare scan, its cut, and the new file.
+BLOCKS = FILE.itemsize
+READ_DC = BLOCKS + MAX_MCU_BLOCKS * BLOCK_BYTES
+WRITTEN_DC = READ_DC + MAX_COMPONENTS * WORD
+TABLES = WRITTEN_DC + MAX_COMPONENTS * WORD
+SCAN = TABLES + 2 * TABLE_IDS * TABLE_BYTES
+SLACK = 2 * MAX_MCU_BLOCKS * huffman.MAX_BLOCK_BYTES
+"""After each of the three, so that bounds need checking only once for each MCU."""
+
+DECLINED = (0, 0, 0, 0, 0, 0)
+
+
+def room_for(size: int) -> int:
+    """The working memory for a file of `size` bytes. Stuffing can double the new file."""
+    return SCAN + 4 * (size + SLACK)
+
+
+@kernel
+def crop(
+    data: int, size: int, room: int, top: int, left: int, height: int, width: int
+) -> tuple[int, int, int, int, int, int]:
+    """Where in `room` the new file starts and stops, then its top, left, height and width."""
+    fill_bytes(room, 0, TABLES)
+    file = file_at(room)
+    coded = _read_headers(data, data + size, room)
+    if not coded or not _plan_mcu(room):
+        return DECLINED
+    rows, columns = _load_be16(file.frame + 1), _load_be16(file.frame + 3)
+    if not (0 <= top < top + height <= rows and 0 <= left < left + width <= columns):
+        return DECLINED
+    first_row, stop_row = _mcus_touched(top, height, rows, file.mcu_height)
+    first, stop = _mcus_touched(left, width, columns, file.mcu_width)
+
+    scan = room + SCAN
+    cut, start = scan + size + SLACK, scan + 2 * (size + SLACK)
+    scan_bits = 8 * _remove_stuffing(scan, coded, data + size)
+    across = -(-columns // file.mcu_width)
+    bits = _copy_mcus(room, cut, scan_bits, across, first_row, stop_row, first, stop)
+    if bits > scan_bits:
+        return DECLINED
+
+    top, left = first_row * file.mcu_height, first * file.mcu_width
+    height = min(stop_row * file.mcu_height, rows) - top
+    width = min(stop * file.mcu_width, columns) - left
+    end = _write_headers(start, room, data, coded, height, width)
+    end = _add_stuffing(end, cut, huffman.put_bits(cut, bits, -1, -bits & 7) >> 3)
+    _store_be16(end, MARKER << 8 | END_OF_IMAGE)
+    return start - room, end + 2 - room, top, left, height, width
+
+
+@inline
+def _mcus_touched(start: int, extent: int, size: int, side: int) -> tuple[int, int]:
+    """Subsampled colour is blended with its neighbours', so it needs a margin to be exact."""
+    margin = 0 if side == BLOCK_SIDE else 1
+    return max(start - margin, 0) // side, -(-min(start + extent + margin, size) // side)
+
+
+@inline
+def _load_be16(address: int) -> int:
+    return load_u8(address) << 8 | load_u8(address + 1)
+
+
+@inline
+def _store_be16(address: int, value: int) -> None:
+    store_u8(address, value >> 8)
+    store_u8(address + 1, value)
+
+
+@helper
+def _read_headers(data: int, end: int, room: int) -> int:
+    """The address of the first scan's coded data, or 0."""
+    file, segment = file_at(room), data + 2
+    while segment + 4 <= end and load_u8(segment) == MARKER:
+        kind, content = load_u8(segment + 1), segment + 4
+        segment += 2 + _load_be16(segment + 2)
+        size = segment - content
+        if size < 0 or segment > end or kind == MARKER or FIRST_RESTART <= kind <= END_OF_IMAGE:
+            return 0
+        if kind == HUFFMAN_TABLES:
+            if not _read_tables(content, segment, room):
+                return 0
+        elif BASELINE <= kind <= LAST_FRAME_KIND:
+            if kind > EXTENDED or file.frame or size < 6 or size != 6 + 3 * load_u8(content + 5):
+                return 0
+            file.frame = content
+        elif kind == RESTART_INTERVAL and size == 2:
+            file.interval_at, file.interval = content, _load_be16(content)
+        elif kind == START_OF_SCAN:
+            file.scan_header = content
+            return segment if file.frame and size == 4 + 2 * load_u8(file.frame + 5) else 0
+    return 0
+
+
+@inline
+def _read_tables(start: int, end: int, room: int) -> bool:
+    while start + 1 + LONGEST_CODE <= end:
+        is_ac, number = load_u8(start) >> 4, load_u8(start) & 15
+        count = huffman.symbol_count(start + 1)
+        stop = start + 1 + LONGEST_CODE + count
+        if is_ac > 1 or number >= TABLE_IDS or count > (256 if is_ac else 16) or stop > end:
+            return False
+        number += is_ac * TABLE_IDS
+        copy_bytes(room + TABLES + number * TABLE_BYTES, start + 1, LONGEST_CODE + count)
+        file_at(room).defined |= 1 << number
+        start = stop
+    return start == end
+
+
+@helper
+def _plan_mcu(room: int) -> bool:
+    """Note the tables and the component of each block of an MCU, and make the tables ready."""
+    file = file_at(room)
+    components, used = load_u8(file.frame + 5), 0
+    if load_u8(file.frame) != 8 or not 0 < components <= MAX_COMPONENTS:
+        return False
+    for component in range(components):
+        in_frame, in_scan = file.frame + 6 + 3 * component, file.scan_header + 1 + 2 * component
+        sampling = load_u8(in_frame + 1) if components > 1 else 0x11
+        across, down = sampling >> 4, sampling & 15
+        dc, ac = load_u8(in_scan + 1) >> 4, TABLE_IDS + (load_u8(in_scan + 1) & 15)
+        if load_u8(in_frame) != load_u8(in_scan) or dc >= TABLE_IDS:
+            return False
+        if not 0 < across * down <= MAX_MCU_BLOCKS - file.blocks:
+            return False
+        for _ in range(across * down):
+            block = block_at(room + BLOCKS + file.blocks * BLOCK_BYTES)
+            block.dc_table = room + TABLES + dc * TABLE_BYTES
+            block.ac_table = room + TABLES + ac * TABLE_BYTES
+            block.component = component
+            file.blocks += 1
+        file.mcu_height = max(file.mcu_height, BLOCK_SIDE * down)
+        file.mcu_width = max(file.mcu_width, BLOCK_SIDE * across)
+        used |= 1 << dc | 1 << ac
+    if used & ~file.defined:
+        return False
+    file.defined = used
+    for number in range(2 * TABLE_IDS):
+        table = room + TABLES + number * TABLE_BYTES
+        if used >> number & 1:
+            if number < TABLE_IDS:
+                huffman.complete_dc(table)
+            if not huffman.fill_first_codes(table):
+                return False
+            if number >= TABLE_IDS:
+                huffman.fill_leaps(table)
+    return True
+
+
+@inline
+def _copy_to_marker(target: int, source: int, end: int) -> int:
+    """Copy up to and including the next 0xFF, and perhaps more. Returns how many came before it."""
+    done = 0
+    while source + done + WORD <= end:
+        word = load_i64(source + done)
+        store_i64(target + done, word)
+        markers = (~word - LOW_BITS) & word & HIGH_BITS
+        if markers:
+            return done + (trailing_zeros(markers) >> 3)
+        done += WORD
+    while source + done < end:
+        store_u8(target + done, load_u8(source + done))
+        if load_u8(source + done) == MARKER:
+            break
+        done += 1
+    return done
+
+
+@helper
+def _remove_stuffing(scan: int, source: int, end: int) -> int:
+    """Drop the zero after each 0xFF, and keep restart markers. 0 unless the image then ends."""
+    size = 0
+    while True:
+        plain = _copy_to_marker(scan + size, source, end)
+        size, source = size + plain, source + plain
+        if source + 2 > end:
+            return 0
+        kind = load_u8(source + 1)
+        if kind and not FIRST_RESTART <= kind < START_OF_IMAGE:
+            return size if kind == END_OF_IMAGE else 0
+        store_u8(scan + size + 1, kind)
+        size, source = size + (2 if kind else 1), source + 2
+
+
+@helper
+def _add_stuffing(target: int, source: int, size: int) -> int:
+    end = source + size
+    while True:
+        plain = _copy_to_marker(target, source, end)
+        if source + plain == end:
+            return target + plain
+        store_u8(target + plain + 1, 0)
+        target, source = target + plain + 2, source + plain + 1
+
+
+@helper
+def _copy_mcus(
+    room: int, cut: int, end: int, across: int, first_row: int, stop_row: int, first: int, stop: int
+) -> int:
+    """The number of bits written to `cut`, or more than `end` if that failed."""
+    file, scan = file_at(room), room + SCAN
+    position = written = mcu = 0
+    last = (stop_row - 1) * across + stop
+    while mcu < last:
+        if mcu and file.interval and mcu % file.interval == 0:
+            marker = position + 7 >> 3
+            expected = FIRST_RESTART + (mcu // file.interval - 1) % 8
+            if _load_be16(scan + marker) != MARKER << 8 | expected:
+                return huffman.INVALID
+            position = 8 * (marker + 2)
+            fill_bytes(room + READ_DC, 0, MAX_COMPONENTS * WORD)
+
+        # A run of MCUs ends at the box's edge, or at the next restart.
+        row, column = mcu // across, mcu % across
+        is_wanted = row >= first_row and first <= column < stop
+        next_row = max(first_row, row + (column >= stop))
+        until = row * across + stop if is_wanted else next_row * across + first
+        if file.interval:
+            until = min(until, mcu - mcu % file.interval + file.interval)
+        if is_wanted:
+            position, written = _recode_mcu(room, cut, written, position)
+            mcu += 1
+        start, position = position, _skip_mcus(room, position, end, until - mcu)
+        if position > end or written + is_wanted * (position - start) > end:
+            return huffman.INVALID
+        if is_wanted:
+            written = copy_bits(cut, written, scan, start, position)
+            copy_bytes(room + WRITTEN_DC, room + READ_DC, MAX_COMPONENTS * WORD)
+        mcu = until
+    return written
+
+
+@inline
+def _read_block(room: int, block: Any, position: int) -> tuple[int, int]:
+    """Keep track of the DC coefficient. Returns where the AC coefficients start and stop."""
+    difference, start = read_dc(block.dc_table, room + SCAN, position)
+    if start == huffman.INVALID:
+        return start, start
+    set_word(room + READ_DC, block.component, word_at(room + READ_DC, block.component) + difference)
+    return start, skip_ac(block.ac_table, room + SCAN, start)
+
+
+@helper
+def _skip_mcus(room: int, position: int, end: int, count: int) -> int:
+    blocks = file_at(room).blocks
+    for _ in range(count):
+        for number in range(blocks):
+            if position > end:
+                return position
+            _, position = _read_block(
+                room, block_at(room + BLOCKS + number * BLOCK_BYTES), position
+            )
+    return position
+
+
+@helper
+def _recode_mcu(room: int, cut: int, written: int, position: int) -> tuple[int, int]:
+    """A DC coefficient is coded against the one before it, which for a run's first has changed."""
+    for number in range(file_at(room).blocks):
+        block = block_at(room + BLOCKS + number * BLOCK_BYTES)
+        start, position = _read_block(room, block, position)
+        value = word_at(room + READ_DC, block.component)
+        difference = value - word_at(room + WRITTEN_DC, block.component)
+        set_word(room + WRITTEN_DC, block.component, value)
+        written = huffman.write_dc(block.dc_table, cut, written, difference)
+        if position == huffman.INVALID or written == huffman.INVALID:
+            return huffman.INVALID, 0
+        written = copy_bits(cut, written, room + SCAN, start, position)
+    return position, written
+
+
+@helper
+def _write_headers(target: int, room: int, data: int, coded: int, height: int, width: int) -> int:
+    """The old headers with the new size, no restarts and the completed DC tables."""
+    file = file_at(room)
+    last_segment = file.scan_header - 4
+    copy_bytes(target, data, last_segment - data)
+    _store_be16(target + file.frame - data + 1, height)
+    _store_be16(target + file.frame - data + 3, width)
+    if file.interval:
+        _store_be16(target + file.interval_at - data, 0)
+    target += last_segment - data
+    for number in range(TABLE_IDS):
+        if file.defined >> number & 1:
+            table = room + TABLES + number * TABLE_BYTES
+            size = LONGEST_CODE + huffman.symbol_count(table)
+            _store_be16(target, MARKER << 8 | HUFFMAN_TABLES)
+            _store_be16(target + 2, 3 + size)
+            store_u8(target + 4, number)
+            copy_bytes(target + 5, table, size)
+            target += 5 + size
+    copy_bytes(target, last_segment, coded - last_segment)
+    return target + coded - last_segment

@@ -1,0 +1,203 @@
+"""Stepping over a baseline JPEG's coded blocks without decoding them (ITU-T T.81, annexes C, F).
+
+A position counts bits from the start of the scan, whose stuffed zeros have been removed.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ragbag.kernels.jit import helper, inline
+from ragbag.kernels.memory import (
+    fill_bytes,
+    load_i64,
+    load_u8,
+    load_u16,
+    load_u32,
+    operation,
+    shift_right,
+    store_i64,
+    store_u8,
+    store_u16,
+    store_u32,
+)
+
+LONGEST_CODE = 16
+COEFFICIENTS = 64
+DC_CATEGORIES = 12
+SIXTEEN_ZEROS = 0xF0
+MAX_BLOCK_BYTES = 4 * COEFFICIENTS
+"""A coefficient takes at most 16 bits of code and 15 of value."""
+
+# A table is a definition as in a DHT segment (a count for each code length, then the symbols),
+# then two look-ups by the next WINDOW bits. Both hold 0 for codes that are longer than that.
+WINDOW = 11
+SYMBOLS = LONGEST_CODE
+FIRST_CODES = SYMBOLS + 256 + LONGEST_CODE
+"""16 bits each: the symbol, above the length of its code."""
+LEAPS = FIRST_CODES + (2 << WINDOW)
+"""32 bits each, for all the AC codes that end in the window: from the lowest byte, the bits that
+they and their values take, the coefficients that they pass, and those before the last code."""
+TABLE_BYTES = LEAPS + (4 << WINDOW)
+
+INVALID = 1 << 40
+"""A position past the end of any scan."""
+
+
+@operation(1)
+def swap_bytes(context: Any, builder: Any, value: Any) -> Any:
+    return builder.bswap(value)
+
+
+@inline
+def peek(scan: int, position: int) -> int:
+    """At least 57 bits, the first of them at the top."""
+    return swap_bytes(load_i64(scan + (position >> 3))) << (position & 7)
+
+
+@inline
+def put_bits(target: int, position: int, bits: int, count: int) -> int:
+    """Append the top `count` of `bits`, at most 56. Returns the new position."""
+    byte, used = target + (position >> 3), position & 7
+    kept = (load_u8(byte) & 0xFF00 >> used) << 56
+    store_i64(byte, swap_bytes(kept | shift_right(bits, used)))
+    return position + count
+
+
+@helper
+def copy_bits(target: int, position: int, scan: int, start: int, stop: int) -> int:
+    head = min(-position & 7, stop - start)
+    position, start = put_bits(target, position, peek(scan, start), head), start + head
+    for done in range(0, stop - start, 56):
+        store_i64(target + (position + done >> 3), swap_bytes(peek(scan, start + done)))
+    return position + stop - start
+
+
+@inline
+def symbol_count(definition: int) -> int:
+    count = 0
+    for length in range(LONGEST_CODE):
+        count += load_u8(definition + length)
+    return count
+
+
+@helper
+def fill_first_codes(table: int) -> bool:
+    """False if the definition has more codes than fit."""
+    fill_bytes(table + FIRST_CODES, 0, 2 << WINDOW)
+    code, symbol = 0, table + SYMBOLS
+    for length in range(1, LONGEST_CODE + 1):
+        count = load_u8(table + length - 1)
+        if code + count >= 1 << length:  # the code of all ones is reserved
+            return False
+        for number in range(count if length <= WINDOW else 0):
+            spare, entry = WINDOW - length, load_u8(symbol + number) << 8 | length
+            for window in range(code + number << spare, code + number + 1 << spare):
+                store_u16(table + FIRST_CODES + 2 * window, entry)
+        code, symbol = code + count << 1, symbol + count
+    return True
+
+
+@helper
+def fill_leaps(table: int) -> None:
+    for window in range(1 << WINDOW):
+        used = passed = before = 0
+        while used < WINDOW and passed < COEFFICIENTS:
+            entry = load_u16(table + FIRST_CODES + 2 * (window << used & (1 << WINDOW) - 1))
+            if not entry or used + (entry & 0xFF) > WINDOW:
+                break
+            before = passed
+            used, passed = used + _bits_of(entry), passed + _coefficients_of(entry)
+        leap = used | passed << 8 | before << 16
+        store_u32(table + LEAPS + 4 * window, leap if used else COEFFICIENTS << 16)
+
+
+@inline
+def _bits_of(entry: int) -> int:
+    return (entry & 0xFF) + (entry >> 8 & 15)
+
+
+@inline
+def _coefficients_of(entry: int) -> int:
+    symbol = entry >> 8
+    return (symbol >> 4) + 1 if symbol & 15 or symbol == SIXTEEN_ZEROS else COEFFICIENTS
+
+
+@inline
+def _next_code(table: int, bits: int) -> int:
+    """An entry as in FIRST_CODES, or 0 if no code begins so."""
+    entry = load_u16(table + FIRST_CODES + 2 * shift_right(bits, 64 - WINDOW))
+    return entry if entry else _long_code(table, bits)
+
+
+@helper
+def _long_code(table: int, bits: int) -> int:
+    code, symbol = 0, table + SYMBOLS
+    for length in range(1, LONGEST_CODE + 1):
+        count, number = load_u8(table + length - 1), shift_right(bits, 64 - length) - code
+        if 0 <= number < count:
+            return load_u8(symbol + number) << 8 | length
+        code, symbol = code + count << 1, symbol + count
+    return 0
+
+
+@inline
+def read_dc(table: int, scan: int, position: int) -> tuple[int, int]:
+    """The difference from the last block's DC coefficient, and the position after it."""
+    bits = peek(scan, position)
+    entry = _next_code(table, bits)
+    category, value = entry >> 8 & 15, bits << (entry & 0xFF)
+    is_negative = ~value >> 63  # a value that begins with 0 counts up from 1 - 2**category
+    difference = shift_right(shift_right(value, 1), 63 - category) + (
+        is_negative & 1 - (1 << category)
+    )
+    return difference, position + _bits_of(entry) if entry else INVALID
+
+
+@inline
+def skip_ac(table: int, scan: int, position: int) -> int:
+    """The position after a block's 63 AC coefficients."""
+    coefficient, ahead = 1, peek(scan, position)
+    while coefficient < COEFFICIENTS:
+        # The look-up waits only for `ahead`, the rest of the last load, and not for this one.
+        bits = peek(scan, position)
+        leap = load_u32(table + LEAPS + 4 * shift_right(ahead, 64 - WINDOW))
+        if coefficient + (leap >> 16) >= COEFFICIENTS:  # a long code, or the block ends sooner
+            entry = _next_code(table, bits)
+            if not entry:
+                return INVALID
+            leap = _bits_of(entry) | _coefficients_of(entry) << 8
+        ahead = bits << (leap & 63)
+        position, coefficient = position + (leap & 0xFF), coefficient + (leap >> 8 & 0xFF)
+    return position
+
+
+@helper
+def write_dc(table: int, target: int, position: int, difference: int) -> int:
+    """The position after it; INVALID if the table has no code for it."""
+    category = 0
+    while abs(difference) >> category:
+        category += 1
+    value = difference if difference >= 0 else difference + (1 << category) - 1
+    code, symbol = 0, table + SYMBOLS
+    for length in range(1, LONGEST_CODE + 1):
+        count = load_u8(table + length - 1)
+        for number in range(count):
+            if load_u8(symbol + number) == category:
+                bits, size = (code + number) << category | value, length + category
+                return put_bits(target, position, bits << 64 - size, size)
+        code, symbol = code + count << 1, symbol + count
+    return INVALID
+
+
+@helper
+def complete_dc(table: int) -> None:
+    """Give every category a code. Those added are the longest, so the others stay as they are."""
+    count, present = symbol_count(table), 0
+    for number in range(count):
+        present |= 1 << (load_u8(table + SYMBOLS + number) & 15)
+    for category in range(DC_CATEGORIES):
+        if not present >> category & 1:
+            store_u8(table + SYMBOLS + count, category)
+            store_u8(table + LONGEST_CODE - 1, load_u8(table + LONGEST_CODE - 1) + 1)
+            count += 1

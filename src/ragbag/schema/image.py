@@ -1,0 +1,165 @@
+"""Image fields: stored as encoded files, and delivered as arrays."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import operator
+from typing import Any
+
+from ragbag.errors import SchemaError
+from ragbag.schema.dtypes import as_dtype
+from ragbag.schema.fields import Bytes, Field, List, Tensor
+
+CROPS = (None, "center", "random")
+CHANNELS = {1: "grey", 2: "grey and alpha", 3: "RGB", 4: "RGBA"}
+PIXEL_DTYPES = ("uint8", "uint16", "float32")
+WRITING_OPTIONS = ("format", "quality")
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Image(Field):
+    """A JPEG or PNG, decoded to `(height, width, channels)`."""
+
+    size: Any = None
+    """`(height, width)`, or one number for a square. None leaves each image its own size."""
+
+    _: dataclasses.KW_ONLY
+
+    crop: str | None = None
+    """What is resized to `size`: the whole image, its "center" or a "random" box."""
+
+    fraction: float = 1.0
+    """A centre crop's side, as a part of the largest that fits."""
+
+    scale: tuple[float, float] = (0.08, 1.0)
+    """The range of a random crop's area, as a part of the image's."""
+
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    """The range of a random crop's width over its height."""
+
+    flip: bool = False
+    """Whether to mirror half of the images, left to right."""
+
+    nearest: bool = False
+    """Whether to resize without blending pixels, as a mask of classes needs."""
+
+    channels: int = 3
+    dtype: Any = "uint8"
+
+    format: str = dataclasses.field(default="png", compare=False)
+    """What arrays and PIL images are written as. Encoded bytes are always kept as they are."""
+
+    quality: int = dataclasses.field(default=90, compare=False)
+
+    def __post_init__(self) -> None:
+        try:
+            tidied = {
+                "size": self.size if self.size is None else _pair(self.size, operator.index),
+                "fraction": float(self.fraction),
+                "scale": _pair(self.scale, float),
+                "ratio": _pair(self.ratio, float),
+                "flip": bool(self.flip),
+                "nearest": bool(self.nearest),
+                "channels": operator.index(self.channels),
+                "quality": operator.index(self.quality),
+            }
+        except (TypeError, ValueError):
+            raise SchemaError(
+                "an image's size is (height, width) or one integer, its scale and ratio are "
+                "(least, most), and its fraction, channels and quality are numbers."
+            ) from None
+        for name, value in (tidied | {"dtype": as_dtype(self.dtype)}).items():
+            object.__setattr__(self, name, value)
+        for is_met, rule in self._rules():
+            if not is_met:
+                raise SchemaError(f"{self}: {rule}.")
+        _ = self.storage, self.delivered  # these check the default and the size
+
+    def _rules(self) -> list[tuple[bool, str]]:
+        chosen, is_jpeg = self.options(), self.format == "jpeg"
+        return [
+            (self.size is None or min(self.size) > 0, "the size must be positive"),
+            (self.crop in CROPS, "crop must be None, 'center' or 'random'"),
+            (self.crop is None or self.size is not None, "a crop needs a size, such as 224"),
+            (0 < self.fraction <= 1, "fraction must be above 0 and at most 1"),
+            (0 < self.scale[0] <= self.scale[1] <= 1, "scale must rise, from above 0 to at most 1"),
+            (0 < self.ratio[0] <= self.ratio[1] < math.inf, "ratio must rise, from above 0"),
+            (self.crop == "center" or "fraction" not in chosen, "fraction needs crop='center'"),
+            (
+                self.crop == "random" or not chosen.keys() & {"scale", "ratio"},
+                "scale and ratio need crop='random'",
+            ),
+            (self.channels in CHANNELS, f"channels must be one of {CHANNELS}"),
+            (self.dtype.name in PIXEL_DTYPES, f"dtype must be one of {PIXEL_DTYPES}"),
+            (
+                self.dtype != "float32" or self.channels == 1,
+                "float32 is for one channel of floats stored in a PNG. To scale pixels, use map()",
+            ),
+            (self.format in ("png", "jpeg"), "format must be 'png' or 'jpeg'"),
+            (1 <= self.quality <= 100, "quality must be from 1 to 100"),
+            (is_jpeg or "quality" not in chosen, "quality needs format='jpeg'"),
+            (
+                not is_jpeg or (self.dtype == "uint8" and self.channels in (1, 3)),
+                "JPEG holds only uint8, in 1 or 3 channels",
+            ),
+        ]
+
+    def options(self) -> dict[str, Any]:
+        """The arguments that differ from their defaults."""
+        shared = {option.name for option in dataclasses.fields(Field)}
+        values = {
+            option.name: getattr(self, option.name)
+            for option in dataclasses.fields(self)
+            if option.name not in shared and getattr(self, option.name) != option.default
+        }
+        return values | ({"dtype": self.dtype.name} if "dtype" in values else {})
+
+    @property
+    def storage(self) -> Field:
+        return Bytes(default=self.default)
+
+    @property
+    def delivered(self) -> Tensor:
+        return Tensor(self.dtype, (*(self.size or (None, None)), self.channels))
+
+    @property
+    def is_random(self) -> bool:
+        return self.flip or self.crop == "random"
+
+    def _arguments(self) -> list[str]:
+        return [f"{name}={value!r}" for name, value in self.options().items()]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Video(Image):
+    """A list of images of one size, decoded to `(frames, height, width, channels)`.
+
+    All the frames of a record get the same crop and flip.
+    """
+
+    frames: int | None = dataclasses.field(default=None, kw_only=True)
+    """Their number, if every record has the same."""
+
+    @property
+    def frame(self) -> Image:
+        return Image(**{name: value for name, value in self.options().items() if name != "frames"})
+
+    @property
+    def storage(self) -> Field:
+        return List(Bytes(), default=self.default, steps=self.steps)
+
+    @property
+    def delivered(self) -> Tensor:
+        return Tensor(self.dtype, (self.frames, *super().delivered.shape))
+
+
+def channels_for_both(first: int, second: int) -> int:
+    """The fewest channels that lose neither colour nor alpha."""
+    has_colour, has_alpha = max(first, second) > 2, first % 2 == 0 or second % 2 == 0
+    return 1 + 2 * has_colour + has_alpha
+
+
+def _pair(value: Any, convert: Any) -> tuple[Any, Any]:
+    first, second = value if hasattr(value, "__iter__") else (value, value)
+    return convert(first), convert(second)

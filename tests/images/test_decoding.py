@@ -1,0 +1,206 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+
+import ragbag as rb
+from ragbag.images import codecs
+from ragbag.images.kernels import crop_jpeg
+from ragbag.kernels.memory import address_of
+
+pytest.importorskip("simplejpeg")
+PIL = pytest.importorskip("PIL.Image")
+
+
+def scene(height, width, seed=0, noise=6):
+    rng = np.random.default_rng(seed)
+    coarse = PIL.fromarray(
+        rng.integers(256, size=(2 + height // 24, 2 + width // 24, 3), dtype="u1")
+    )
+    smooth = np.asarray(coarse.resize((width, height), PIL.Resampling.BICUBIC))
+    return np.clip(smooth + rng.normal(0, noise, (height, width, 1)), 0, 255).astype(np.uint8)
+
+
+def encoded(pixels, format, mode=None, **options):
+    picture, file = PIL.fromarray(pixels), io.BytesIO()
+    (picture.convert(mode) if mode else picture).save(file, format, **options)
+    return file.getvalue()
+
+
+def by_pillow(data, mode="RGB"):
+    return np.atleast_3d(PIL.open(io.BytesIO(data)).convert(mode))
+
+
+def gap(first, second):
+    assert first.shape == second.shape
+    return np.abs(first.astype(float) - second)
+
+
+@pytest.fixture
+def opened(tmp_path):
+    """Undeclared bytes, declared as images when they are read."""
+
+    def open_as(files, field):
+        rb.write(tmp_path / "a.tfrecord", [{"image": file} for file in files], overwrite=True)
+        return rb.open(tmp_path / "a.tfrecord", {"image": field})
+
+    return open_as
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_every_kind_of_file_decodes_as_in_pillow(opened, channels):
+    pixels = scene(37, 53)
+    files = [encoded(pixels, "JPEG", mode) for mode in ("RGB", "L", "CMYK")]
+    files += [encoded(pixels, "JPEG", progressive=True), encoded(pixels[:1, :1], "JPEG")]
+    files += [encoded(pixels, "PNG", mode) for mode in ("RGB", "RGBA", "L", "LA", "P", "1")]
+    files += [encoded(pixels, format) for format in ("WEBP", "GIF", "BMP")]
+    column = opened(files, rb.Image(channels=channels))[:]["image"]
+    assert column.record_shape == (None, None, channels) and column.dtype == np.uint8
+    for file, image in zip(files, column, strict=True):
+        # A JPEG's own grey is its luma, which Pillow computes again from RGB.
+        allowed = 8 if channels == 1 and file.startswith(codecs.JPEG_MAGIC) else 0
+        assert gap(image, by_pillow(file, codecs.MODES[channels])).max() <= allowed
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_16_bit_pngs_keep_every_bit(opened, channels):
+    pixels = np.random.default_rng(0).integers(2**16, size=(5, 7, channels), dtype="u2")
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels)
+    file = png(7, 5, 16, {1: 0, 2: 4, 3: 2, 4: 6}[channels], rows)
+    deep = opened([file], rb.Image(channels=channels, dtype="uint16"))[0]["image"]
+    np.testing.assert_array_equal(deep, pixels, strict=True)
+    assert (opened([file], rb.Image(channels=channels))[0]["image"] == pixels >> 8).all()
+
+
+def png(width, height, depth, colour, rows):
+    def chunk(data):
+        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
+
+    header = b"IHDR" + struct.pack(">IIBB3x", width, height, depth, colour)
+    chunks = header, b"IDAT" + zlib.compress(rows), b"IEND"
+    return codecs.PNG_MAGIC + b"".join(map(chunk, chunks))
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+@pytest.mark.parametrize("size", [(1, 1), (5, 90), (32, 32), (64, 47), (150, 200)])
+def test_resizing_is_pillows_antialiased_bilinear(opened, size, channels):
+    rng = np.random.default_rng(channels)
+    shapes = (1, 1), (2, 3), (32, 32), (61, 47), (100, 333)
+    sources = [rng.integers(256, size=(*shape, channels), dtype="u1") for shape in shapes]
+    files = [encoded(source[..., 0] if channels == 1 else source, "PNG") for source in sources]
+    column = opened(files, rb.Image(size, channels=channels))[:]["image"]
+    for source, image in zip(sources, column, strict=True):
+        planes = [PIL.fromarray(plane) for plane in source.transpose(2, 0, 1)]
+        expected = np.dstack(
+            [plane.resize(size[::-1], PIL.Resampling.BILINEAR) for plane in planes]
+        )
+        assert gap(image, expected).max() <= 3
+
+
+@pytest.mark.parametrize("side", [224, 100, 60, 25])
+def test_scaled_jpeg_decoding_stays_close_to_a_full_one(opened, side):
+    file = encoded(scene(611, 803), "JPEG", quality=92)
+    image = opened([file], rb.Image(side, crop="center", fraction=0.8))[0]["image"]
+    whole = PIL.open(io.BytesIO(file)).crop((157, 61, 157 + 489, 61 + 489))
+    errors = gap(image, np.asarray(whole.resize((side, side), PIL.Resampling.BILINEAR)))
+    assert errors.mean() < 3
+
+
+def test_a_centre_crop_at_its_own_size_copies_pixels(opened):
+    pixels = scene(256, 300)
+    files = [encoded(pixels, "PNG"), encoded(pixels, "JPEG", quality=95)]
+    column = opened(files, rb.Image(224, crop="center", fraction=0.875))[:]["image"]
+    for file, image in zip(files, column, strict=True):
+        np.testing.assert_array_equal(image, by_pillow(file)[16:240, 38:262])
+
+
+def test_nearest_invents_no_class_and_deep_pixels_resize(opened):
+    mask = np.random.default_rng(0).choice(np.uint8([0, 7, 200]), (40, 60))
+    field = rb.Image(25, channels=1, nearest=True)
+    assert set(opened([encoded(mask, "PNG")], field)[0]["image"].flat) == {0, 7, 200}
+    ramp = np.tile(np.arange(0, 60_000, 1000, dtype="u2"), (4, 1))
+    halved = opened([encoded(ramp, "PNG")], rb.Image((2, 30), channels=1, dtype="uint16"))[0]
+    np.testing.assert_array_equal(halved["image"][0, 1:-1, 0], np.arange(2500, 58_000, 2000))
+
+
+def cut(file, box):
+    data = np.frombuffer(file, np.uint8)
+    room = np.full(crop_jpeg.room_for(len(data)) + 64, 0x5A, np.uint8)
+    start, stop, *place = crop_jpeg.crop(address_of(data), len(data), address_of(room), *box)
+    assert (room[-64:] == 0x5A).all()
+    return room[start:stop].tobytes(), place
+
+
+@pytest.mark.parametrize("mode", ["4:4:4", "4:2:2", "4:2:0", "L"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"quality": 100},
+        {"quality": 30, "optimize": True},
+        {"quality": 97, "optimize": True, "restart_marker_blocks": 5},
+        {"restart_marker_rows": 1},
+        {"restart_marker_blocks": 1},
+    ],
+    ids=str,
+)
+def test_a_cut_jpeg_has_exactly_the_pixels_of_the_whole(mode, options):
+    rng = np.random.default_rng(0)
+    style = {"mode": "L"} if mode == "L" else {"subsampling": mode}
+    for seed in range(6):
+        size = rng.integers(20, 150, 2)
+        file = encoded(scene(*size, seed, noise=10 * seed), "JPEG", **style, **options)
+        whole = by_pillow(file)
+        for _ in range(12):
+            height, width = rng.integers(5, size + 1).tolist()
+            top, left = rng.integers(0, size - (height, width) + 1).tolist()
+            smaller, (above, before, *cut_size) = cut(file, (top, left, height, width))
+            part = codecs.decode_jpeg(smaller, 3, np.empty(whole.size, np.uint8))
+            assert part.shape == (*cut_size, 3) and max(np.subtract(cut_size, (height, width))) < 34
+            np.testing.assert_array_equal(
+                part[top - above :, left - before :][:height, :width],
+                whole[top:, left:][:height, :width],
+            )
+
+
+def test_cutting_declines_what_it_does_not_know_and_survives_damage():
+    pixels, box, rng = scene(64, 80), (20, 20, 30, 30), np.random.default_rng(0)
+    sound = encoded(pixels, "JPEG", restart_marker_blocks=3, optimize=True)
+    for file in (encoded(pixels, "JPEG", progressive=True), encoded(pixels, "JPEG", "CMYK")):
+        assert not cut(file, box)[0]
+    assert not any(cut(sound[:size], box)[0] for size in range(0, len(sound), 7))
+    for _ in range(4000):
+        damaged = np.frombuffer(sound, np.uint8).copy()
+        damaged[rng.integers(len(sound) // rng.choice([1, 4]), size=2)] = rng.integers(256, size=2)
+        cut(damaged.tobytes(), box)
+
+
+def claiming(jpeg, side):
+    at = jpeg.index(b"\xff\xc0") + 5
+    return jpeg[:at] + struct.pack(">HH", side, side) + jpeg[at + 4 :]
+
+
+@pytest.mark.parametrize("field", [rb.Image(), rb.Image(16, crop="random")], ids=["own", "crop"])
+def test_bad_images_are_refused_by_record(opened, field):
+    jpeg, good = encoded(scene(200, 200), "JPEG", quality=95), encoded(scene(40, 40), "PNG")
+    for bad, words in [
+        (b"", "expected a JPEG or PNG"),
+        (b"%!PS-Adobe-3.0", "expected a JPEG or PNG"),
+        (jpeg[: len(jpeg) // 2], "cannot be decoded"),
+        (jpeg[:30], "cannot be decoded|expected a JPEG"),
+        (good[: len(good) // 2], "cannot be decoded"),
+        (claiming(jpeg, 2000), "cannot be decoded"),
+        (claiming(jpeg, 60_000), "60000 x 60000 pixels"),
+        (png(2**31 - 1, 2**31 - 1, 8, 2, b"\0"), "pixels, but must have"),
+    ]:
+        with pytest.raises(
+            rb.SchemaError, match=f"a.tfrecord', record 2, field 'image'.*({words})"
+        ):
+            opened([good, jpeg, bad], field)[:]
+
+
+def test_stray_bytes_between_segments_are_harmless(opened):
+    jpeg = encoded(scene(40, 40), "JPEG")
+    stray = jpeg.replace(b"\xff\xda", b"\0\0\0\xff\xda", 1)
+    np.testing.assert_array_equal(opened([stray], rb.Image())[0]["image"], by_pillow(jpeg))
