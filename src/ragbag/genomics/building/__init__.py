@@ -1,0 +1,1 @@
+"""From VCF records to the calls that a store holds."""

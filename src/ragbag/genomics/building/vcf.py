@@ -1,0 +1,170 @@
+"""Reads VCF and BCF files in chunks of bounded size."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ragbag.cpus import usable_cpus
+from ragbag.errors import CorruptFileError, UsageError, import_extra, place
+from ragbag.genomics.building.alleles import Sites
+from ragbag.genomics.inputs.arguments import (
+    ContigNames,
+    PathLike,
+    existing_file,
+    sample_numbers,
+    some,
+)
+from ragbag.genomics.kernels.calls import NO_COPY
+from ragbag.genomics.store.report import Report
+from ragbag.schema.dtypes import Array
+
+CHUNK_GENOTYPES = 2**21
+CHUNK_RECORDS = 2**14
+MAX_THREADS = 4
+
+_BGZF_START = b"\x1f\x8b\x08\x04"
+_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+
+
+def variant_files(variants: PathLike | Iterable[PathLike]) -> list[Path]:
+    """One file, several, or those that match a pattern."""
+    if isinstance(variants, str | os.PathLike):
+        path = Path(variants).expanduser()
+        matches = [] if path.exists() or not path.name else sorted(path.parent.glob(path.name))
+        variants = [file for file in matches if file.suffix not in (".tbi", ".csi")] or [variants]
+    files = [existing_file(file, "VCF or BCF file") for file in variants]
+    if not files:
+        raise UsageError("no VCF or BCF file was given.")
+    return files
+
+
+@contextlib.contextmanager
+def open_variants(path: Path, samples: list[str] | None = None) -> Iterator[Any]:
+    cyvcf2 = import_extra("cyvcf2", "genomics")
+    try:
+        _check_whole(path)
+        file = cyvcf2.VCF(str(path), samples=samples, threads=min(usable_cpus(), MAX_THREADS))
+    except Exception as error:  # cyvcf2 raises nothing more exact
+        raise CorruptFileError(f"{place(path)}: cannot read it as VCF or BCF ({error}).") from error
+    with contextlib.closing(file):
+        yield file
+
+
+def _check_whole(path: Path) -> None:
+    """htslib only warns of a file that is cut between two blocks."""
+    with path.open("rb") as file:
+        if file.read(len(_BGZF_START)) == _BGZF_START:
+            file.seek(-len(_BGZF_END), os.SEEK_END)
+            if file.read() != _BGZF_END:
+                raise EOFError("it is cut short: copy or download it again")
+
+
+def records_of(file: Any, path: Path) -> Iterator[Any]:
+    record = None
+    try:
+        for record in file:
+            yield record
+    except Exception as error:
+        where = f"after {record.CHROM!r} position {record.POS}" if record else "its first record"
+        raise CorruptFileError(f"{place(path)}, {where}: a record is malformed.") from error
+
+
+class Variants:
+    """The records of some files, as one sorted run for each contig."""
+
+    def __init__(
+        self, paths: list[Path], samples: PathLike | Iterable[str] | None, *, pass_only: bool
+    ) -> None:
+        self._paths, self._pass_only = paths, pass_only
+        self._is_subset = samples is not None
+        self.samples: list[str] = []
+        self.record_count: int | None = 0
+        """Known if every file has an index."""
+        for path in paths:
+            with open_variants(path) as file:
+                self._check_samples(path, file.samples, samples)
+                is_indexed = any(Path(f"{path}.{kind}").exists() for kind in ("csi", "tbi"))
+                count, self.record_count = self.record_count, None
+                if is_indexed and count is not None:
+                    with contextlib.suppress(ValueError):  # only the progress bar needs it
+                        self.record_count = count + file.num_records
+
+    def _check_samples(
+        self, path: Path, names: list[str], wanted: PathLike | Iterable[str] | None
+    ) -> None:
+        if not names:
+            raise UsageError(f"{place(path)}: it lists sites but has no samples' genotypes.")
+        if not self.samples:
+            self.samples = [names[n] for n in sample_numbers(wanted, names, place(path))]
+        odd = set(self.samples) - set(names) if wanted is not None else {*names} ^ {*self.samples}
+        if odd:
+            raise UsageError(
+                f"{place(path)} and {place(self._paths[0])} differ in their samples: "
+                f"{some(sorted(odd))}. Choose the ones that they share with samples=."
+            )
+
+    def chunks(self, contigs: ContigNames, report: Report) -> Iterator[tuple[Sites, Array]]:
+        """Sites with their int16 genotypes, `(records, samples, 3)`. No position is split."""
+        size = max(1, min(CHUNK_RECORDS, CHUNK_GENOTYPES // len(self.samples)))
+        seen: list[int] = []
+        previous = -1
+        for path in self._paths:
+            sites, rows, name = Sites("", -1), [], None  # type: ignore[var-annotated]
+            # cyvcf2 hands the names to htslib with commas between them, and ^ would negate them.
+            is_plain = not any("," in each or each.startswith("^") for each in self.samples)
+            with open_variants(
+                path, self.samples if is_plain and self._is_subset else None
+            ) as file:
+                order = sample_numbers(self.samples, file.samples, place(path))
+                columns = slice(None) if order == list(range(len(file.samples))) else order
+                for record in records_of(file, path):
+                    position = record.start
+                    if name != record.CHROM or (len(rows) >= size and position != previous):
+                        if rows:
+                            yield sites, np.array(rows)
+                        name = record.CHROM
+                        where = f"{place(path)}, {name!r}"
+                        contig = contigs.number(name, f"{where} position {position + 1}")
+                        sites, rows = Sites(where, contig), []
+                        if seen[-1:] != [contig]:
+                            previous = position + 1 if contig in seen else -1
+                            seen.append(contig)
+                    if position < previous:
+                        raise UsageError(
+                            f"{sites.where} position {position + 1}: the records are out of "
+                            "order. Sort them with `bcftools sort`, and give each contig once."
+                        )
+                    previous = position
+                    if (row := self._genotypes(record, columns, report)) is not None:
+                        sites.add(position, record.end, record.REF, record.ALT)
+                        rows.append(row)
+            if rows:
+                yield sites, np.array(rows)
+
+    def _genotypes(self, record: Any, columns: Any, report: Report) -> Array | None:
+        report.records += 1
+        is_failing = record.FILTER is not None
+        if is_failing and self._pass_only:
+            report.filtered += 1
+            return None
+        try:
+            row: Array = record.genotype.array()[columns]
+        except Exception:
+            if "GT" in record.FORMAT:
+                raise
+            report.without_genotypes += 1
+            return None
+        report.not_passing += is_failing
+        if row.shape[1] == 2:
+            row = row.take((0, 0, 1), axis=1)
+            row[:, 1] = NO_COPY
+        elif row.shape[1] > 3:
+            report.extra_copies += int((row[:, 2:-1] != NO_COPY).sum())
+            row = row.take((0, 1, -1), axis=1)
+        return row

@@ -1,0 +1,1 @@
+"""What users give: options, names, BED and FASTA files."""

@@ -1,0 +1,129 @@
+"""What users give: paths, choices, lines of text, and the names of contigs and samples."""
+
+from __future__ import annotations
+
+import collections
+import difflib
+import gzip
+import operator
+import os
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from ragbag.errors import NotFoundError, UsageError, place
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+NAMES_SHOWN = 5
+MAX_LINE = 2**20
+
+
+def existing_file(path: PathLike, what: str) -> Path:
+    file = Path(path).expanduser()
+    if not file.exists() or file.is_dir():
+        raise NotFoundError(f"{place(path)}: there is no {what} here.")
+    return file.absolute()
+
+
+def choice(name: str, value: Any, allowed: Sequence[str]) -> int:
+    """Which of the allowed values an option has."""
+    if not isinstance(value, str) or value not in allowed:
+        raise UsageError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+    return allowed.index(value)
+
+
+def whole_number(name: str, value: Any, low: int, high: int) -> int:
+    if not hasattr(value, "__index__") or not low <= value <= high:
+        raise UsageError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
+    return operator.index(value)
+
+
+def numbered_lines(path: PathLike, what: str) -> Iterator[tuple[int, str]]:
+    """The lines of a plain or gzipped file that are neither blank nor comments, stripped."""
+    file = existing_file(path, what)
+    opener: Any = gzip.open if file.suffix in (".gz", ".bgz") else open
+    try:
+        with opener(file, "rt", encoding="utf-8-sig") as text:
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE), ""), 1):
+                if len(line) == MAX_LINE:
+                    raise UsageError(f"{place(path)}, line {number}: too long for a {what}.")
+                if (line := line.strip()) and not line.startswith("#"):
+                    yield number, line
+    except (UnicodeError, OSError, EOFError, zlib.error) as error:
+        raise UsageError(
+            f"{place(path)}: cannot read this {what} as UTF-8 text ({error}). Save it as UTF-8."
+        ) from error
+
+
+def some(names: Iterable[str], like: str = "") -> str:
+    """A few names for a message: those most like a wrong one, or else the first."""
+    names = list(names)
+    shown = difflib.get_close_matches(like, names, NAMES_SHOWN) or names[:NAMES_SHOWN]
+    return ", ".join(map(repr, shown)) + (f" ({len(names)} in all)" if names != shown else "")
+
+
+class ContigNames:
+    """Finds a contig by its name, or by the one other spelling: `1` and `chr1`, `M` and `MT`."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = list(names)
+        self._exact = {name: number for number, name in enumerate(self.names)}
+        self._alike = collections.defaultdict(list)
+        for name in self.names:
+            self._alike[_plain(name)].append(name)
+
+    def find(self, name: str) -> int | None:
+        if name in self._exact:
+            return self._exact[name]
+        alike = self._alike.get(_plain(name), ())
+        return self._exact[alike[0]] if len(alike) == 1 else None
+
+    def number(self, name: str, where: str) -> int:
+        number = self.find(name)
+        if number is not None:
+            return number
+        if alike := self._alike.get(_plain(name)):
+            raise UsageError(f"{where}: the contig {name!r} could be any of {some(alike)}.")
+        raise UsageError(
+            f"{where}: the reference has no contig {name!r}. It has {some(self.names, name)}."
+        )
+
+
+def _plain(name: str) -> str:
+    plain = name.lower().removeprefix("chr")
+    return "m" if plain == "mt" else plain
+
+
+def sample_numbers(
+    wanted: PathLike | Iterable[str] | None, names: Sequence[str], holder: str
+) -> list[int]:
+    """The places among `names` of all samples, some, one, or those in a file with one a line."""
+    if wanted is None:
+        return list(range(len(names)))
+    numbers = {name: number for number, name in enumerate(names)}
+    if isinstance(wanted, str) and (wanted in numbers or not Path(wanted).expanduser().exists()):
+        source, entries = "samples", [("", wanted)]
+    elif isinstance(wanted, str | os.PathLike):
+        source = place(wanted)
+        entries = [(f", line {n}", line) for n, line in numbered_lines(wanted, "sample list")]
+    else:
+        source, entries = "samples", [(f"[{n}]", name) for n, name in enumerate(wanted)]
+    chosen: dict[str, int] = {}
+    for where, name in entries:
+        if not isinstance(name, str):
+            raise UsageError(f"{source}{where}: give each sample's name as text, not {name!r}.")
+        if name not in numbers:
+            name = name.strip('"')  # as R and spreadsheets write them
+        if name not in numbers:
+            kind = "sample" if where else "sample, and there is no file,"
+            raise UsageError(
+                f"{source}{where}: {holder} has no {kind} {name!r}. It has {some(names, name)}."
+            )
+        if name in chosen:
+            raise UsageError(f"{source}{where}: the sample {name!r} is listed twice.")
+        chosen[name] = numbers[name]
+    if not chosen:
+        raise UsageError(f"{source}: no sample is listed.")
+    return list(chosen.values())

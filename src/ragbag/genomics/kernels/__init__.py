@@ -1,0 +1,1 @@
+"""The hot loops: settle overlaps, decode blocks, assemble haplotypes and encode them."""

@@ -1,0 +1,164 @@
+"""Applies a haplotype's calls to the reference, giving its letters and where they came from."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ragbag.genomics.kernels.calls import (
+    ABSENT,
+    APPLIED,
+    CALL_BYTES,
+    KIND,
+    MISSING,
+    OVERLAPPED,
+    SNV,
+    call_at,
+)
+from ragbag.kernels.jit import helper, inline
+from ragbag.kernels.memory import copy_bytes, fill_bytes, load_u8, store_u8, store_u32, word_at
+
+PAGE_BITS = 18
+PAGE = 1 << PAGE_BITS
+"""The bases in one record of the stored reference."""
+
+N = ord("N")
+NOWHERE = -1
+
+
+@inline
+def _push(edits: int, end: int, start: int, stop: int, bases: int, size: int) -> int:
+    """Append an edit unless an earlier one is in its way. Missing calls yield to real ones."""
+    if end > edits:
+        last = call_at(end - CALL_BYTES)
+        if start < last.end:
+            if bases and last.kind == MISSING and start >= last.start:
+                last.end, last.size = start, start - last.start
+            elif bases or stop <= last.end:
+                return end
+            else:
+                start, size = last.end, stop - last.end
+    edit = call_at(end)
+    edit.start, edit.end, edit.bases, edit.size = start, stop, bases, size
+    edit.kind = APPLIED if bases else MISSING
+    return end + CALL_BYTES
+
+
+@helper
+def choose_edits(calls: int, calls_end: int, snvs_only: int, marks_missing: int) -> int:
+    """Keep, in place, the calls that change the sequence: in order, and none overlapping."""
+    end = calls
+    absent_until = 0
+    for address in range(calls, calls_end, CALL_BYTES):
+        call = call_at(address)
+        start, stop, bases, size = call.start, call.end, call.bases, call.size
+        kind = call.kind & KIND
+        if call.position < absent_until:
+            continue
+        if kind == ABSENT or (kind == MISSING and marks_missing):
+            absent_until = stop if kind == ABSENT else absent_until
+            end = _push(calls, end, start, stop, 0, stop - start)
+        elif (call.kind & SNV and kind <= OVERLAPPED) if snvs_only else kind == APPLIED:
+            last = call_at(end - CALL_BYTES)
+            if end > calls and last.bases and stop == last.start > start and not snvs_only:
+                # An SNV on the anchor of an insertion that the file listed first.
+                held = last.start, last.end, last.bases, last.size
+                end = _push(calls, end - CALL_BYTES, start, stop, bases, size)
+                start, stop, bases, size = held
+            end = _push(calls, end, start, stop, bases, size)
+    return end
+
+
+@inline
+def _first_base(row: Any, edits: int, edits_end: int) -> int:
+    """Where the window starts, in coordinates that are the reference's before the first edit."""
+    anchor: int = row.anchor
+    first: int = anchor - row.left
+    for address in range(edits, edits_end, CALL_BYTES):
+        edit = call_at(address)
+        if edit.end > anchor:
+            passed = max(anchor - edit.start, 0)
+            return int(first + min(edit.size, passed) - passed)
+        first += edit.size - (edit.end - edit.start)
+    return first
+
+
+@inline
+def _copy_reference(job: Any, row: Any, target: int, start: int, count: int) -> None:
+    end = start + count
+    while start < end:
+        if start < row.origin or start >= row.contig_end:
+            step = (min(row.origin, end) if start < row.origin else end) - start
+            fill_bytes(target, N, step)
+        else:
+            place = row.offset + start
+            page, within = place >> PAGE_BITS, place & (PAGE - 1)
+            step = min(end - start, row.contig_end - start, PAGE - within)
+            source = word_at(job.pages, 2 * page)
+            if source:
+                copy_bytes(target, source + within, step)
+            else:
+                store_u8(job.wanted + page, 1)
+                job.lacks_pages = 1
+        target += step
+        start += step
+
+
+@helper
+def assemble(job: Any, row: Any, edits: int, edits_end: int, letters: int) -> None:
+    """Write the window's letters, on the plus strand."""
+    length, first = job.length, _first_base(row, edits, edits_end)
+
+    # Only indels break the copying of the reference. Output base i is position i + `shift`.
+    shift, done = first, 0
+    for address in range(edits, edits_end, CALL_BYTES):
+        edit = call_at(address)
+        growth = edit.size - (edit.end - edit.start)
+        if growth:
+            stop = min(edit.start - shift, length)
+            _copy_reference(job, row, letters + done, done + shift, stop - done)
+            shift -= growth
+            done = min(max(edit.end - shift, 0), length)
+    _copy_reference(job, row, letters + done, done + shift, length - done)
+
+    shift = first
+    for address in range(edits, edits_end, CALL_BYTES):
+        edit = call_at(address)
+        at = edit.start - shift
+        shift -= edit.size - (edit.end - edit.start)
+        start, stop = max(at, 0), min(at + edit.size, length)
+        if start >= stop:
+            continue
+        if not edit.bases:
+            fill_bytes(letters + start, N, stop - start)
+        elif edit.size == 1:
+            store_u8(letters + start, load_u8(edit.bases))
+        else:
+            copy_bytes(letters + start, edit.bases + start - at, stop - start)
+
+
+@inline
+def _number(row: Any, target: int, length: int, start: int, stop: int, shift: int) -> None:
+    """Give output bases `start` to `stop` their positions, if those lie on the contig."""
+    start = max(start, 0, row.origin - shift)
+    stop = min(stop, length, row.contig_end - shift)
+    if row.is_reversed:
+        for index in range(length - stop, length - start):
+            store_u32(target + 4 * index, length - 1 - index + shift)
+    else:
+        for index in range(start, stop):
+            store_u32(target + 4 * index, index + shift)
+
+
+@helper
+def trace(row: Any, edits: int, edits_end: int, target: int, length: int) -> None:
+    """Write each output base's reference position as an int32; NOWHERE if it has none."""
+    fill_bytes(target, NOWHERE, 4 * length)
+    shift, done = _first_base(row, edits, edits_end), 0
+    for address in range(edits, edits_end, CALL_BYTES):
+        edit = call_at(address)
+        span = edit.end - edit.start
+        if edit.size != span:
+            _number(row, target, length, done, edit.start + min(edit.size, span) - shift, shift)
+            shift -= edit.size - span
+            done = edit.end - shift
+    _number(row, target, length, done, length, shift)

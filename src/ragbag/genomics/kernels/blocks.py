@@ -1,0 +1,345 @@
+"""Finds a haplotype's calls near a window. `store/blocks.py` writes what this reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ragbag.genomics.kernels.calls import (
+    APPLIED,
+    CALL_BYTES,
+    IGNORED,
+    KIND,
+    MISSING,
+    SNV,
+    call_at,
+)
+from ragbag.kernels.jit import helper, inline, kernel
+from ragbag.kernels.memory import (
+    WORD,
+    load_i64,
+    load_u8,
+    load_u32,
+    prefetch,
+    prefetch_range,
+    set_word,
+    shift_right,
+    store_u8,
+    struct,
+    trailing_zeros,
+    word_at,
+)
+
+HEADER_BYTES = 24
+FIELD_BITS = 56
+"""The widest field: what one unaligned load is sure to hold."""
+MISSING_CODE = 4
+"""Lower codes are SNVs to A, C, G and T. Higher ones point into the block's heap."""
+FIRST_HEAP_CODE = 5
+ANCHORED = 16
+"""In a heap item's kind: the first base of REF stays."""
+MAX_VARINT_BYTES = 5
+MAX_LOW_BITS = 16
+SHORT_RUN_BITS = FIELD_BITS - MAX_LOW_BITS
+SHORT_RUN = (1 << SHORT_RUN_BITS) - 1
+"""A Rice code whose run of zeros ends within these bits comes whole with one load."""
+NO_MORE = 1 << 62
+
+FIRST_MARGIN = 64
+"""Reference bases searched beyond a window, as deletions pull them in. It grows as needed."""
+
+DONE, DAMAGED, OUT_OF_ROOM, NOT_LOADED = range(4)
+
+ROW, row_at = struct(
+    "anchor",  # a reference position
+    "left",  # how many of the window's bases come before it
+    "is_reversed",
+    "haplotype",  # the first that is wanted
+    "offset",  # where position 0 of the contig would lie among the reference's pages
+    "origin",  # the contig's known bases
+    "contig_end",
+    "first_block",
+    "block_count",
+    "near_block",  # where to start looking: near the first that can reach the window
+)
+ROW_BYTES = ROW.itemsize
+
+SEARCH, search_at = struct(
+    "starts",  # for each block, its first position
+    "reaches",  # the last base that any of its entries touches, plus one
+    "horizons",  # the greatest reach of the blocks before it on the contig
+    "spans",  # its address and size; address 0 until it is loaded
+    "wanted",  # a byte that asks for it to be loaded
+    "haplotypes",
+    "letters",  # the address of "ACGT"
+    "length",
+    "layout",  # scratch
+    "block",  # out: the one that is damaged
+)
+
+LAYOUT, layout_at = struct(
+    *("base", "entries", "longest", "patterns", "commons"),
+    *("position_bits", "code_bits", "number_bits", "pattern_bits", "offset_bits", "low_bits"),
+    *("table", "numbers", "dictionary", "people", "lists", "limit"),  # each section's first bit
+)
+
+LOOK_AHEAD = 3
+"""Rows between the steps of fetching a block, each of which needs what the one before fetched."""
+FETCH_HEADER, FETCH_TABLES, FETCH_LISTS = 3, 2, 1
+MAX_FETCHED_BLOCKS = 8
+MAX_FETCHED_TABLE_BYTES = 2048
+
+
+@inline
+def _bits(base: int, at: int, width: int) -> int:
+    word: int = shift_right(load_i64(base + (at >> 3)), at & 7)
+    return word & ((1 << width) - 1)
+
+
+@inline
+def _varint(at: int, end: int) -> tuple[int, int]:
+    """A value and the address after it, which is past `end` if it is malformed."""
+    value = 0
+    for place in range(min(MAX_VARINT_BYTES, end - at)):
+        byte = load_u8(at + place)
+        value |= (byte & 0x7F) << (7 * place)
+        if byte < 0x80:
+            return value, at + place + 1
+    return 0, end + 1
+
+
+@inline
+def _describe(call: Any, position: int, code: int, heap: int, heap_end: int, letters: int) -> bool:
+    call.position = position
+    if code < FIRST_HEAP_CODE:
+        is_snv = code < MISSING_CODE
+        call.start, call.end, call.bases, call.size = position, position + 1, letters + code, is_snv
+        call.kind, call.allele, call.rank = APPLIED + SNV if is_snv else MISSING, is_snv, 0
+        return True
+    kind, at = _varint(heap + code - FIRST_HEAP_CODE, heap_end)
+    call.allele, at = _varint(at, heap_end)
+    call.rank, at = _varint(at, heap_end)
+    span, at = _varint(at, heap_end)
+    call.size, call.bases = _varint(at, heap_end)
+    call.start = position + (kind & ANCHORED != 0)
+    call.end, call.kind = call.start + span, kind & (KIND | SNV)
+    return bool(call.bases + call.size <= heap_end and kind & KIND <= IGNORED)
+
+
+@inline
+def _pick(condition: bool, then: int, otherwise: int) -> int:
+    """A choice with no branch to mispredict."""
+    return otherwise ^ ((then ^ otherwise) & (0 - condition))
+
+
+@inline
+def _next_rare(base: int, at: int, end: int, low_bits: int, entry: int) -> tuple[int, int]:
+    """The entry after `entry` in a Rice-coded list, or NO_MORE; and the bit after its code."""
+    word, zeros = _bits(base, at, FIELD_BITS), 0
+    while not word & SHORT_RUN and at < end:
+        at, zeros = min(at + SHORT_RUN_BITS, end), zeros + SHORT_RUN_BITS
+        word = _bits(base, at, FIELD_BITS)
+    run = trailing_zeros(word | (SHORT_RUN + 1))
+    gap = (zeros + run) << low_bits | (word >> (run + 1)) & ((1 << low_bits) - 1)
+    return _pick(at < end, entry + 1 + gap, NO_MORE), min(at + run + 1 + low_bits, end)
+
+
+@inline
+def _next_common(base: int, numbers: int, number_bits: int, pattern: int) -> int:
+    """The entry that the pattern's lowest bit stands for, or NO_MORE."""
+    bit = trailing_zeros(pattern) & 63
+    return _pick(pattern != 0, bit + _bits(base, numbers + bit * number_bits, number_bits), NO_MORE)
+
+
+@inline
+def _read_header(search: Any, block: int, layout: Any) -> bool:
+    """Fill in a loaded block's layout. False if its sections do not fit inside it."""
+    base, size = word_at(search.spans, 2 * block), word_at(search.spans, 2 * block + 1)
+    if size < HEADER_BYTES + WORD:
+        return False
+    entries, patterns, heap_bytes = load_u32(base), load_u32(base + 8), load_u32(base + 12)
+    position_bits, code_bits = load_u8(base + 16), load_u8(base + 17)
+    commons, number_bits = load_u8(base + 18), load_u8(base + 19)
+    pattern_bits, offset_bits, low_bits = load_u8(base + 20), load_u8(base + 21), load_u8(base + 22)
+    table = 8 * (HEADER_BYTES + heap_bytes)
+    numbers = table + entries * (position_bits + code_bits)
+    dictionary = numbers + commons * number_bits
+    people = dictionary + patterns * commons
+    lists = people + search.haplotypes * (offset_bits + pattern_bits) + offset_bits
+    limit = 8 * (size - WORD)  # the last word is padding, so any bit up to here can be loaded
+    layout.base, layout.entries, layout.longest = base, entries, load_u32(base + 4)
+    layout.patterns, layout.commons = patterns, commons
+    layout.position_bits, layout.code_bits, layout.number_bits = (
+        position_bits,
+        code_bits,
+        number_bits,
+    )
+    layout.pattern_bits, layout.offset_bits, layout.low_bits = pattern_bits, offset_bits, low_bits
+    layout.table, layout.numbers, layout.dictionary = table, numbers, dictionary
+    layout.people, layout.lists, layout.limit = people, lists, limit
+    return bool(
+        (lists <= limit)
+        & (max(commons, pattern_bits, offset_bits) <= FIELD_BITS)
+        & (max(position_bits, code_bits, number_bits) <= 32)
+        & (low_bits <= MAX_LOW_BITS)
+    )
+
+
+@inline
+def _person(layout: Any, haplotype: int) -> tuple[int, int]:
+    """The bit at which a haplotype's list begins, and the one at which its pattern is."""
+    at = layout.people + haplotype * (layout.offset_bits + layout.pattern_bits)
+    return layout.lists + _bits(layout.base, at, layout.offset_bits), at + layout.offset_bits
+
+
+@helper
+def _read_block(
+    search: Any, block: int, haplotype: int, low: int, high: int, out: int, out_end: int
+) -> int:
+    """Append the calls that may touch `low` to `high`. Gives the new end, or minus a status."""
+    layout = layout_at(search.layout)
+    if not _read_header(search, block, layout):
+        return -DAMAGED
+    base, entries, longest, commons = layout.base, layout.entries, layout.longest, layout.commons
+    table, numbers, number_bits = layout.table, layout.numbers, layout.number_bits
+    position_bits, code_bits, low_bits = layout.position_bits, layout.code_bits, layout.low_bits
+    entry_bits, heap_end = position_bits + code_bits, base + table // 8
+    at, pattern_at = _person(layout, haplotype)
+    end, _ = _person(layout, haplotype + 1)
+    pattern = _bits(base, pattern_at, layout.pattern_bits)
+    if at > end or end > layout.limit or pattern >= (layout.patterns or 1 << commons):
+        return -DAMAGED
+    if layout.patterns:
+        pattern = _bits(base, layout.dictionary + pattern * commons, commons)
+
+    # Step over the entries that end before the range: first the rare ones, then the common.
+    start, heap = word_at(search.starts, block), base + HEADER_BYTES
+    passed = low - longest - start
+    rare, at = _next_rare(base, at, end, low_bits, -1)
+    while rare < entries and _bits(base, table + rare * entry_bits, position_bits) <= passed:
+        rare, at = _next_rare(base, at, end, low_bits, rare)
+    common = _next_common(base, numbers, number_bits, pattern)
+    while common < entries and _bits(base, table + common * entry_bits, position_bits) <= passed:
+        pattern &= pattern - 1
+        common = _next_common(base, numbers, number_bits, pattern)
+
+    # Merge the two from there on.
+    while True:
+        entry, is_common = min(common, rare), common < rare
+        if entry >= entries:
+            return out if entry == NO_MORE else -DAMAGED
+        position = start + _bits(base, table + entry * entry_bits, position_bits)
+        if position >= high:
+            return out
+        if out == out_end:
+            return -OUT_OF_ROOM
+        code = _bits(base, table + entry * entry_bits + position_bits, code_bits)
+        if not _describe(call_at(out), position, code, heap, heap_end, search.letters):
+            return -DAMAGED
+        out += CALL_BYTES
+        pattern &= pattern - is_common
+        common = _next_common(base, numbers, number_bits, pattern)
+        later_rare, later_at = _next_rare(base, at, end, low_bits, rare)
+        rare, at = _pick(is_common, rare, later_rare), _pick(is_common, at, later_at)
+
+
+@inline
+def _read_range(
+    search: Any, row: Any, haplotype: int, low: int, high: int, out: int, out_end: int
+) -> int:
+    first, count, begin = row.first_block, row.block_count, row.near_block
+    while begin > first and word_at(search.horizons, begin) > low:
+        begin -= 1
+    is_loaded = True
+    for block in range(begin, first + count):
+        if word_at(search.starts, block) >= high:
+            break
+        if word_at(search.reaches, block) <= low:
+            continue
+        if not word_at(search.spans, 2 * block):
+            store_u8(search.wanted + block, 1)
+            is_loaded = False
+            continue
+        out = _read_block(search, block, haplotype, low, high, out, out_end)
+        if out < 0:
+            search.block = block
+            return out
+    return out if is_loaded else -NOT_LOADED
+
+
+@inline
+def _deleted(calls: int, end: int, anchor: int) -> tuple[int, int]:
+    """At most how many bases these calls delete before the anchor, and from it on."""
+    before = after = 0
+    for address in range(calls, end, CALL_BYTES):
+        call = call_at(address)
+        if call.kind == APPLIED:
+            lost = max(call.end - call.start - call.size, 0)
+            before += lost if call.start < anchor else 0
+            after += lost if call.end > anchor else 0
+    return before, after
+
+
+@inline
+def _read_window(search: Any, row: Any, haplotype: int, out: int, out_end: int) -> int:
+    """Read a wider range until it makes up for the bases that its own calls delete."""
+    before = after = FIRST_MARGIN
+    while True:
+        low = row.anchor - row.left - before
+        high = row.anchor - row.left + search.length + after
+        end = _read_range(search, row, haplotype, low, high, out, out_end)
+        lost_before, lost_after = _deleted(out, end, row.anchor)
+        is_short_before = row.left > 0 and lost_before > before and low > 0
+        is_short_after = lost_after > after and high < row.contig_end
+        if not (is_short_before or is_short_after):
+            return end
+        before += lost_before * is_short_before
+        after += lost_after * is_short_after
+
+
+@helper
+def _fetch(search: Any, row: Any, copies: int, step: int) -> None:
+    """Bring what a row will read into the cache. Shuffled reads would mostly wait for it."""
+    first, start = row.first_block, row.anchor - row.left
+    layout = layout_at(search.layout)
+    stop = min(first + row.block_count, row.near_block + MAX_FETCHED_BLOCKS)
+    for block in range(row.near_block, stop):
+        base = word_at(search.spans, 2 * block)
+        if not base or word_at(search.starts, block) >= start + search.length:
+            return
+        if step == FETCH_HEADER:
+            prefetch_range(base, HEADER_BYTES)
+        elif not _read_header(search, block, layout):
+            return
+        elif step == FETCH_TABLES:
+            prefetch_range(base, min(layout.people >> 3, MAX_FETCHED_TABLE_BYTES))
+            person_bits = layout.offset_bits + layout.pattern_bits
+            prefetch_range(base + ((layout.people + row.haplotype * person_bits) >> 3), 3 * WORD)
+        else:
+            at, end = _person(layout, row.haplotype)[0], _person(layout, row.haplotype + copies)[0]
+            prefetch(base + (at >> 3))
+            prefetch(base + (end >> 3))
+
+
+@kernel
+def find_calls(
+    address: int, rows: int, count: int, copies: int, calls: int, room: int, bounds: int
+) -> int:
+    """List the calls of `copies` haplotypes for each row: all that can reach its window."""
+    search = search_at(address)
+    out, status = calls, DONE
+    for number in range(-FETCH_HEADER * LOOK_AHEAD, count):
+        for step in (FETCH_HEADER, FETCH_TABLES, FETCH_LISTS):
+            if 0 <= number + step * LOOK_AHEAD < count:
+                _fetch(
+                    search, row_at(rows + (number + step * LOOK_AHEAD) * ROW_BYTES), copies, step
+                )
+        for copy in range(copies if number >= 0 else 0):
+            row = row_at(rows + number * ROW_BYTES)
+            end = _read_window(search, row, row.haplotype + copy, out, calls + room * CALL_BYTES)
+            if end == -NOT_LOADED:  # go on, to learn of every block that is needed
+                status = NOT_LOADED
+            elif end < 0:
+                return -end
+            out = max(out, end)
+            set_word(bounds, number * copies + copy + 1, (out - calls) // CALL_BYTES)
+    return status

@@ -1,0 +1,170 @@
+"""Vector steps that each write one 64-byte line. LLVM fits them to the CPU's own vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from ragbag.kernels.memory import CACHE_LINE, I8, I32, I64, call, operation, pointer
+
+LINE = CACHE_LINE
+LOWER_CASE = 0x20
+UNKNOWN = 4
+"""The token of every letter outside the alphabet."""
+LEVELS = 5
+"""How many values other than zero `widen` tells apart."""
+
+_COMPLEMENTS = (b"AT", b"CG", b"RY", b"KM", b"BV", b"DH")
+
+Step = Callable[[int, int, int], None]
+
+
+def _step(emit: Callable[[Any, Any, Any], Any]) -> Step:
+    """Make `step(target, source, setting)` from a function that computes the line."""
+
+    def store(context: Any, builder: Any, target: Any, source: Any, setting: Any) -> None:
+        line = emit(builder, source, setting)
+        builder.store(line, pointer(builder, target, line.type), align=1)
+
+    return operation(3, types.void)(store)
+
+
+def _load(builder: Any, address: Any, count: int = LINE) -> Any:
+    return builder.load(pointer(builder, address, ir.VectorType(I8, count)), align=1)
+
+
+def _pick(builder: Any, vector: Any, places: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, len(places))(places))
+
+
+def _spread(builder: Any, value: Any, like: Any) -> Any:
+    """A vector of the same type as `like`, with the low bits of `value` in every lane."""
+    lane = builder.trunc(value, like.type.element)
+    return _pick(builder, builder.insert_element(like, lane, I32(0)), [0] * like.type.count)
+
+
+def _byte(builder: Any, word: Any, place: int, like: Any) -> Any:
+    return _spread(builder, builder.lshr(word, I64(8 * place)), like)
+
+
+def _all(like: Any, value: int) -> Any:
+    return like.type([value] * like.type.count)
+
+
+def _where_equal(builder: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.icmp_unsigned("==", left, right), then, otherwise)
+
+
+@_step
+def keep_bits(builder: Any, source: Any, mask: Any) -> Any:
+    letters = _load(builder, source)
+    return builder.and_(letters, _spread(builder, mask, letters))
+
+
+@_step
+def mask_lower_case(builder: Any, source: Any, _: Any) -> Any:
+    letters = _load(builder, source)
+    case = builder.and_(letters, _all(letters, LOWER_CASE))
+    return _where_equal(builder, case, _all(letters, 0), letters, _all(letters, ord("N")))
+
+
+@_step
+def reverse_complement(builder: Any, source: Any, _: Any) -> Any:
+    letters = _pick(builder, _load(builder, source), list(reversed(range(LINE))))
+    upper = builder.and_(letters, _all(letters, 0x7F - LOWER_CASE))
+    flips = _all(letters, 0)
+    for one, other in _COMPLEMENTS:
+        for letter in (one, other):
+            flip = _all(letters, one ^ other)
+            flips = _where_equal(builder, upper, _all(letters, letter), flip, flips)
+    return builder.xor(letters, flips)
+
+
+@_step
+def tokenize(builder: Any, source: Any, alphabet: Any) -> Any:
+    """Each letter's place among the four bytes of `alphabet`, in either case."""
+    letters = _load(builder, source)
+    upper = builder.and_(letters, _all(letters, 0x7F - LOWER_CASE))
+    tokens = _all(letters, UNKNOWN)
+    for token in range(UNKNOWN):
+        letter = _byte(builder, alphabet, token, letters)
+        tokens = _where_equal(builder, upper, letter, _all(letters, token), tokens)
+    return tokens
+
+
+def _weigh(builder: Any, tokens: Any, channels: Any, weights: Any) -> Any:
+    """Byte 0 of `weights` where the token is the channel's, and byte 1 where it is unknown."""
+    hit, unknown = (_byte(builder, weights, place, tokens) for place in range(2))
+    others = _where_equal(builder, tokens, _all(tokens, UNKNOWN), unknown, _all(tokens, 0))
+    return _where_equal(builder, tokens, channels, hit, others)
+
+
+@_step
+def weigh_all_channels(builder: Any, source: Any, weights: Any) -> Any:
+    """Four channels for each of 16 tokens."""
+    tokens = _pick(builder, _load(builder, source, LINE // 4), [n // 4 for n in range(LINE)])
+    return _weigh(builder, tokens, tokens.type([n % 4 for n in range(LINE)]), weights)
+
+
+@_step
+def weigh_one_channel(builder: Any, source: Any, weights: Any) -> Any:
+    """The channel that byte 2 of `weights` names, for 64 tokens."""
+    tokens = _load(builder, source)
+    return _weigh(builder, tokens, _byte(builder, weights, 2, tokens), weights)
+
+
+@_step
+def add(builder: Any, source: Any, other: Any) -> Any:
+    return builder.add(_load(builder, source), _load(builder, other))
+
+
+def _widener(itemsize: int) -> Step:
+    """Turn bytes into elements, by a table of LEVELS pairs of words: the byte, and its bits."""
+
+    def emit(builder: Any, source: Any, table: Any) -> Any:
+        count = LINE // itemsize
+        levels = builder.zext(
+            _load(builder, source, count), ir.VectorType(ir.IntType(8 * itemsize), count)
+        )
+        words = [
+            builder.load(pointer(builder, builder.add(table, I64(8 * place)), I64), align=8)
+            for place in range(2 * LEVELS)
+        ]
+        for word in words:  # nothing writes to the table, so these may move out of the loop
+            word.set_metadata("invariant.load", builder.module.add_metadata([]))
+        line = _all(levels, 0)
+        for level, bits in zip(words[::2], words[1::2], strict=True):
+            wanted, value = _spread(builder, level, levels), _spread(builder, bits, levels)
+            line = _where_equal(builder, levels, wanted, value, line)
+        return line
+
+    return _step(emit)
+
+
+widen_1, widen_2, widen_4, widen_8 = (_widener(itemsize) for itemsize in (1, 2, 4, 8))
+
+
+@operation(3, types.void)
+def stream_line(context: Any, builder: Any, target: Any, source: Any, mask: Any) -> None:
+    """`keep_bits` to an aligned target, without first reading the target into the cache."""
+    line = _load(builder, source)
+    line = builder.and_(line, _spread(builder, mask, line))
+    store = builder.store(line, pointer(builder, target, line.type), align=LINE)
+    store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+
+
+@operation(0, types.void)
+def finish_streaming(context: Any, builder: Any) -> None:
+    """Make streamed lines visible to other threads."""
+    builder.fence("seq_cst")
+
+
+@operation(1, types.void)
+def prefetch_far(context: Any, builder: Any, address: Any) -> None:
+    """Start loading a line into the second-level cache, leaving the first to the work in hand."""
+    for_reading, second_level, is_data = I32(0), I32(2), I32(1)
+    line = pointer(builder, address)
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), line, for_reading, second_level, is_data)

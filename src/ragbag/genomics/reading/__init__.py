@@ -1,0 +1,1 @@
+"""From a store, or a user's own genotypes, to batches of sequence."""

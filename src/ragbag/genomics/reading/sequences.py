@@ -1,0 +1,212 @@
+"""The form that sequences take in a batch, and the calls to the kernel that writes them."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ragbag.batch import buffers
+from ragbag.batch.columns import Batch
+from ragbag.errors import UsageError
+from ragbag.genomics.inputs.arguments import choice
+from ragbag.genomics.kernels import render as kernels
+from ragbag.genomics.kernels.calls import CALL
+from ragbag.genomics.kernels.lines import LEVELS, LINE
+from ragbag.genomics.reading.sharing import share
+from ragbag.genomics.store.reference import Reference
+from ragbag.kernels.memory import address_of
+from ragbag.schema import Schema, Tensor
+from ragbag.schema.dtypes import Array, DType, Int64Array, as_dtype
+
+FindCalls: TypeAlias = Callable[[slice], tuple[Array, Int64Array]]
+"""Gives the calls of some rows' haplotypes, and where each haplotype's begin."""
+
+THREAD_BYTES = 2 * 2**20
+"""The least output that is worth waking a thread for."""
+STREAM_BYTES = 4 * 2**20
+"""From this size on, output goes straight to main memory."""
+
+HIT, UNKNOWN = 4, 1
+"""What a haplotype adds to a channel's level. Sums over two haplotypes are all distinct."""
+
+_UINT8 = np.dtype(np.uint8)
+_MEMBER = {name: place for place, name in enumerate(kernels.JOB.names or ())}
+
+
+@dataclasses.dataclass(frozen=True)
+class Format:
+    """How sequences are delivered. docs/genomics.md describes each option."""
+
+    length: int
+    encoding: str = "onehot"
+    dtype: Any = None
+    channels: str = "last"
+    alphabet: str = "ACGT"
+    unknown: float = 0
+    haplotypes: str = "both"
+    reference: bool = False
+    coordinates: bool = False
+    snvs_only: bool = False
+    missing: str = "reference"
+    soft_mask: str = "upper"
+
+    def __post_init__(self) -> None:
+        choice("encoding", self.encoding, tuple(_APPLIES))
+        choice("channels", self.channels, ("last", "first"))
+        choice("haplotypes", self.haplotypes, ("both", "random", "mean"))
+        choice("missing", self.missing, ("reference", "N"))
+        choice("soft_mask", self.soft_mask, _SOFT_MASKS)
+        if not isinstance(self.alphabet, str) or sorted(self.alphabet) != list("ACGT"):
+            raise UsageError(f"alphabet must be A, C, G and T in any order, not {self.alphabet!r}.")
+        if self.encoding == "bytes" and self._dtype == _UINT8:
+            object.__setattr__(self, "dtype", None)
+        for option in dataclasses.fields(self)[2:]:
+            value = getattr(self, option.name)
+            if value is not None and (option.default is None or value != option.default):
+                name = f"{option.name}={value!r}"
+                if not {option.name, name} & _APPLIES[self.encoding]:
+                    raise UsageError(f"{name} does not apply to encoding={self.encoding!r}.")
+        if not isinstance(self.unknown, numbers.Real) or not 0 <= self.unknown <= 1:
+            raise UsageError(f"unknown must be a number from 0 to 1, not {self.unknown!r}.")
+        self._levels  # noqa: B018 (refuses a dtype that cannot hold the values)
+
+    @property
+    def copies(self) -> int:
+        """The haplotypes that are rebuilt for each record."""
+        return 1 if self.haplotypes == "random" else 2
+
+    @cached_property
+    def schema(self) -> Schema:
+        shape: tuple[int, ...] = (self.length,)
+        if self.encoding == "onehot":
+            shape = (self.length, 4) if self.channels == "last" else (4, self.length)
+        both = (2,) if self.haplotypes == "both" else ()
+        schema: Schema = {"haplotypes": Tensor(self._dtype, both + shape)}
+        if self.reference:
+            schema["reference"] = Tensor(self._dtype, shape)
+        if self.coordinates:
+            schema["coordinates"] = Tensor("int32", (2, self.length)[2 - self.copies :])
+        return schema
+
+    @cached_property
+    def _levels(self) -> Int64Array | None:
+        """Each level that the kernel can compute, with the bits of its value in the dtype."""
+        dtype = self._dtype
+        if self.encoding == "tokens":
+            levels = values = np.array([1, 2, 3, 4, 4])
+        else:
+            hits, unknowns = np.array([[1, 2, 1, 0, 0], [0, 0, 1, 1, 2]])
+            levels, values = hits * HIT + unknowns * UNKNOWN, hits + unknowns * self.unknown
+            values = values / 2 if self.haplotypes == "mean" else values * (hits + unknowns == 1)
+        elements = values.astype(dtype)
+        is_whole = dtype.kind in "biu"
+        if dtype.kind == "c" or (is_whole and (elements != values).any()):
+            raise UsageError(f"dtype {dtype} cannot hold {sorted({*values.tolist()})}.")
+        if is_whole and dtype.itemsize == 1 and not self.unknown:
+            return None
+        bits = elements.view(f"u{dtype.itemsize}").astype(np.uint64).view(np.int64)
+        return np.stack([levels, bits], 1).reshape(LEVELS, 2)
+
+    @cached_property
+    def _dtype(self) -> DType:
+        natural = "float32" if self.haplotypes == "mean" or self.unknown % 1 else "uint8"
+        return as_dtype(natural if self.dtype is None else self.dtype)
+
+    @cached_property
+    def _job(self) -> Int64Array:
+        job = np.zeros(1, kernels.JOB)
+        onehot = kernels.CHANNELS_LAST if self.channels == "last" else kernels.CHANNELS_FIRST
+        job["form"] = {"bytes": kernels.BYTES, "tokens": kernels.TOKENS}.get(self.encoding, onehot)
+        job["length"], job["itemsize"] = self.length, self._dtype.itemsize
+        job["copies"], job["is_mean"] = self.copies, self.haplotypes == "mean"
+        job["alphabet"] = int.from_bytes(self.alphabet.encode(), "little")
+        job["weights"] = 1 if self._levels is None else HIT | UNKNOWN << 8
+        job["soft_mask"] = _SOFT_MASKS.index(self.soft_mask)
+        job["snvs_only"], job["marks_missing"] = bool(self.snvs_only), self.missing == "N"
+        return job.view(np.int64)
+
+    @cached_property
+    def _of_reference(self) -> Format:
+        """The format of the reference alongside: one haplotype, with no calls."""
+        return dataclasses.replace(self, dtype=self._dtype, haplotypes="random")
+
+    def render(self, reference: Reference, rows: Array, find_calls: FindCalls) -> Batch:
+        """The sequences of each row's window."""
+        schema: Any = self.schema
+        batch = {
+            name: buffers.empty((len(rows), *field.shape), field.dtype)
+            for name, field in schema.items()
+        }
+        size = sum([array.nbytes for array in batch.values()])
+        streams = size >= STREAM_BYTES
+
+        def write(part: slice) -> None:
+            target, coordinates = batch["haplotypes"], batch.get("coordinates")
+            while not self._write(
+                reference, rows, part, find_calls(part), target, coordinates, streams
+            ):
+                reference.pages.load_wanted()
+            while self.reference and not self._of_reference._write(
+                reference, rows, part, _no_calls(len(rows[part])), batch["reference"], None, streams
+            ):
+                reference.pages.load_wanted()
+
+        if size < 2 * THREAD_BYTES:
+            write(slice(0, len(rows)))
+        else:
+            share(write, len(rows), size // THREAD_BYTES)
+        return batch
+
+    def _write(
+        self,
+        reference: Reference,
+        rows: Array,
+        part: slice,
+        found: tuple[Array, Int64Array],
+        target: Array,
+        coordinates: Array | None,
+        streams: bool,
+    ) -> bool:
+        """False if pages of the reference must be loaded first."""
+        calls, bounds = found
+        scratch = buffers.empty((kernels.STAGING_BYTES + 2 * self.length + 8 * LINE,), _UINT8)
+        job = self._job.copy()
+        words = job.data
+        words[_MEMBER["scratch"]] = address_of(scratch) + -address_of(scratch) % LINE
+        words[_MEMBER["levels"]] = 0 if self._levels is None else address_of(self._levels)
+        words[_MEMBER["pages"]] = address_of(reference.pages.spans)
+        words[_MEMBER["wanted"]] = address_of(reference.pages.wanted)
+        words[_MEMBER["streams"]] = streams
+        kernels.render(
+            address_of(job),
+            address_of(rows) + part.start * rows.itemsize,
+            (len(bounds) - 1) // self.copies,
+            address_of(calls),
+            address_of(bounds),
+            address_of(target[part]),
+            0 if coordinates is None else address_of(coordinates[part]),
+        )
+        return not words[_MEMBER["lacks_pages"]]
+
+
+def _no_calls(count: int) -> tuple[Array, Int64Array]:
+    return np.empty(0, CALL), np.zeros(count + 1, np.int64)
+
+
+_SOFT_MASKS = ("upper", "keep", "N")
+_SEQUENCES = {
+    *("haplotypes='random'", "reference", "coordinates"),
+    *("snvs_only", "missing", "soft_mask='N'"),
+}
+_APPLIES = {
+    "onehot": _SEQUENCES | {"dtype", "channels", "alphabet", "unknown", "haplotypes"},
+    "tokens": _SEQUENCES | {"dtype", "alphabet"},
+    "bytes": _SEQUENCES | {"soft_mask"},
+    "genotypes": {"snvs_only"},
+}
+"""The options, or values of options, that mean something for each encoding."""

@@ -1,0 +1,1 @@
+"""A cohort on disk: how it is laid out, written, published and searched."""

@@ -1,0 +1,113 @@
+"""A store's file as kernels see it: byte strings, each checked the first time that it is needed."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+import ragbag
+from ragbag.errors import CorruptFileError, Error, NotFoundError, place
+from ragbag.schema import Bytes
+from ragbag.schema.dtypes import Array, Int64Array
+
+VERSION = 1
+FIELD = "data"
+
+
+class Pages:
+    """Kernels read `spans`. Where an address is still 0, they set `wanted` and are run again."""
+
+    def __init__(self, count: int) -> None:
+        self.spans = np.zeros((count, 2), np.int64)
+        self.wanted = np.zeros(count, np.uint8)
+
+    def _locate(self, numbers: Int64Array) -> Int64Array:
+        raise NotImplementedError
+
+    def load(self, numbers: Int64Array) -> None:
+        self.wanted[numbers] = 0
+        found = self._locate(numbers)
+        # Other threads take an address to mean that the size is there too.
+        self.spans[numbers, 1] = found[:, 1]
+        self.spans[numbers, 0] = found[:, 0]
+
+    def load_wanted(self) -> None:
+        self.load(np.flatnonzero(self.wanted.copy()))
+
+    def view(self, number: int) -> Array:
+        """A page's bytes, valid while this object lives."""
+        if not self.spans[number, 0]:
+            self.load(np.array([number]))
+        address, size = self.spans[number].tolist()
+        return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+
+
+class PageFile(Pages):
+    """An Arrow file of one Bytes field, whose last record is a JSON description of the others."""
+
+    def __init__(self, path: Path, kind: str) -> None:
+        self.path = path
+        if not path.is_file():
+            raise NotFoundError(f"{place(path)} is missing. Make a store with rb.genomics.build.")
+        self.records = ragbag.open(path)
+        self.sizes: Int64Array | None = None
+        """What each page's size must be, for kernels that rely on it."""
+        with self.checking():
+            require(self.records.schema == {FIELD: Bytes()}, "it has other fields")
+            self.description: dict[str, Any] = json.loads(self.records[-1][FIELD])
+            require(self.description["kind"] == kind, f"it does not hold {kind}")
+            if (version := self.description["version"]) != VERSION:
+                raise Error(
+                    f"{place(path)}: this store has version {version!r}, and this ragbag reads "
+                    f"version {VERSION}. Upgrade ragbag, or build the store again."
+                )
+        super().__init__(len(self.records) - 1)
+
+    def _locate(self, numbers: Int64Array) -> Int64Array:
+        spans: Int64Array = self.records.source.spans(FIELD, numbers)
+        with self.checking():
+            require(spans[:, 1].all(), "a record is empty")
+            require(self.sizes is None or (spans[:, 1] == self.sizes[numbers]).all(), "a bad size")
+        return spans
+
+    @contextlib.contextmanager
+    def checking(self) -> Iterator[None]:
+        """Report whatever goes wrong in making sense of the file as damage to it."""
+        try:
+            yield
+        except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+            raise CorruptFileError(
+                f"{place(self.path)}: this part of a genome store is damaged ({error}). "
+                "Copy the store again, or build it again."
+            ) from error
+
+
+def require(condition: Any, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+class PageWriter:
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(exist_ok=True)
+        self._writer = ragbag.Writer(path, fields={FIELD: Bytes()})
+
+    def add(self, page: bytes) -> None:
+        self._writer.append({FIELD: page})
+
+    def describe(self, kind: str, **description: Any) -> None:
+        """Add the last record."""
+        description = {"kind": kind, "version": VERSION, **description}
+        self.add(json.dumps(description, separators=(",", ":")).encode())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._writer.__exit__(*error)

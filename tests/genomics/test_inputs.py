@@ -1,0 +1,244 @@
+"""Files as users bring them, and what `build` does to the folder."""
+
+import gzip
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from genomics.cohorts import Cohort, bcftools, dense_cohort, pysam, text, write_fasta, write_vcf
+from typer.testing import CliRunner
+
+import ragbag as rb
+from ragbag.genomics.building import build, vcf
+from ragbag.genomics.command import app
+from ragbag.genomics.inputs import fasta
+
+CONTIGS = {"chr1": "ACGTTGCAAG", "chrM": "GGGGCCCC"}
+RECORDS = ["1 2 C T 1|0 0|0", "MT 4 GC G 0|1 1|1"]
+EXPECTED = [["ATGTT", "ACGTT"], ["ACGTT"] * 2, ["GGGGC", "GGGGC"], ["GGGGC"] * 2]
+
+
+def everything(store, regions=(("1", 0, 5), ("M", 0, 5))):
+    return text(rb.genomics.open(store, regions, encoding="bytes")[:]["haplotypes"])
+
+
+@pytest.fixture
+def files(tmp_path):
+    calls = write_vcf(tmp_path / "calls.vcf", ["1", "MT"], RECORDS)
+    return calls, write_fasta(tmp_path / "ref.fa", CONTIGS), tmp_path / "store"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1\t0\t5\nchrM\t2\t7\tx\t0\t-\n",
+        "\ufeffchr1\t0\t5\r\nMT\t2\t7\tmy gene\t0\t-\r\n\r\n",
+        'browser position chr1:1-9\ntrack name="a b"\n# note\n  1 0  5\nM 2 7 x 0 -',
+        "chrom\tchromStart\tchromEnd\tstrand\n1\t0\t5\t+\n\t\t\nM\t2\t7\t-\n",
+        '"chr"\t"start"\t"end"\n"1"\t0.0\t5.0\t\t\t\n"M" 2\t7\tx\t0\t"-"\n',
+    ],
+)
+@pytest.mark.parametrize("name", ["a.bed", "a.bed.gz"])
+def test_bed_files(files, tmp_path, name, content):
+    rb.genomics.build(*files)
+    data = content.encode()
+    (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith("gz") else data)
+    found = rb.genomics.open(files[2], tmp_path / name).metadata["regions"]
+    assert found == [("chr1", 0, 5, "+"), ("chrM", 2, 7, "-")]
+
+
+def test_numbers_as_r_and_browsers_write_them(dense, tmp_path):
+    (tmp_path / "a.bed").write_text("1\t1e+03\t1.5e+03\n1\t1,000\t1,500\n")
+    assert dense.open(tmp_path / "a.bed").metadata["regions"] == [("1", 1000, 1500, "+")] * 2
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("1\t5", "a contig, a start and an end"),
+        ("1,0,5", "tabs or spaces"),
+        ("1\tfive\t9", "'five'"),
+        ("1\t-1\t9", "'-1'"),
+        ("1\t1.500\t9000", "'1.500'"),
+        ("1\t0\t1.23457e+07", "whole numbers"),
+        ("1\t9\t5", "the end must be"),
+        ("1\t0\t99999999999", "the end must be"),
+        ("1\t0\t5\tx\t0\tminus", "strand"),
+        ("1\t0\t5\t-", "column 4 looks like a strand"),
+        ("chr2\t0\t5", "no contig 'chr2'"),
+        ("chrom\tstart\tend", "'start'"),
+    ],
+)
+def test_malformed_bed_lines(dense, tmp_path, line, message):
+    (tmp_path / "a.bed").write_text(f"1\t0\t5\n{line}\n")
+    with pytest.raises(rb.Error, match=rf"a\.bed', line 2: .*{message}"):
+        dense.open(tmp_path / "a.bed", 5)
+
+
+def test_sample_lists(files, tmp_path):
+    (tmp_path / "people.txt").write_bytes(b'\xef\xbb\xbf# kept\r\n s1 \r\n\r\n"s0"')
+    rb.genomics.build(*files, samples=tmp_path / "people.txt")
+    assert everything(files[2]) == [EXPECTED[n] for n in (1, 0, 3, 2)]
+    (tmp_path / "people.txt").write_text("s1\ns2\n")
+    with pytest.raises(rb.Error, match=r"people\.txt', line 2: .* no sample 's2'"):
+        rb.genomics.open(files[2], [("1", 0, 1)], samples=tmp_path / "people.txt")
+
+
+def test_a_name_that_could_mean_two_contigs(tmp_path):
+    cohort = Cohort(tmp_path, {"chrM": "AA", "MT": "CC"}, ["MT 1 C G 1|0"])
+    assert text(cohort.open([("MT", 0, 2)])[0]["haplotypes"]) == ["GC", "CC"]
+    with pytest.raises(rb.Error, match="could be any of"):
+        cohort.open([("M", 0, 2)])
+
+
+@pytest.mark.parametrize("packing", ["plain", "gzip", "bgzip"])
+def test_fasta_files(files, monkeypatch, packing):
+    monkeypatch.setattr(fasta, "READ_BYTES", 5)
+    calls, path, store = files
+    data = b"\xef\xbb\xbf>chr1 a > note\r\nACG\r\nTTGCA\r\nAG\r\n\r\n>chrM\tx\nggggCCCC"
+    with {"plain": open, "gzip": gzip.open, "bgzip": pysam.BGZFile}[packing](
+        str(path), "wb"
+    ) as out:
+        out.write(data)
+    rb.genomics.build(calls, path, store)
+    assert everything(store) == EXPECTED
+    assert sorted(each.name for each in store.parent.iterdir()) == ["calls.vcf", "ref.fa", "store"]
+
+
+def test_a_file_for_each_contig(files, tmp_path):
+    _, reference, store = files
+    first = write_vcf(tmp_path / "b.vcf", ["1"], RECORDS[:1])
+    other = write_vcf(tmp_path / "other", ["MT"], ["MT 4 GC G 1|1 0|1"], ["s1", "s0"])
+    bcftools.view("-Ob", "-o", str(tmp_path / "part.2.bcf"), str(other), catch_stdout=False)
+    bcftools.view("-Oz", "-o", str(tmp_path / "part.1.vcf.gz"), str(first), catch_stdout=False)
+    bcftools.index(str(tmp_path / "part.1.vcf.gz"))
+    rb.genomics.build(tmp_path / "part.*", reference, store)
+    assert everything(store, [("1", 0, 9), ("M", 0, 9)])[2] == ["GGGGCCCCN", "GGGGCCCNN"]
+    write_vcf(other, ["MT"], ["MT 4 GC G 1|1"], ["s1"])
+    with pytest.raises(rb.Error, match=r"differ in their samples: 's0'"):
+        rb.genomics.build([first, other], reference, store, overwrite=True)
+    assert (
+        rb.genomics.build([first, other], reference, store, samples="s1", overwrite=True).applied
+        == 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("records", "message"),
+    [
+        (
+            ["1 2 C T 0|0", "1 3 GA G 0|0"],
+            "'1' position 3: REF is 'GA', but the reference has 'GT'",
+        ),
+        (["1 11 G T 1|0"], "position 11: .* positions 1 to 10 only"),
+        (["1 0 A T 1|0"], "position 0: .* positions 1 to 10 only"),
+        (["1 2 C <DEL> END=11 1|0"], "position 2: .*END"),
+        (["7 2 C T 1|0"], "'7' position 2: the reference has no contig '7'"),
+        (["1 3 G T 1|0", "1 2 C T 1|0"], "position 2: the records are out of order"),
+        (["1 2 C T 1|0", "MT 1 G T 1|0", "1 3 G T 1|0"], "out of order"),
+        (["1 2 C T 1|2"], r"sample 's0' has the genotype 1\|2, but the record has 1 ALT"),
+        (["1 2 C T 1|40000"], "position 2"),
+        (["1 2 C T 1|0", "1 x C T 1|0"], "after '1' position 2: a record is malformed"),
+        (["1 2 C T 1|0 1|0", "1 3 G T 1|0"], "after '1' position 2: a record is malformed"),
+    ],
+)
+def test_bad_records_publish_nothing(files, records, message):
+    write_vcf(files[0], ["1", "7", "MT"], records)
+    with pytest.raises(rb.Error, match=r"calls\.vcf'.*" + message):
+        rb.genomics.build(*files)
+    assert sorted(each.name for each in files[0].parent.iterdir()) == ["calls.vcf", "ref.fa"]
+
+
+@pytest.mark.parametrize(
+    ("which", "content", "message"),
+    [
+        (0, b"hello\n", "cannot read it as VCF"),
+        (0, b"", "cannot read it as VCF"),
+        (0, b"##fileformat=VCFv4.2\n#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\n", "no samples"),
+        (1, b"ACGT\n", "must start with"),
+        (1, b"", "no sequence"),
+        (1, b">chr1\nAC1T\n", "'chr1' position 3: expected a base"),
+        (1, b">chr1\nAC\n>chr1\nAC\n", "twice"),
+        (1, gzip.compress(b">chr1\n" + b"ACGT" * 99)[:-9], "cannot read it"),
+    ],
+)
+def test_bad_files(files, which, content, message):
+    files[which].write_bytes(content)
+    with pytest.raises(rb.Error, match=message):
+        rb.genomics.build(*files)
+
+
+def test_a_download_cut_between_blocks(files, tmp_path):
+    packed = tmp_path / "calls.vcf.gz"
+    pysam.tabix_compress(str(files[0]), str(packed))
+    packed.write_bytes(packed.read_bytes()[:-28])
+    with pytest.raises(rb.Error, match="cut short"):
+        rb.genomics.build(packed, *files[1:])
+
+
+def test_no_variants(files):
+    write_vcf(files[0], ["1"], [])
+    rb.genomics.build(*files)
+    assert everything(files[2]) == [["ACGTT"] * 2, ["GGGGC"] * 2]
+
+
+def test_chunk_sizes_change_nothing(dense, tmp_path, monkeypatch):
+    monkeypatch.setattr(vcf, "CHUNK_RECORDS", 3)
+    monkeypatch.setattr(build, "HELD_ENTRIES", 7)
+    again = Cohort(tmp_path, *dense_cohort(11, size=3000, sites=800))
+    assert again.report == dense.report
+    regions = [("1", start, start + 200) for start in range(0, 3000, 37)]
+    one, other = (each.open(regions, anchor="center")[:]["haplotypes"] for each in (dense, again))
+    assert np.array_equal(one, other)
+
+
+def test_overwriting(files):
+    calls, reference, store = files
+    rb.genomics.build(*files)
+    (store / "notes.txt").write_text("mine")
+    old = rb.genomics.open(store, [("1", 0, 5)], encoding="bytes")
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        rb.genomics.build(*files)
+    write_fasta(reference, CONTIGS | {"chr1": "TTTTTTTTTT"})
+    with pytest.raises(rb.Error, match="REF is"):
+        rb.genomics.build(*files, overwrite=True)
+    assert everything(store) == EXPECTED
+    write_vcf(calls, ["1"], ["1 1 T G 0|1"])
+    rb.genomics.build(*files, overwrite=True)
+    assert everything(store)[0] == ["TTTTT", "GTTTT"]
+    assert text(old[0]["haplotypes"]) == EXPECTED[0]
+    assert ((store / "notes.txt").read_text(), len([*store.glob("reference/*")])) == ("mine", 1)
+    with pytest.raises(rb.Error, match="rebuilt since"):
+        pickle.loads(pickle.dumps(old))
+
+
+def test_a_killed_build_leaves_no_store(files):
+    code = """import os, sys, ragbag.genomics.store.cohort as store, ragbag as rb
+store.StoreWriter.finish = lambda *_: os._exit(9)
+rb.genomics.build(*sys.argv[1:])"""
+    assert subprocess.run([sys.executable, "-c", code, *files]).returncode == 9
+    assert not files[2].exists()
+    rb.genomics.build(*files)
+    assert sorted(each.name for each in files[0].parent.iterdir()) == [
+        "calls.vcf",
+        "ref.fa",
+        "store",
+    ]
+
+
+def test_command(files):
+    built = CliRunner().invoke(app, ["build", *map(str, files), "--unphased", "as-written"])
+    assert "4  calls applied" in built.output
+    assert everything(files[2]) == EXPECTED
+    assert CliRunner().invoke(app, ["report", str(files[2])]).output in built.output
+
+
+def test_only_building_needs_the_extra(files, monkeypatch):
+    rb.genomics.build(*files)
+    for module in ("cyvcf2", "pysam", "pybigtools"):
+        monkeypatch.setitem(sys.modules, module, None)
+    assert everything(files[2]) == EXPECTED
+    with pytest.raises(rb.Error, match=r"\[genomics\]"):
+        rb.genomics.build(*files, overwrite=True)

@@ -1,0 +1,179 @@
+"""What each kind of record does, case by case."""
+
+import numpy as np
+import pytest
+from genomics.cohorts import Cohort, Consensus, reverse_complement, text
+
+import ragbag as rb
+
+#      1234567890123456
+REF = "ACGTTGCAAGGCTTAC"
+
+AGREED = {
+    "multi-allelic": (["1 2 C G,CAA 1|2"], "AGGTTGCA", "ACAAGTTG"),
+    "missing": (["1 2 C G .|1"], "ACGTTGCA", "AGGTTGCA"),
+    "star under its deletion": (["1 2 CGT C 1|0", "1 3 G *,A 1|2"], "ACTGCAAG", "ACATTGCA"),
+    "symbolic deletion": (["1 2 C <DEL> END=5 1|0"], "ACGCAAGG", "ACGTTGCA"),
+    "several bases": (["1 5 TG CA 1|0"], "ACGTCACA", "ACGTTGCA"),
+    "complex": (["1 5 TGC AA 0|1"], "ACGTTGCA", "ACGTAAAA"),
+    "SNV inside a deletion": (["1 2 CGT C 1|0", "1 4 T A 1|1"], "ACTGCAAG", "ACGATGCA"),
+    "SNV, then insertion": (["1 2 C T 1|1", "1 2 C CAA 1|0"], "ATAAGTTG", "ATGTTGCA"),
+    "SNV, then deletion": (["1 2 C T 1|0", "1 2 CG C 1|1"], "ATTTGCAA", "ACTTGCAA"),
+    "deletion, then SNV": (["1 2 CG C 1|0", "1 2 C T 1|1"], "ACTTGCAA", "ATGTTGCA"),
+    "two insertions": (["1 2 C CA 1|0", "1 2 C CTT 1|1"], "ACAGTTGC", "ACTTGTTG"),
+    "insertion on a deleted base": (["1 2 CG C 1|0", "1 3 G GA 1|1"], "ACATTGCA", "ACGATTGC"),
+    "deletion of the first base": (["1 1 AC C 1|0"], "CGTTGCAA", "ACGTTGCA"),
+    "insertion before the first base": (["1 1 A TTA 1|0"], "TTACGTTG", "ACGTTGCA"),
+    "failed filter": (["1 2 C G 1|0 FILTER=q"], "AGGTTGCA", "ACGTTGCA"),
+    "lower-case alleles": (["1 2 c gg 1|0"], "AGGGTTGC", "ACGTTGCA"),
+    "unphased but homozygous": (["1 2 C G 1/1"], "AGGTTGCA", "AGGTTGCA"),
+}
+DEPARTURES = {
+    "insertion, then SNV": (["1 2 C CAA 1|0", "1 2 C T 1|1"], "ATAAGTTG", "ATGTTGCA"),
+    "haploid": (["1 2 C G 1"], "AGGTTGCA", "AGGTTGCA"),
+    "star alone": (["1 3 G * 1|0"], "ACGTTGCA", "ACGTTGCA"),
+    "inside NON_REF": (["1 2 CGT <NON_REF> 1|0", "1 3 G A 1|0"], "ACATTGCA", "ACGTTGCA"),
+}
+
+
+@pytest.mark.parametrize("case", AGREED | DEPARTURES)
+def test_case(tmp_path, case):
+    records, *expected = (AGREED | DEPARTURES)[case]
+    cohort = Cohort(tmp_path, REF, records)
+    assert cohort.read(0, 8) == expected
+    oracle = Consensus(tmp_path, cohort.vcf)
+    theirs = [oracle.of_file(cohort.fasta, "s0", h)[0][:8] for h in (0, 1)]
+    assert (theirs == expected) == (case in AGREED)
+
+
+def test_window_edges(tmp_path):
+    cohort = Cohort(tmp_path, {"1": REF, "2": "GGGG"}, ["1 2 CGTT C 1|0", "1 3 G GAAA 0|1"])
+    assert cohort.read(3, 4) == ["GCAA", "TTGC"]  # inside a deletion; just after an insertion
+    assert cohort.read(-2, 6) == ["NNACGC", "NNACGA"]
+    assert cohort.read(13, 6) == ["TACNNN"] * 2
+    assert Cohort(tmp_path / "first", REF, ["1 1 AC C 1|0"]).read(1, 3) == ["CGT"] * 2
+    with pytest.warns(UserWarning, match="beyond their contig"):
+        assert cohort.read(99, 3) == ["NNN"] * 2
+
+
+def test_anchors_stay_put(tmp_path):
+    cohort = Cohort(tmp_path, REF, ["1 6 GC G 1|0", "1 10 G GTT 0|1"])
+    assert cohort.read(4, 8, anchor="start") == ["TGAAGGCT", "TGCAAGTT"]
+    assert cohort.read(4, 8, anchor="center") == ["TTGAAGGC", "TGCAAGTT"]
+    assert cohort.read(4, 8, anchor="end") == ["TTGAAGGC", "CAAGTTGC"]
+    for length in (4, 5):
+        genes = cohort.open(
+            [("1", 7, 12, "+"), ("1", 7, 12, "-")], length, anchor="tss", coordinates=True
+        )
+        assert genes[:]["coordinates"][:, :, length // 2].tolist() == [[7, 7], [11, 11]]
+
+
+def test_long_deletions_reach_across_blocks(tmp_path):
+    rng = np.random.default_rng(0)
+    bases = "".join(rng.choice(list("ACGT"), 600_000))
+    snvs = [f"1 {p + 1} {bases[p]} {'CA'[bases[p] == 'C']} 1|1" for p in range(100, 600_000, 100)]
+    deletion = f"1 1051 {bases[1050]} <DEL> END=550050 1|0"
+    cohort = Cohort(tmp_path, bases, [*snvs[:10], deletion, *snvs[10:]])
+    short, whole = (
+        Consensus(tmp_path, cohort.vcf).of_file(cohort.fasta, "s0", h)[0] for h in (0, 1)
+    )
+    assert cohort.read(900, 400) == [short[900:1300], whole[900:1300]]
+    assert cohort.read(262_000, 400) == [short[1051:1451], whole[262_000:262_400]]
+    assert cohort.read(549_750, 400, anchor="end") == [short[751:1151], whole[549_750:550_150]]
+
+
+def test_minus_strand_is_the_reverse_complement(tmp_path):
+    cohort = Cohort(tmp_path, "ACRYKMBVDHSWNTTG", ["1 1 A ACC 1|0", "1 3 A T 0|1"])
+    plus, minus = cohort.open([("1", 0, 16, "+"), ("1", 0, 16, "-")])[:]["haplotypes"]
+    assert text(plus) == ["ACCCRYKMBVDHSWNT", "ACTYKMBVDHSWNTTG"]
+    assert text(minus) == [reverse_complement(each) for each in text(plus)]
+    hot = cohort.open([("1", 0, 16)], encoding="onehot")[0]["haplotypes"]
+    assert hot[1].sum(1).tolist() == [1] * 3 + [0] * 10 + [1] * 3
+
+
+def test_soft_mask(tmp_path):
+    cohort = Cohort(tmp_path, "ACgttGCA", ["1 4 T A 1|0"])
+    assert cohort.read(0, 8) == ["ACGATGCA", "ACGTTGCA"]
+    assert cohort.read(0, 8, soft_mask="keep") == ["ACgAtGCA", "ACgttGCA"]
+    assert cohort.read(0, 8, soft_mask="N") == ["ACNANGCA", "ACNNNGCA"]
+
+
+def test_missing_as_n(tmp_path):
+    records = [
+        "1 2 C G .|1",
+        "1 4 T C ./.",
+        "1 4 T A 1|0",
+        "1 6 G <NON_REF> END=8 .|0",
+        "1 10 G A .",
+    ]
+    cohort = Cohort(tmp_path, REF, records)
+    assert cohort.read(0, 10) == ["ACGATGCAAG", "AGGTTGCAAG"]
+    assert cohort.read(0, 10, missing="N") == ["ANGATNNNAN", "AGGNTGCAAN"]
+
+
+def test_haploid_as_n(tmp_path):
+    records = ["1 2 C G 0|1 1", "1 5 T A 0 0", "1 7 C CTT 1 0", "1 11 G A 1|1 0|1"]
+    cohort = Cohort(tmp_path, {"0": "AAAA", "1": REF}, records)
+    windows = cohort.open([("1", 0, 14), ("0", 0, 14)], haploid="N")[:]["haplotypes"]
+    assert text(windows[0]) == ["ACGTTGCTTAAGAC", "AGGTNNNNNNACTT"]
+    assert text(windows[1]) == ["AGGTTGCAAGGCTT", "NNNNNNNNNNACTT"]
+    assert text(windows[3]) == ["AAAA" + "N" * 10] * 2
+    calls = cohort.open([("1", 0, 14)], haploid="N", encoding="genotypes")[0]["genotypes"]
+    assert calls.tolist() == [[0, 1, 1], [1, -1, 1]]
+
+
+def test_unphased(tmp_path):
+    records = [f"1 {p + 1} A {alt}" for p in range(200) for alt in ("C 0/1 1|0", "G 1/0 0|0")]
+    with pytest.raises(rb.Error, match=r"'1' position 1: sample 's0' .* 0/1.*as_written"):
+        Cohort(tmp_path, "A" * 200, records)
+    written = Cohort(tmp_path, "A" * 200, records, unphased="as_written")
+    assert written.read(0, 200) == ["G" * 200, "C" * 200]
+    assert written.report.unphased == 400
+
+    def drawn(name, **options):
+        return Cohort(tmp_path / name, "A" * 200, records, unphased="random", **options)
+
+    first = drawn("a")
+    one, other = first.read(0, 200)
+    assert 70 < one.count("C") < 130
+    assert all({a, b} == {"C", "G"} for a, b in zip(one, other, strict=True))
+    assert first.read(0, 200, samples="s1") == ["C" * 200, "A" * 200]
+    assert drawn("b", samples=["s0"]).read(0, 200) == [one, other]
+    assert drawn("c", seed=1).read(0, 200) != [one, other]
+
+
+@pytest.mark.parametrize("alt", ["<INS>", "<DUP>", "<DEL>", "C[1:9["])
+def test_symbolic(tmp_path, alt):
+    with pytest.raises(rb.Error, match=r"position 2: sample 's1' has the allele .*skip"):
+        Cohort(tmp_path, REF, [f"1 2 C T,{alt} 1|0 0|2"])
+    cohort = Cohort(tmp_path, REF, [f"1 2 C T,{alt} 1|2"], symbolic="skip")
+    assert (cohort.read(0, 4), cohort.report.symbolic) == (["ATGT", "ACGT"], 1)
+
+
+def test_report_counts_everything(tmp_path):
+    records = [
+        "1 2 CGT C 1|0 1",
+        "1 3 G A,* 1|1 2",
+        "1 6 G *,<NON_REF> 1|2 .",
+        "1 8 A C 0/1 0|0|1|1 FILTER=q",
+        "1 9 A C 7 9 FORMAT=DP",
+    ]
+    with pytest.warns(UserWarning, match="second copy"):
+        cohort = Cohort(tmp_path, REF, records, unphased="as_written")
+    assert cohort.report == rb.genomics.Report(
+        samples=2,
+        records=5,
+        applied=5,
+        overlapping=1,
+        missing=2,
+        symbolic=1,
+        lone_stars=1,
+        extra_copies=2,
+        unphased=1,
+        haploid=2,
+        not_passing=1,
+        without_genotypes=1,
+    )
+    assert cohort.open([("1", 0, 4)]).metadata["report"] == vars(cohort.report)
+    passing = Cohort(tmp_path / "passing", REF, records, pass_only=True)
+    assert (passing.report.filtered, passing.read(6, 2)) == (1, ["CA", "CA"])
