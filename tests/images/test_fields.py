@@ -83,7 +83,10 @@ def test_writing_refuses_what_would_be_lost(tmp_path, value, words):
 @pytest.mark.parametrize("size", [None, (6, 7)])
 def test_lists_and_videos(path, size, steps):
     videos = [noise(count, 6, 7, 3) for count in (2, 0, 3)]
-    fields = {"video": rb.Video(size, steps=steps), "list": rb.List(rb.Image(size), steps=steps)}
+    fields = {
+        "video": rb.Video(rb.Image(size), steps=steps),
+        "list": rb.List(rb.Image(size), steps=steps),
+    }
     rb.write(path, [{"video": video, "list": list(video)} for video in videos], fields)
     ds = rb.open(path)
     assert ds.schema == fields
@@ -98,7 +101,7 @@ def test_frames_of_two_sizes_are_no_video(path):
     rb.write(path, [{"x": [jpeg(8, 8)]}, {"x": [jpeg(8, 8), jpeg(8, 9)]}])
     with pytest.raises(rb.SchemaError, match=r"record 1.*rb.List\(rb.Image\(\)\)"):
         rb.open(path, {"x": rb.Video()})[:]
-    assert rb.open(path, {"x": rb.Video(4, frames=1)})[:1]["x"].shape == (1, 1, 4, 4, 3)
+    assert rb.open(path, {"x": rb.Video(rb.Image(4), frames=1)})[:1]["x"].shape == (1, 1, 4, 4, 3)
 
 
 def test_copying_keeps_the_stored_bytes(path, tmp_path):
@@ -123,9 +126,8 @@ def augmented(path):
     """Twelve copies of one picture in each of several forms."""
     pixels = noise(40, 50, 3)
     record = {"a": pixels, "b": pixels, "list": [pixels] * 2, "video": [pixels] * 2}
-    options = {"size": 16, "crop": "random", "flip": True}
-    image = rb.Image(**options)
-    fields = {"a": image, "b": image, "list": rb.List(image), "video": rb.Video(**options)}
+    image = rb.Image(16, crop="random", flip=True)
+    fields = {"a": image, "b": image, "list": rb.List(image), "video": rb.Video(image)}
     rb.write(path, [record] * 12, fields)
     return rb.open(path)
 
@@ -179,7 +181,7 @@ def test_notation():
     field = rb.Image(
         (3, 4), crop="random", scale=(1e-5, 0.5), flip=True, channels=1, dtype="uint16"
     )
-    for each in (rb.Image(), field, rb.List(field), rb.Video(5, frames=1, steps=True)):
+    for each in (rb.Image(), field, rb.List(field), rb.Video(field, frames=1, steps=True)):
         assert parse_field(format_field(each)) == each == eval(repr(each))
     typed = parse_field(" Image( size=224, crop=center, flip )")
     assert typed == rb.Image(224, crop="center", flip=True)

@@ -44,6 +44,8 @@ def reading(field: Field, gathered: Field) -> Reading:
 def decoder(field: Field, gathered: Field) -> Decoder | None:
     if isinstance(field, Image):
         return functools.partial(_decode_images, field)
+    if isinstance(field, Video):
+        return functools.partial(_decode_videos, field)
     if isinstance(gathered, List):
         if isinstance(field, Tensor):
             items = decoder(field, gathered.item)
@@ -85,11 +87,14 @@ def _parse_json(column: list[str], request: Request) -> list[Any]:
 def _decode_images(field: Image, column: list[Any], request: Request) -> Any:
     if request.encoded:
         return column
-    chances = draw_chances(field, request)
-    if not isinstance(field, Video):
-        return decode_images(field, column, chances)
-    chances = np.repeat(chances, [len(frames) for frames in column], axis=0)
-    frames = _each_item(lambda items, _: decode_images(field, items, chances), column, request)
+    return decode_images(field, column, draw_chances(field, request))
+
+
+def _decode_videos(field: Video, column: list[Any], request: Request) -> Any:
+    if request.encoded:
+        return column
+    chances = np.repeat(draw_chances(field.item, request), list(map(len, column)), axis=0)
+    frames = _each_item(lambda items, _: decode_images(field.item, items, chances), column, request)
     return _stack(field, None, frames, request)
 
 
@@ -135,7 +140,7 @@ def _stack(wanted: Tensor | Video, decode: Decoder | None, steps: Nested, reques
     uneven = (step_shapes != step_shapes[np.repeat(firsts, counts)]).any(axis=1)
     if uneven.any():
         step = field.replace(shape=field.shape[1:], steps=False)
-        as_list = List(wanted.frame if isinstance(wanted, Video) else step)
+        as_list = List(wanted.item if isinstance(wanted, Video) else step)
         raise BadValueError(
             f"its steps differ in shape, so they do not make one array. Declare {as_list}.",
             row_holding(steps.offsets, int(uneven.argmax())),

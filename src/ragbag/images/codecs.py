@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ragbag.errors import BadValueError, import_extra
+from ragbag.limits import MAX_IMAGE_PIXELS
 from ragbag.schema.dtypes import Array, DType
 
-MAX_IMAGE_PIXELS = 2**27
 JPEG_MAGIC, PNG_MAGIC = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
 """Pillow knows more, but hands some of those to other programs."""

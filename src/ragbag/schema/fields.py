@@ -203,7 +203,7 @@ def can_be_empty(field: Field) -> bool:
     """Whether `[]` is a value of the field."""
     if isinstance(field, Tensor):
         return bool(field.shape) and bool(field.varying_axes or not field.fixed_size)
-    return isinstance(field.storage, List)
+    return isinstance(field, List)
 
 
 def with_leaf(field: Field, leaf: Field) -> Field:

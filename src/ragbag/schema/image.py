@@ -132,26 +132,35 @@ class Image(Field):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Video(Image):
+class Video(List):
     """A list of images of one size, decoded to `(frames, height, width, channels)`.
 
     All the frames of a record get the same crop and flip.
     """
 
-    frames: int | None = dataclasses.field(default=None, kw_only=True)
+    item: Image = dataclasses.field(default_factory=Image)
+
+    frames: int | None = None
     """Their number, if every record has the same."""
 
-    @property
-    def frame(self) -> Image:
-        return Image(**{name: value for name, value in self.options().items() if name != "frames"})
+    def __post_init__(self) -> None:
+        if not isinstance(self.item, Image):
+            raise SchemaError(
+                f"rb.Video takes an rb.Image, such as rb.Image(64), not {self.item!r}."
+            )
+        super().__post_init__()
+        _ = self.delivered  # this checks `frames`
 
     @property
     def storage(self) -> Field:
-        return List(Bytes(), default=self.default, steps=self.steps)
+        return List(self.item.storage, default=self.default, steps=self.steps)
 
     @property
     def delivered(self) -> Tensor:
-        return Tensor(self.dtype, (self.frames, *super().delivered.shape))
+        return Tensor(self.item.dtype, (self.frames, *self.item.delivered.shape))
+
+    def _arguments(self) -> list[str]:
+        return [repr(self.item), *([] if self.frames is None else [f"frames={self.frames}"])]
 
 
 def channels_for_both(first: int, second: int) -> int:

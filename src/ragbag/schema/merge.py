@@ -66,7 +66,8 @@ def widen(first: Field, second: Field) -> Field | None:
         return second
     if isinstance(first, List) and isinstance(second, List):
         item = widen(first.item, second.item)
-        return None if item is None else first.replace(item=item)
+        is_alike = item is not None and first.replace(item=item) == second.replace(item=item)
+        return first.replace(item=item) if is_alike else None
     if isinstance(first, Tensor) and isinstance(second, Tensor) and first != second:
         if first.dtype != second.dtype or len(first.shape) != len(second.shape):
             return None

@@ -16,14 +16,17 @@ from ragbag.schema.image import WRITING_OPTIONS, Image, Video
 _PLAIN: dict[str, type[Field]] = {"bytes": Bytes, "text": Text, "json": Json, "nothing": Nothing}
 _STEPS = "steps "
 _TENSOR = re.compile(r"(\w+)\s*(?:\[(.*)\])?")
-_IMAGES: dict[str, type[Image]] = {"image": Image, "video": Video}
-_IMAGE = re.compile(r"(image|video)\s*(?:\((.*)\))?")
+_IMAGE = re.compile(r"image\s*(?:\((.*)\))?")
+_VIDEO = re.compile(r"video(?:\[([0-9]{1,18})\])?(?:<(.*)>)?")
 _AXIS = re.compile(r"[0-9]{1,18}|\?|none")
 
 
 def format_field(field: Field) -> str:
     if field.steps:
         return _STEPS + format_field(field.replace(steps=False))
+    if isinstance(field, Video):
+        frames = "" if field.frames is None else f"[{field.frames}]"
+        return f"video{frames}<{format_field(field.item)}>"
     if isinstance(field, List):
         return f"list<{format_field(field.item)}>"
     if isinstance(field, Tensor):
@@ -48,7 +51,11 @@ def parse_field(text: str) -> Field:
         if folded.startswith("list<") and folded.endswith(">"):
             return List(parse_field(text[len("list<") : -1]))
     if match := _IMAGE.fullmatch(folded):
-        return _parse_image(_IMAGES[match[1]], match[2] or "")
+        return _parse_image(match[1] or "")
+    if (match := _VIDEO.fullmatch(folded)) and (
+        item := _IMAGE.fullmatch((match[2] or "image").strip())
+    ):
+        return Video(_parse_image(item[1] or ""), int(match[1]) if match[1] else None)
     if (match := _TENSOR.fullmatch(text)) and (dtype := match[1].lower()) in DTYPES:
         inside = (match[2] or "").strip()
         if inside.startswith("@"):
@@ -69,21 +76,20 @@ def _format_image(field: Image) -> str:
         for name, value in field.options().items()
         if name not in WRITING_OPTIONS
     )
-    kind = "video" if isinstance(field, Video) else "image"
-    return f"{kind}({options})".lower() if options else kind
+    return f"image({options})".lower() if options else "image"
 
 
-def _parse_image(kind: type[Image], text: str) -> Image:
+def _parse_image(text: str) -> Image:
     options = {}
     for option in filter(None, "".join(text.split()).split(",")):
         name, _, value = option.partition("=")
         parts = tuple(map(_parse_option, (value or "true").split("x")))
         options[name] = parts if len(parts) > 1 else parts[0]
     try:
-        return kind(**options)
+        return Image(**options)
     except TypeError:
         raise SchemaError(
-            f"{text!r} are not options of rb.{kind.__name__}. Write them as in "
+            f"{text!r} are not options of rb.Image. Write them as in "
             "image(size=224x224,crop=random,flip)."
         ) from None
 

@@ -323,20 +323,13 @@ class ListEncoder(Encoder):
 
 
 class VideoEncoder(ListEncoder):
-    def __init__(self, video: Video) -> None:
-        super().__init__(List(video.frame, default=video.default), declared=True)
-        self._video = video
+    field: Video
 
     def add(self, value: Any) -> int:
-        if hasattr(value, "__len__") and self._video.frames not in (None, len(value)):
-            raise BadValueError(f"declared {self._video}, but found {len(value)} frames.")
-        return super().add(value)
-
-    def take(self) -> tuple[Any, Field]:
-        return super().take()[0], self._video
-
-    def convert(self, column: Any) -> tuple[Any, Field]:
-        return Encoder.convert(self, column)
+        size = super().add(value)
+        if self.field.frames not in (None, self._counts[-1]):
+            raise self._wrong_type(f"{self._counts[-1]} frames")
+        return size
 
 
 class UntypedEncoder(Encoder):
@@ -381,9 +374,7 @@ def make_encoder(field: Field, *, declared: bool) -> Encoder:
     if isinstance(field, Tensor):
         return TensorEncoder(field, declared=declared)
     if isinstance(field, List):
-        return ListEncoder(field, declared=declared)
-    if isinstance(field, Video):
-        return VideoEncoder(field)
+        return (VideoEncoder if isinstance(field, Video) else ListEncoder)(field, declared=declared)
     kinds: dict[type[Field], type[BytesEncoder]] = {
         Bytes: BytesEncoder,
         Text: TextEncoder,
