@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import importlib
 import importlib.metadata
 import inspect
@@ -38,6 +39,7 @@ def measure(name: str) -> dict[str, Any]:
     multiprocessing.set_start_method(None, force=True)
     start, limit = time.perf_counter(), copy_limit()
     suite = importlib.import_module(f"benchmarks.{name}")
+    gc.freeze()  # or each collection between rounds would walk all of TensorFlow and torch
     print(f"\n{name}: {suite.TITLE} (memory-copy limit {limit / 1e9:.1f} GB/s)", flush=True)
     rows = []
     for row in suite.run():

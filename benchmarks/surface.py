@@ -1,7 +1,9 @@
 """Every interface on awkward inputs, each beside the fastest of the peers that do the same thing.
 For Arrow those are pyarrow, Hugging Face datasets and `np.take`. For TFRecord they are tf.data
 and, as it has no random access, protobuf with a table of offsets and no CRCs. Reads are random
-except in iteration. The aim is to be no slower anywhere."""
+except in iteration. A TFRecord's first open checks every record, so it stands beside a tf.data pass
+that parses nothing; `verify` stands beside one that parses all. The aim is to be no slower
+anywhere."""
 
 from __future__ import annotations
 
@@ -28,7 +30,8 @@ from benchmarks.workloads import Varying, Workload
 
 TITLE = "Every interface"
 
-SECONDS = 0.12
+SECONDS = 0.1
+STOCK_BATCH = 64
 ENDLESS = 2**62
 APPENDED_VALUES = 20_000
 HUGE_BYTES, WIDE_FIELDS, SHARDS = 50_000_000, 1000, 2000
@@ -92,10 +95,18 @@ def run() -> Iterator[Row]:
             paths = _write_files(folder / "ours", suffix, parts, lambda to, part: part.write(to))
             for interface, ours, peers in races(Setting(case, workload, parts, paths)):
                 if wanted(name := f"{prefix}, {interface}"):
-                    rates = race({"ragbag": ours} | peers, rounds=2)
-                    best = max(peers, key=rates.__getitem__, default="")
-                    target = 1 if peers else None
-                    yield Row(name, rates["ragbag"], best, rates.get(best), target=target)
+                    yield _row(name, ours, peers)
+
+
+def _row(case: str, ours: Contender, peers: dict[str, Contender]) -> Row:
+    """Only the peer that wins the first round runs the others."""
+    first = race({"ragbag": ours} | peers, rounds=1)
+    best = max(peers, key=first.__getitem__, default="")
+    later = race({"ragbag": ours, best: peers.get(best)}, rounds=2 if peers else 1)
+    our_rate = max(first["ragbag"], later["ragbag"])
+    if not peers:
+        return Row(case, our_rate)
+    return Row(case, our_rate, best, max(first[best], later[best]), target=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -193,18 +204,24 @@ def _tfrecord_races(setting: Setting) -> Iterator[Race]:
     def write(path: Path) -> int:
         return peer.write(path, setting.records, kinds)
 
-    yield "open and index", first_open, {"offsets alone, in Python": lambda: len(indexed())}
+    def scan(parse: Any) -> dict[str, Contender]:
+        size = max(setting.case.batch_sizes)
+        return {
+            "tf.data": functools.partial(drain, pipeline(parse, size, shuffle=False), size, count)
+        }
+
+    yield "first open", first_open, scan(lambda unparsed: unparsed)
+    offsets = {"offsets, in Python": lambda: len(indexed())}
+    yield "open", lambda: len(rb.open(setting.folder)), offsets
     iterators = {"protobuf": _briefly(lambda: map(reader.__getitem__, range(count)))}
     yield from _reading_races(setting, {"protobuf": reader}, iterators, loaders)
     yield from _writing_races(setting, "TensorFlow", append=write, extend=write)
-    size = max(setting.case.batch_sizes)
-    unparsed = pipeline(lambda batch: batch, size, shuffle=False)
-    yield from _command_races(setting, "arrow", {"tf.data": lambda: drain(unparsed, size, count)})
+    yield from _command_races(setting, "arrow", scan(peer.parser(workload, kinds, padded=False)))
 
 
 FORMATS = {"arrow": _arrow_races, "tfrecord": _tfrecord_races}
 INTERFACES = (
-    "open and index, ds[i], iteration, ds[list] of 1 256 8192, Loader, "
+    "first open, ds[i], iteration, ds[list] of 1 64 256 8192, Loader, "
     "DataLoader with 0 2 workers, append, extend, ragbag info verify convert"
 )
 """Every word of an interface's name, so that `--only` can skip a case before it is written."""
@@ -231,7 +248,7 @@ def _reading_races(
         yield each(f"ds[list] of {size}", indexing, _index_lists(count, size), size)
         loader = rb.Loader(ds, size, shuffle=True)
         yield f"Loader of {size}", _briefly(loader.__iter__, size), loaders(size)
-    size = min(256, max(setting.case.batch_sizes))
+    size = min(STOCK_BATCH, max(setting.case.batch_sizes))
     for workers in (0, 2):
         interface = f"DataLoader of {size} with {workers} workers"
         yield each(interface, _stock_loader, setting.workload, size, workers)
@@ -239,10 +256,10 @@ def _reading_races(
 
 def _stock_loader(dataset: Any, workload: Workload, size: int, workers: int) -> Contender:
     is_ours = isinstance(dataset, rb.Dataset)
-    collate = None if is_ours or not workload.is_ragged else _collate_ragged
+    collate = None if is_ours or workload.record_bytes >= HUGE_BYTES else _collate_numpy
     loader = torch.utils.data.DataLoader(
         dataset,
-        batch_sampler=_index_lists(len(workload), size) * 1000,
+        batch_sampler=itertools.cycle(_index_lists(len(workload), size)),
         num_workers=workers,
         collate_fn=collate,
     )
@@ -250,10 +267,15 @@ def _stock_loader(dataset: Any, workload: Workload, size: int, workers: int) -> 
     return _briefly(loader.__iter__, size, skip=2 * workers, seconds=SECONDS * (1 + workers))
 
 
-def _collate_ragged(records: list[dict[str, Any]]) -> Any:
-    """What the peers need, as torch's own collate refuses arrays of different lengths."""
-    arrays = [record["tokens"] for record in records]
-    return torch.from_numpy(np.concatenate(arrays)), torch.tensor(list(map(len, arrays)))
+def _collate_numpy(records: list[dict[str, Any]]) -> dict[str, Any]:
+    """The peers' best for small records, which leave a worker faster as NumPy than as tensors."""
+    batch: dict[str, Any] = {name: [record[name] for record in records] for name in records[0]}
+    for name, values in batch.items():
+        if name == "tokens":
+            batch[name] = np.concatenate(values), np.array(list(map(len, values)))
+        elif name != "text":
+            batch[name] = np.array(values)
+    return batch
 
 
 def _writing_races(
