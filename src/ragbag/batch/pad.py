@@ -8,10 +8,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ragbag.batch.columns import Batch
+from ragbag.batch.boxes import Measured
+from ragbag.batch.columns import Batch, split_column
 from ragbag.batch.ragged import Ragged
 from ragbag.batch.tensors import to_numpy
 from ragbag.errors import BadValueError, SchemaError, UsageError, place
+from ragbag.schema.dtypes import Array
 from ragbag.schema.merge import unknown_field
 
 
@@ -44,54 +46,84 @@ PadArgument: TypeAlias = bool | Pad | Mapping[str, Pad | bool]
 
 
 def pad_batch(batch: Batch, pad: PadArgument) -> Batch:
+    return pad_batches([batch], pad)[0]
+
+
+def pad_batches(batches: list[Batch], pad: PadArgument) -> list[Batch]:
     """Replace the chosen Ragged columns by an array and a `_length` or `_shape` column."""
+    first = batches[0]
+    if len(batches) > 1 and len({*map(_form_of, batches)}) > 1:
+        return [pad_batch(batch, pad) for batch in batches]
     if isinstance(pad, Mapping):
         rules = dict(pad)
-        for name in rules.keys() - batch.keys():
-            raise unknown_field(name, batch)
+        for name in rules.keys() - first.keys():
+            raise unknown_field(name, first)
     else:
-        rules = {name: pad for name, column in batch.items() if isinstance(column, Ragged)}
-    padded = {}
-    for name, column in batch.items():
-        rule = rules.get(name, False)
+        rules = {name: pad for name, column in first.items() if isinstance(column, Ragged)}
+    if not rules:
+        return batches
+    padded: dict[str, list[Any]] = {}
+    for name, column in first.items():
+        padded[name], rule = [batch[name] for batch in batches], rules.get(name, False)
         if rule is False:
-            padded[name] = column
             continue
         if not isinstance(column, Ragged) or not isinstance(rule, Pad | bool):
             raise SchemaError(
                 f"{place(field=name)}: pad= takes an rb.Pad for a Tensor with a varying axis. "
                 "To pad a field whose values all have one shape, declare it with None in fields=."
             )
-        several = column.record_shape.count(None) > 1
-        sizes_name = f"{name}_shape" if several else f"{name}_length"
-        if sizes_name in batch:
+        sizes_name = f"{name}_shape" if column.record_shape.count(None) > 1 else f"{name}_length"
+        if sizes_name in first:
             raise SchemaError(
                 f"{place(field=name)}: padding adds {sizes_name!r}, which is already a field. "
                 "Leave that field out with fields=, or rename it with ds.map()."
             )
-        padded[name], shapes = _pad_column(name, column, _USUAL if rule is True else rule)
-        axis = column.record_shape.index(None)
-        padded[sizes_name] = shapes if several else np.ascontiguousarray(shapes[:, axis])
-    return padded
+        padded[name], padded[sizes_name] = _pad_columns(name, padded[name], rule_for(name, pad))
+    return [dict(zip(padded, row, strict=True)) for row in zip(*padded.values(), strict=True)]
 
 
-def _pad_column(name: str, column: Ragged, rule: Pad) -> tuple[Any, Any]:
-    if type(column.values) is not np.ndarray:
-        column = column.apply(to_numpy)
-    shapes, smallest = column.measure()
-    box = list(smallest)
-    for axis, size in enumerate(column.record_shape):
-        if size is not None:
+def rule_for(name: str, pad: PadArgument) -> Pad:
+    rule = pad.get(name) if isinstance(pad, Mapping) else pad
+    return rule if isinstance(rule, Pad) else _USUAL
+
+
+def measure_columns(columns: list[Ragged]) -> Measured:
+    return Measured([c if type(c.values) is np.ndarray else c.apply(to_numpy) for c in columns])
+
+
+def fill_boxes(name: str, measured: Measured, boxes: list[list[int]], fill: Any) -> list[Array]:
+    try:
+        return measured.padded(boxes, fill)
+    except BadValueError as error:
+        raise SchemaError(f"{place(field=name)}: as the fill, {error}") from None
+
+
+def _form_of(batch: Batch) -> tuple[Any, ...]:
+    """Only a map function can make this differ between batches."""
+    return *batch, *[
+        isinstance(column, Ragged) and (column.values.dtype, column.record_shape)
+        for column in batch.values()
+    ]
+
+
+def _pad_columns(name: str, columns: list[Ragged], rule: Pad) -> tuple[list[Array], list[Array]]:
+    measured = measure_columns(columns)
+    shapes, boxes, varying = measured.shapes, measured.boxes, measured.field.varying_axes
+    for axis in varying:
+        if rule.length is None:
+            if rule.multiple > 1:
+                boxes[:, axis] += -boxes[:, axis] % rule.multiple
             continue
-        if rule.length is not None and box[axis] > rule.round_up(rule.length) and not rule.truncate:
+        width, longest = rule.round_up(rule.length), boxes[:, axis].max()
+        if longest > width and not rule.truncate:
             raise BadValueError(
-                f"{place(field=name)}: a record has length {box[axis]}, over Pad(length="
+                f"{place(field=name)}: a record has length {longest}, over Pad(length="
                 f"{rule.length}). Raise the length, or ask for a cut with truncate=True.",
                 int(shapes[:, axis].argmax()),
             )
-        box[axis] = rule.round_up(box[axis] if rule.length is None else rule.length)
-    try:
-        dense = column.pad_into(tuple(box), shapes, rule.fill)
-    except BadValueError as error:
-        raise SchemaError(f"{place(field=name)}: as the fill, {error}") from None
-    return dense, np.minimum(shapes, box) if rule.truncate else shapes
+        boxes[:, axis] = width
+    dense = fill_boxes(name, measured, boxes.tolist(), rule.fill)
+    if rule.truncate:
+        shapes = np.minimum(shapes, boxes[0])
+    sizes = shapes if len(varying) > 1 else np.ascontiguousarray(shapes[:, varying[0]])
+    return dense, split_column(sizes, measured.bounds)

@@ -11,12 +11,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ragbag.batch import buffers
+from ragbag.batch.boxes import Measured
 from ragbag.batch.tensors import as_tensor, is_tensor, load_torch, to_numpy, to_torch
 from ragbag.errors import SchemaError, UsageError
-from ragbag.kernels.gather import VARIES
-from ragbag.kernels.memory import address_of
-from ragbag.kernels.ragged import measure, pad_values
 from ragbag.schema import Shape, Tensor
 from ragbag.schema.dtypes import Array, Int64Array, convert
 
@@ -147,38 +144,14 @@ class Ragged:
 
         The box is as large as the largest record, unless `shape` gives it: then records are cut.
         """
-        host = self.apply(to_numpy)
-        shapes, box = host.measure()
+        measured = Measured([self.apply(to_numpy)])
+        box = measured.boxes[0].tolist() if shape is None else list(shape)
         if shape is None and getattr(self.values, "requires_grad", False):
             dense = self.values.new_full((len(self), *box), fill)
             return dense.masked_scatter(self.mask(), self.values)
-        if shape is not None and (not self.field.fits(box := tuple(shape)) or min(box) < 0):
-            raise UsageError(f"the shape {box} does not fit records of {self.record_shape}.")
-        return self._like(host.pad_into(box, shapes, fill))
-
-    def pad_into(self, box: tuple[int, ...], shapes: Int64Array, fill: Any) -> Array:
-        """The work of `padded`, for NumPy parts and the shapes that `measure` gave."""
-        values, offsets = np.ascontiguousarray(self.values), np.ascontiguousarray(self.offsets)
-        row_axis, fill_row = self.field.varying_axes[-1], None
-        dense = buffers.empty((len(shapes), *box), values.dtype)
-        if type(fill) is not int or fill:
-            filler = convert(np.asarray(fill), values.dtype, rounding=isinstance(fill, float))
-            fill_row = np.full(box[row_axis:], filler) if any(filler.tobytes()) else None
-        box_array = np.array(box, np.int64)
-        if dense.size:
-            pad_values(
-                address_of(dense),
-                address_of(values),
-                address_of(offsets),
-                address_of(shapes),
-                len(shapes),
-                len(box),
-                address_of(box_array),
-                row_axis,
-                dense.itemsize,
-                0 if fill_row is None else address_of(fill_row),
-            )
-        return dense
+        if not self.field.fits(tuple(box)) or min(box) < 0:
+            raise UsageError(f"the shape {tuple(box)} does not fit records of {self.record_shape}.")
+        return self._like(measured.padded([box], fill)[0])
 
     def box(self) -> tuple[int, ...]:
         """The smallest shape that holds every record."""
@@ -239,27 +212,8 @@ class Ragged:
 
     def measure(self) -> tuple[Int64Array, tuple[int, ...]]:
         """The shapes and the box of NumPy parts. Raises unless they agree: kernels rely on that."""
-        values, offsets, field = self.values, np.ascontiguousarray(self.offsets), self.field
-        count, rank, given = len(offsets) - 1, len(field.shape), self._shapes
-        if values.ndim != 1 or offsets.ndim != 1 or offsets.dtype != np.int64 or count < 0:
-            problem = "values and offsets must be 1-D, with n+1 int64 offsets"
-        elif offsets[0] != 0 or offsets[-1] != len(values):
-            problem = f"offsets must run from 0 to the number of values, {len(values)}"
-        elif not field.varying_axes or (field.needs_shapes and given is None):
-            problem = "record_shape needs a None, and shapes if sizes do not imply them"
-        elif given is not None and given.shape != (count, rank):
-            problem = f"shapes must be ({count}, {rank})"
-        else:
-            shapes = np.empty((count, rank), np.int64)
-            if given is not None:
-                shapes[...] = given
-            box = np.array([VARIES if size is None else size for size in field.shape] * 2)
-            places = address_of(offsets), address_of(shapes)
-            sound = measure(*places, int(given is not None), count, rank, address_of(box))
-            if sound == count:
-                return shapes, tuple(box[rank:].tolist())
-            problem = f"the size and shape of record {sound} must agree, and fit {field.shape}"
-        raise SchemaError(f"these parts do not make a Ragged: {problem}.")
+        measured = Measured([self])
+        return measured.shapes, tuple(measured.boxes[0].tolist())
 
     def _as_torch(self) -> Ragged:
         return self.apply(as_tensor)

@@ -183,6 +183,13 @@ def _share_of(request: Request, number: int, indices: Int64Array, rows: Int64Arr
     )
 
 
+def has_map(source: Source) -> bool:
+    """Whether a user's function has a say in what a source gives."""
+    if isinstance(source, View):
+        return isinstance(source, Mapped) or has_map(source.inner)
+    return isinstance(source, Concatenated) and any(map(has_map, source.parts))
+
+
 def _plan_of(source: Source) -> Plan | None:
     if isinstance(source, View):
         return None if isinstance(source, Mapped) else _plan_of(source.inner)

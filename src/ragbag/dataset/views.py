@@ -189,4 +189,4 @@ def _checked(result: Any, count: int) -> Batch:
                 f"{place(field=name)}: the map function was given {count} records and returned "
                 f"{found}. It must keep the number of records; to drop some, use ds.select()."
             )
-    return result if type(result) is dict else dict(result)
+    return dict(result)

@@ -1,91 +1,135 @@
-"""Checking the parts of a Ragged, and copying its values into boxes of one size."""
+"""Checking the parts of a Ragged, and copying its values into boxes of one size.
+
+Both kernels take the same field of several batches. Batch `b` has the records from `bounds[b]` to
+`bounds[b + 1]`, whose shapes lie in one table for all batches, and the shape `boxes[b]`.
+"""
 
 from __future__ import annotations
 
 from ragbag.kernels.gather import VARIES
-from ragbag.kernels.jit import gil_kernel, kernel
+from ragbag.kernels.jit import gil_kernel, inline, kernel
 from ragbag.kernels.memory import WORD, copy_bytes, fill_bytes, set_word, word_at
 
 MAX_ELEMENTS = 2**62
+ALL_SOUND = -1
+
+
+@inline
+def _fits(size: int, shape: int, template: int, rank: int, box: int) -> bool:
+    """Whether a shape has this size and fits the template. The box grows to hold it."""
+    elements = 1
+    for axis in range(rank):
+        expected, extent = word_at(template, axis), word_at(shape, axis)
+        if extent < 0 or (expected != VARIES and extent != expected):
+            return False
+        if axis and (extent | elements) >> 31 and extent > MAX_ELEMENTS // max(elements, 1):
+            return False
+        elements *= extent
+        set_word(box, axis, max(word_at(box, axis), extent))
+    return elements == size
 
 
 @gil_kernel
-def measure(offsets: int, shapes: int, are_given: int, count: int, rank: int, box: int) -> int:
+def measure(
+    offsets: int,
+    sizes: int,
+    bounds: int,
+    batches: int,
+    template: int,
+    rank: int,
+    shapes: int,
+    are_given: int,
+    boxes: int,
+) -> int:
     """Check each record's shape against its size, or derive it unless shapes `are_given`.
 
-    `box` is two shapes. The first is the records' own, with VARIES; the second becomes the
-    smallest that holds them all. Returns how many records are sound before the first that is not.
+    Batch `b` has `sizes[b]` elements, and its offsets at the address `offsets[b]`. Its box becomes
+    the smallest that holds its records. Returns the first unsound record in its batch, or
+    ALL_SOUND.
     """
     fixed = 1
     for axis in range(rank):
-        fixed *= abs(word_at(box, axis))
-        set_word(box, rank + axis, max(word_at(box, axis), 0))
-    for entry in range(count):
-        size, elements = word_at(offsets, entry + 1) - word_at(offsets, entry), 1
+        fixed *= abs(word_at(template, axis))
+    for batch in range(batches):
+        own, box = word_at(offsets, batch), boxes + WORD * rank * batch
+        count = word_at(bounds, batch + 1) - word_at(bounds, batch)
+        if word_at(own, 0) != 0 or word_at(own, count) != word_at(sizes, batch):
+            return 0
         for axis in range(rank):
-            expected, place = word_at(box, axis), entry * rank + axis
+            set_word(box, axis, max(word_at(template, axis), 0))
+        for entry in range(count):
+            start, stop = word_at(own, entry), word_at(own, entry + 1)
+            size = stop - start
             if not are_given:
-                set_word(shapes, place, size // fixed if expected == VARIES else expected)
-            extent = word_at(shapes, place)
-            if extent < 0 or (expected != VARIES and extent != expected):
+                length = size if fixed == 1 else size // fixed
+                for axis in range(rank):
+                    expected = word_at(template, axis)
+                    set_word(shapes, axis, length if expected == VARIES else expected)
+            if stop < start or not _fits(size, shapes, template, rank, box):
                 return entry
-            if rank > 1 and extent > MAX_ELEMENTS // max(elements, 1):
-                return entry
-            elements *= extent
-            set_word(box, rank + axis, max(word_at(box, rank + axis), extent))
-        if elements != size:
-            return entry
-    return count
+            shapes += WORD * rank
+    return ALL_SOUND
+
+
+@inline
+def _product(shape: int, first: int, stop: int) -> int:
+    product = 1
+    for axis in range(first, stop):
+        product *= word_at(shape, axis)
+    return product
 
 
 @kernel
 def pad_values(
     target: int,
     values: int,
-    offsets: int,
+    sizes: int,
+    bounds: int,
+    batches: int,
     shapes: int,
-    count: int,
+    boxes: int,
     rank: int,
-    box: int,
     row_axis: int,
     itemsize: int,
     filler: int,
 ) -> None:
     """Write each value into its own box, cutting what sticks out and filling the rest.
 
-    Axes after `row_axis` are the same in every value and in the box, so from that axis on a row
-    is contiguous. `filler` is the address of one box row of fill values, or 0 for zeros.
+    Batch `b` has its values at the address `values[b]`. Axes after `row_axis` are the same in every
+    value and box, so from that axis on a row is contiguous. `filler` is the address of the longest
+    box row of fill values, or 0 for zeros.
     """
-    step = itemsize
-    for axis in range(row_axis + 1, rank):
-        step *= word_at(box, axis)
-    box_row = step * word_at(box, row_axis)
-    rows = 1
-    for axis in range(row_axis):
-        rows *= word_at(box, axis)
+    for batch in range(batches):
+        value, box = word_at(values, batch), boxes + WORD * rank * batch
+        first, stop = word_at(bounds, batch), word_at(bounds, batch + 1)
+        step = itemsize * _product(box, row_axis + 1, rank)
+        rows, box_row = _product(box, 0, row_axis), step * word_at(box, row_axis)
+        total = (stop - first) * rows * box_row
+        if total == 0:
+            continue
 
-    # One long fill runs several times faster than many short ones, as it need not read first.
-    is_cleared = not filler and 2 * itemsize * word_at(offsets, count) < count * rows * box_row
-    if is_cleared:
-        fill_bytes(target, 0, count * rows * box_row)
+        # One long fill runs several times faster than many short ones, as it need not read first.
+        is_cleared = not filler and 2 * itemsize * word_at(sizes, batch) < total
+        if is_cleared:
+            fill_bytes(target, 0, total)
 
-    for entry in range(count):
-        shape = shapes + WORD * rank * entry
-        value = values + itemsize * word_at(offsets, entry)
-        value_row = step * word_at(shape, row_axis)
-        for row in range(rows):
-            source, stride, rest = value, value_row, row
-            kept = min(value_row, box_row)
-            for axis in range(row_axis - 1, -1, -1):
-                index = rest % word_at(box, axis)
-                rest //= word_at(box, axis)
-                if index >= word_at(shape, axis):
-                    kept = 0
-                source += index * stride
-                stride *= word_at(shape, axis)
-            copy_bytes(target, source, kept)
-            if filler:
-                copy_bytes(target + kept, filler, box_row - kept)
-            elif not is_cleared:
-                fill_bytes(target + kept, 0, box_row - kept)
-            target += box_row
+        for entry in range(first, stop):
+            shape = shapes + WORD * rank * entry
+            value_row = step * word_at(shape, row_axis)
+            for row in range(rows):
+                source, stride, rest = value, value_row, row
+                kept = min(value_row, box_row)
+                for axis in range(row_axis - 1, -1, -1):
+                    index = rest % word_at(box, axis)
+                    rest //= word_at(box, axis)
+                    if index >= word_at(shape, axis):
+                        kept = 0
+                    source += index * stride
+                    stride *= word_at(shape, axis)
+                copy_bytes(target, source, kept)
+                if filler:
+                    copy_bytes(target + kept, filler, box_row - kept)
+                elif not is_cleared:
+                    fill_bytes(target + kept, 0, box_row - kept)
+                target += box_row
+            value += value_row * _product(shape, 0, row_axis)

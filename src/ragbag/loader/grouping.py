@@ -19,7 +19,7 @@ from ragbag.loader.cursor import PACK, Batching
 from ragbag.loader.deal import fewest_to_deal
 from ragbag.loader.kernels.packing import fill_rows
 from ragbag.loader.order import Listed, Order, Rest, Shuffled, key_of, shuffle
-from ragbag.loader.plan import Plan, Steps, consecutive
+from ragbag.loader.plan import Plan, Rows, Steps, consecutive
 from ragbag.schema.dtypes import Array, Int64Array
 
 CLASS_SHIFT = 19
@@ -151,9 +151,7 @@ class GroupedPlan(Plan):
         starts, sizes = self._deal.spans(rank, first, stop)
         indices, offsets = self._members(self._order.records(consecutive(starts, sizes)))
         edges = [0, *itertools.accumulate(sizes)]
-        rows = None
-        if self._batching.kind == PACK:
-            rows = [offsets[a : b + 1] - offsets[a] for a, b in itertools.pairwise(edges)]
+        rows = Rows(offsets, edges) if self._batching.kind == PACK else None
         return Steps(indices, offsets[edges].tolist(), self._positions(starts), rows)
 
     def _members(self, chosen: Int64Array) -> tuple[Int64Array, Int64Array]:

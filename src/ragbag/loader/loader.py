@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from ragbag.batch.columns import Batch
-from ragbag.batch.pad import Pad, PadArgument
+from ragbag.batch.pad import Pad, PadArgument, rule_for
 from ragbag.cpus import usable_cpus
 from ragbag.dataset.arguments import whole_number
 from ragbag.dataset.dataset import Dataset
@@ -198,7 +198,6 @@ def _batching_for(size: int | Budget | Pack, pad: PadArgument, *, drop_last: boo
         return Batching(PACK, size.rows, drop_last, size.fields[0], size.length)
     if not isinstance(size, Budget):
         return Batching(RECORDS, size, drop_last)
-    rule = pad.get(size.field) if isinstance(pad, Mapping) else pad
-    rule = rule if isinstance(rule, Pad) else Pad()
+    rule = rule_for(size.field, pad)
     padded_to = int(rule.round_up(rule.length or 0))
     return Batching(BUDGET, 1, drop_last, size.field, size.tokens, int(rule.multiple), padded_to)

@@ -87,10 +87,19 @@ class Stretches(Order):
         self.bounds = offsets_of(stops - starts)
         super().__init__(int(self.bounds[-1]))
         self._order, self._shifts = order, starts - self.bounds[:-1]
+        self._guess_bits = max(0, (self.count // max(1, len(starts))).bit_length() - 1)
+        guessed = np.arange(0, self.count, 1 << self._guess_bits)
+        self._guesses = self.bounds.searchsorted(guessed, "right") - 1
 
     def records(self, positions: Int64Array) -> Int64Array:
-        bounds, shifts = address_of(self.bounds), address_of(self._shifts)
-        shift_within(address_of(positions), len(positions), bounds, len(self._shifts), shifts)
+        shift_within(
+            address_of(positions),
+            len(positions),
+            address_of(self.bounds),
+            address_of(self._shifts),
+            address_of(self._guesses),
+            self._guess_bits,
+        )
         return self._order.records(positions)
 
 

@@ -1,32 +1,37 @@
-"""Turning a batch of records into packed rows."""
+"""Turning batches of records into packed rows."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
 from ragbag.batch import buffers
-from ragbag.batch.columns import Batch
+from ragbag.batch.boxes import Measured
+from ragbag.batch.columns import Batch, split_column
+from ragbag.batch.pad import fill_boxes, measure_columns
 from ragbag.batch.ragged import Ragged
 from ragbag.errors import BadValueError, SchemaError, place
 from ragbag.kernels.memory import address_of
 from ragbag.loader.kernels.packing import label_rows
+from ragbag.loader.plan import Rows
 from ragbag.loader.sizes import Pack
-from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.merge import unknown_field
 
 INT32 = np.dtype(np.int32)
 GROWN = "A map has made it longer than it was when the epoch was planned. Cut it in the map."
 
 
-def pack_batch(batch: Batch, pack: Pack, rows: Int64Array) -> Batch:
-    """Pack the chosen fields. `rows` are the bounds of each row among the batch's records."""
-    lead, count = pack.fields[0], len(rows) - 1
-    columns = {name: _packable(batch, name) for name in pack.fields}
-    lengths = np.ascontiguousarray(columns[lead].lengths, np.int64)
-    segments, positions = (buffers.empty((count, pack.length), INT32) for _ in range(2))
+def pack_batches(batches: list[Batch], bounds: list[int], pack: Pack, rows: Rows) -> None:
+    """Replace the chosen fields by their rows, and add the fields that describe those."""
+    lead, count = pack.fields[0], len(rows.bounds) - 1
+    edges = np.array(rows.edges)
+    columns = {name: _measured(batches, name) for name in pack.fields}
+    lengths = columns[lead].shapes[:, 0].copy()
+    segments, positions = buffers.empty((2, count, pack.length), INT32)
     overflowing = label_rows(
         address_of(lengths),
-        address_of(rows),
+        address_of(rows.bounds),
         count,
         pack.length,
         address_of(segments),
@@ -35,39 +40,42 @@ def pack_batch(batch: Batch, pack: Pack, rows: Int64Array) -> Batch:
     if overflowing >= 0:
         raise BadValueError(f"{place(field=lead)}: it overflows its row. {GROWN}", overflowing)
 
+    row_in_batch = np.arange(count) - edges[:-1].repeat(np.diff(edges))
     added = {
-        f"{lead}_segment": segments,
-        f"{lead}_position": positions,
-        f"{lead}_length": lengths,
-        f"{lead}_row": np.arange(count).repeat(rows[1:] - rows[:-1]),
+        f"{lead}_segment": split_column(segments, rows.edges),
+        f"{lead}_position": split_column(positions, rows.edges),
+        f"{lead}_length": split_column(lengths, bounds),
+        f"{lead}_row": split_column(row_in_batch.repeat(np.diff(rows.bounds)), bounds),
     }
-    for name in added.keys() & batch.keys():
+    for name in added.keys() & batches[0].keys():
         raise SchemaError(
             f"{place(field=lead)}: packing adds {name!r}, which is already a field. "
             "Leave that field out with fields=, or rename it with ds.map()."
         )
-    for name, column in columns.items():
-        if name != lead and (differs := column.lengths != lengths).any():
+    for name, measured in columns.items():
+        if (differs := measured.shapes[:, 0] != lengths).any():
             raise BadValueError(
                 f"{place(field=name)}: its length is not that of {lead!r}, so they cannot share "
                 "rows. Leave it out of rb.Pack.",
                 int(differs.argmax()),
             )
-        # The records of a row lie end to end already, so a row is one longer record.
-        joined = Ragged.unchecked(column.values, column.offsets[rows], None, column.record_shape)
-        try:
-            added[name] = joined.padded(pack.fill, shape=(pack.length, *column.record_shape[1:]))
-        except BadValueError as error:
-            raise SchemaError(f"{place(field=name)}: as the fill, {error}") from None
-    return batch | added
+        # The records of a row lie end to end already, so a row is padded as one longer record.
+        measured.join_records(rows.bounds[:-1], rows.edges)
+        measured.boxes[:, 0] = pack.length
+        added[name] = fill_boxes(name, measured, measured.boxes.tolist(), pack.fill)
+    for name, parts in added.items():
+        for batch, part in zip(batches, parts, strict=True):
+            batch[name] = part
 
 
-def _packable(batch: Batch, name: str) -> Ragged:
-    if name not in batch:
-        raise unknown_field(name, batch)
-    column = batch[name]
-    if not isinstance(column, Ragged) or not all(column.record_shape[1:]):
+def _measured(batches: list[Batch], name: str) -> Measured:
+    if name not in batches[0]:
+        raise unknown_field(name, batches[0])
+    columns: list[Any] = [batch.get(name) for batch in batches]
+    fields = {isinstance(each, Ragged) and (each.dtype, each.record_shape) for each in columns}
+    if len(fields) > 1 or False in fields or columns[0].field.varying_axes != (0,):
         raise SchemaError(
-            f"{place(field=name)}: rb.Pack needs a Tensor whose first axis varies, and no other."
+            f"{place(field=name)}: rb.Pack needs a Tensor of one dtype, whose first axis varies "
+            "and no other. Declare its shape as (None, ...) in fields=."
         )
-    return column
+    return measure_columns(columns)

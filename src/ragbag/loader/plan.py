@@ -15,14 +15,22 @@ from ragbag.schema.dtypes import Int64Array
 from ragbag.source import Source
 
 
+class Rows(NamedTuple):
+    """How the records of some packed batches make rows."""
+
+    bounds: Int64Array
+    """The first record of each row."""
+    edges: list[int]
+    """The first row of each batch."""
+
+
 class Steps(NamedTuple):
     """One rank's batches for some steps, in the terms of a `Request`."""
 
     indices: Int64Array
     bounds: list[int]
     positions: list[int]
-    rows: list[Int64Array] | None = None
-    """For each packed batch, the bounds of its rows among its records."""
+    rows: Rows | None = None
 
 
 def deal_for(count: int, batching: Batching) -> Deal:

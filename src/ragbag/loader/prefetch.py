@@ -14,11 +14,11 @@ from collections.abc import Callable, Generator
 from ragbag.batch.columns import Batch
 
 # Waking a thread costs as much as reading a small batch, so a task is many batches.
-TASK_BYTES = 4 * 2**20
-TASK_SECONDS = 0.01
+TASK_BYTES = int(float(os.environ.get("TB", 4)) * 2**20)
+MIN_TASK_SECONDS, MAX_TASK_SECONDS = float(os.environ.get("MT", 0.001)), 0.01
 MAX_TASK_STEPS = 512
 MAX_GROWTH = 8
-SPARE_TASKS = 2
+SPARE_TASKS = int(os.environ.get("ST", 2))
 MAX_BYTES_AHEAD = 512 * 2**20
 STOP_SECONDS = 0.5
 """How long to wait for a thread that is inside a slow read. It ends by itself afterwards."""
@@ -79,10 +79,12 @@ def read_ahead(read: Read, first: int, steps: int | None, threads: int) -> Gener
 def _next_size(task: Task, threads: int) -> tuple[int, int]:
     """The steps in a task, and the tasks to keep ahead, judging by one that has finished."""
     steps, nbytes = len(task.batches), task.nbytes + 1
-    growth = min(MAX_GROWTH, TASK_BYTES / nbytes, TASK_SECONDS / (task.seconds + 1e-9))
+    seconds = task.seconds + 1e-9
+    wanted = max(TASK_BYTES / nbytes, MIN_TASK_SECONDS / seconds)
+    growth = min(MAX_GROWTH, wanted, MAX_TASK_SECONDS / seconds)
     ahead = min(task.most_ahead, MAX_BYTES_AHEAD * steps // nbytes)
     depth = max(1, min(threads + SPARE_TASKS, ahead))
-    return max(1, min(MAX_TASK_STEPS, int(steps * growth), ahead // depth)), depth
+    return max(1, min(MAX_TASK_STEPS, round(steps * growth), ahead // depth)), depth
 
 
 def _run(read: Read, task: Task) -> None:

@@ -6,11 +6,12 @@ import dataclasses
 import itertools
 
 from ragbag.batch.columns import Batch, column_bytes
-from ragbag.batch.pad import PadArgument, pad_batch
+from ragbag.batch.pad import PadArgument, pad_batches
+from ragbag.dataset.concatenated import has_map
 from ragbag.errors import BadValueError, SchemaError, place
 from ragbag.loader.delivery import Delivery
 from ragbag.loader.hints import Hints
-from ragbag.loader.packing import GROWN, pack_batch
+from ragbag.loader.packing import GROWN, pack_batches
 from ragbag.loader.plan import Plan, Steps
 from ragbag.loader.prefetch import Task
 from ragbag.loader.sizes import Budget, Pack
@@ -65,21 +66,20 @@ class Reader:
 
     def _shape(self, batches: list[Batch], steps: Steps, first: int) -> list[Batch]:
         size = self.batch_size
-        for number, batch in enumerate(batches):
-            try:
-                if isinstance(size, Pack) and steps.rows:
-                    batch = pack_batch(batch, size, steps.rows[number])
-                if self.pad is not False:
-                    batch = pad_batch(batch, self.pad)
-                if isinstance(size, Budget):
+        try:
+            if isinstance(size, Pack) and steps.rows:
+                pack_batches(batches, steps.bounds, size, steps.rows)
+            if self.pad is not False:
+                batches = pad_batches(batches, self.pad)
+            if isinstance(size, Budget) and has_map(self.source):
+                for batch in batches:
                     _check_budget(batch, size)
-            except BadValueError as error:
-                # A source may have written over the request's indices.
-                indices = self.plan.take(self.rank, first + number, first + number + 1).indices
-                raise SchemaError(
-                    f"{self.source.where(int(indices[error.row]))}, {error}"
-                ) from None
-            batches[number] = batch
+        except BadValueError as error:
+            if len(batches) > 1:
+                raise
+            # The source may have written over the request's indices.
+            index = self.plan.take(self.rank, first, first + 1).indices[error.row]
+            raise SchemaError(f"{self.source.where(int(index))}, {error}") from None
         return batches
 
 

@@ -48,10 +48,11 @@ def interleave(indices: int, count: int, shares: int, parts: int, found: int) ->
             middle = (low + high) >> 1
             fraction = share_at(shares + middle * SHARE_BYTES).before
             earlier = _times_fraction(draw, fraction)
-            if _times_fraction(draw + 1, fraction) > earlier:
-                draw, high = earlier, middle
-            else:
-                draw, low = draw - earlier, middle
+            # All ones or all zeros: a branch here would be mispredicted half the time.
+            is_earlier = earlier - _times_fraction(draw + 1, fraction)
+            draw = (earlier & is_earlier) | ((draw - earlier) & ~is_earlier)
+            high += (middle - high) & is_earlier
+            low += (middle - low) & ~is_earlier
         share = share_at(shares + low * SHARE_BYTES)
         if draw >= share.whole:
             # A last, partial pass takes one record from each stretch. Always taking the first

@@ -93,16 +93,17 @@ def shuffle_within(numbers: int, count: int, bounds: int, parts: int, key: int) 
 
 
 @kernel
-def shift_within(numbers: int, count: int, bounds: int, parts: int, shifts: int) -> None:
-    """Add to each number the shift of its part."""
-    lowest, highest = word_at(bounds, parts), 0
-    for entry in range(count):
-        lowest = min(lowest, word_at(numbers, entry))
-        highest = max(highest, word_at(numbers, entry))
-    # The numbers come from one window or two, so most of each search can be done once for all.
-    first = last_not_above(bounds, parts, lowest)
-    near = last_not_above(bounds, parts, highest) - first + 1
+def shift_within(
+    numbers: int, count: int, bounds: int, shifts: int, guesses: int, guess_bits: int
+) -> None:
+    """Add to each number the shift of its part. All must be below the last of the `bounds`.
+
+    `guesses[i]` is the part of the number `i << guess_bits`, which spares a binary search.
+    """
     for entry in range(count):
         number = word_at(numbers, entry)
-        part = first + last_not_above(bounds + WORD * first, near, number)
+        part = word_at(guesses, number >> guess_bits)
+        part += word_at(bounds, part + 1) <= number
+        while word_at(bounds, part + 1) <= number:
+            part += 1
         set_word(numbers, entry, number + word_at(shifts, part))
