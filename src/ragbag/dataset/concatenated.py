@@ -118,19 +118,22 @@ class Concatenated(Source):
     def _conformed(self, number: int, name: str, column: Any) -> Any:
         if isinstance(column, list):
             return column
-        column, wide = to_numpy(column) if is_tensor(column) else column, self._schema[name]
+        column, wide = (
+            to_numpy(column) if is_tensor(column) else column,
+            self._schema[name].delivered,
+        )
         found = field_of(column)
         if found == wide:
             return column
-        if widen(wide, found) != wide and found.storage == found:
+        if widen(wide, found) != wide:
             raise _mismatch(name, wide, number, found)
         return conform(column, found, wide)
 
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
         lengths = np.empty(len(indices), np.int64)
         for number, inner, rows in self.route(indices):
-            field: Any = self._schemas[number][name]
-            wide: Any = self._schema[name]
+            field: Any = self._schemas[number][name].delivered
+            wide: Any = self._schema[name].delivered
             if field == wide or None in getattr(field, "shape", (None,)):
                 lengths[rows] = self.parts[number].lengths(name, inner)
             else:

@@ -147,7 +147,7 @@ class Mapped(View):
         for name, column in returned.items():
             found = field_of(column)
             is_unchanged = name in given and found == field_of(given[name])
-            schema[name] = before[name] if is_unchanged else found
+            schema[name] = before[name].delivered if is_unchanged else found
         return schema
 
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
@@ -173,6 +173,7 @@ class Mapped(View):
 
 
 def has_lengths(field: Field | None) -> bool:
+    field = field and field.delivered
     return isinstance(field, List) or (isinstance(field, Tensor) and len(field.varying_axes) == 1)
 
 

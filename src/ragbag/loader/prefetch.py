@@ -14,11 +14,11 @@ from collections.abc import Callable, Generator
 from ragbag.batch.columns import Batch
 
 # Waking a thread costs as much as reading a small batch, so a task is many batches.
-TASK_BYTES = int(float(os.environ.get("TB", 4)) * 2**20)
-MIN_TASK_SECONDS, MAX_TASK_SECONDS = float(os.environ.get("MT", 0.001)), 0.01
+TASK_BYTES = 4 * 2**20
+MIN_TASK_SECONDS, MAX_TASK_SECONDS = 0.0005, 0.01
 MAX_TASK_STEPS = 512
 MAX_GROWTH = 8
-SPARE_TASKS = int(os.environ.get("ST", 2))
+SPARE_TASKS = 1
 MAX_BYTES_AHEAD = 512 * 2**20
 STOP_SECONDS = 0.5
 """How long to wait for a thread that is inside a slow read. It ends by itself afterwards."""
