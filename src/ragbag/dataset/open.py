@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
+import os
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Literal
 
+from ragbag.dataset.combine import concat
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import SchemaError, UsageError, place
 from ragbag.formats.files import ReadOptions
-from ragbag.formats.registry import format_of
+from ragbag.formats.registry import Format, formats_of
+from ragbag.formats.shared_index import with_summaries
 from ragbag.schema.merge import FieldsArgument, parse_fields
-from ragbag.storage.files import PathArgument, find_files
+from ragbag.storage.files import File, PathArgument
+from ragbag.storage.find import StorageOptions, find_files, locate
 
 
 def open(
@@ -20,22 +25,34 @@ def open(
     raw: bool = False,
     split: str | None = None,
     on_corrupt: Literal["raise", "skip"] = "raise",
-    storage_options: dict[str, Any] | None = None,
+    storage_options: StorageOptions = None,
+    index: PathArgument | None = None,
 ) -> Dataset:
     """Open a file, folder, glob or URL, or a list of them. The content tells the format.
 
     `fields` selects and declares: a list of names, or a mapping whose None values mean as stored.
     `raw=True` gives each TFRecord payload as `{"record": bytes}`.
+    `index` is a path or URL that keeps what was learned of other writers' files, for all machines.
     """
     if on_corrupt not in ("raise", "skip"):
         raise UsageError(f"on_corrupt must be 'raise' or 'skip', not {on_corrupt!r}.")
     options = ReadOptions(parse_fields(fields), raw, on_corrupt == "skip")
-    files = find_files(path, storage_options)
-    format = format_of(files[0])
-    for file in files[1:]:
-        if format_of(file) != format:
+    files = find_files(path, storage_options, split=split, check=not options.skip_corrupt)
+    formats = formats_of(files)
+    if isinstance(path, str | os.PathLike):
+        _refuse_mixture(files, formats)
+    if index is not None:
+        files = with_summaries(files, formats, options, locate(index, storage_options))
+    runs = itertools.groupby(zip(formats, files, strict=True), key=lambda pair: pair[0])
+    parts = [Dataset(format.source([file for _, file in run], options)) for format, run in runs]
+    return parts[0] if len(parts) == 1 else concat(parts)
+
+
+def _refuse_mixture(files: list[File], formats: list[Format]) -> None:
+    """In one folder, a second format is usually a converted copy of the same records."""
+    for file, format in zip(files, formats, strict=True):
+        if format != formats[0]:
             raise SchemaError(
-                f"{place(file.name)} is not {format.name}, as {place(files[0].name)} is. Name the "
-                "files with a glob, or open each format apart and join them with rb.concat()."
+                f"{place(file.name)} is not {formats[0].name}, as {place(files[0].name)} is. Name "
+                "the files of one format with a glob or, to join the formats, give a list of globs."
             )
-    return Dataset(format.source(files, options))

@@ -6,29 +6,33 @@ import abc
 import dataclasses
 import hashlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Self, TypeVar
+from time import monotonic
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ragbag.batch.columns import Batch, split_batch
+from ragbag.batch.columns import Batch, join_columns, split_batch, take_rows
 from ragbag.batch.gather import Gather, Layout
-from ragbag.cpus import usable_cpus
 from ragbag.errors import BadValueError, Error, SchemaError, place
 from ragbag.formats.decode import Reading
+from ragbag.formats.page_hints import PageHints
+from ragbag.formats.residency import Residency, TooScatteredError
+from ragbag.formats.shard import Shard as Shard
 from ragbag.kernels.memory import address_of
+from ragbag.progress import Progress
 from ragbag.schema import Field, List, Schema, Tensor
-from ragbag.schema.dtypes import Array, Int64Array
+from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.merge import Declared, unknown_field
 from ragbag.source import Placement, Request, Source
-from ragbag.storage.files import File
+from ragbag.storage.files import File, Summary
+from ragbag.storage.mapping import most_mapped_files
+from ragbag.storage.watch import Watch
 
 NOT_COUNTED = np.iinfo(np.int64).max
 PASS_BYTES = 4 * 2**20
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+NOTHING = np.zeros(0, np.uint8)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,21 +42,6 @@ class ReadOptions:
     skip_corrupt: bool = False
 
 
-@dataclasses.dataclass
-class Shard:
-    """One file, ready to read."""
-
-    count: int
-    digest: str
-    """Follows from the content, and not from where the file lies."""
-
-    descriptor: Array
-    """What the format's kernel needs to find a record in this file."""
-
-    data: Array
-    """The mapped bytes."""
-
-
 class Plan(abc.ABC):
     """How to find some fields in a source's files. It never changes once made."""
 
@@ -60,6 +49,7 @@ class Plan(abc.ABC):
         self.readings = readings
         self.names = list(readings)
         self.schema = {name: reading.field for name, reading in readings.items()}
+        self.is_random = any(getattr(field, "is_random", False) for field in self.schema.values())
         self.layout = Layout([reading.gathered for reading in readings.values()])
         self.decoders = [(n, r.decode) for n, r in enumerate(readings.values()) if r.decode]
 
@@ -73,7 +63,10 @@ class Plan(abc.ABC):
 
 
 class FileSource(Source):
-    """Files of one format. A subclass adds each as a Shard, and makes a Plan for the fields."""
+    """Files of one format. A subclass makes a Plan for the fields, and adds each file.
+
+    A file that is remote, compressed or one of very many is added as a Summary, and loaded later.
+    """
 
     format: ClassVar[str]
     plan: Plan
@@ -90,22 +83,79 @@ class FileSource(Source):
         self._count = 0
         self._adding = threading.RLock()
         self._single_field_plans: dict[str, Plan] = {}
+        self._sizes: list[int] = []
+        self._residency: Residency | None = None
+        self._watch, self._next_check = Watch(), 0.0
+        self._page_hints = PageHints(self.extents)
+        self._lent: dict[int, object] = {}
 
     @abc.abstractmethod
     def make_plan(self, names: Sequence[str]) -> Plan:
         """A plan for some of the fields in `self.plan`, perhaps to measure them."""
 
+    @classmethod
+    def summarise(cls, file: File, options: ReadOptions, progress: Progress) -> Summary | None:
+        """Look at a file, for formats whose files can be added without being loaded."""
+        return None
+
+    def load(self, number: int, file: File) -> Shard:
+        """Make ready a file that was added as a Summary."""
+        raise NotImplementedError
+
+    def extents(self, shard: Shard, first: int, stop: int) -> list[tuple[int, int]]:
+        """About where these records' wanted values lie in a shard's data."""
+        return [(len(shard.data) * first // shard.count, len(shard.data) * stop // shard.count)]
+
     def add_more(self, *, everything: bool) -> None:
         """For formats that can start before all their files have been added."""
         raise NotImplementedError
 
+    def add_all(self) -> None:
+        if len(self.shards) < len(self.files):
+            with self._adding:
+                self.add_more(everything=True)
+
+    def must_wait(self, file: File) -> bool:
+        """Whether even a plain file is to be loaded only when it is read."""
+        return file.is_remote or len(self.files) > most_mapped_files()
+
     def add(self, shard: Shard) -> None:
         """Add the next file."""
+        self._point_to(len(self.shards), self.files[len(self.shards)], shard)
+        self._append(shard, len(shard.data))
+
+    def add_summary(self, summary: Summary, *, is_converted: bool) -> None:
+        """Add the next file, which `load` will be asked for when it is needed."""
         number = len(self.shards)
-        self._table[len(self.files) + 2 + number] = address_of(shard.descriptor)
-        self._starts[number + 1] = self._count + shard.count
-        self._count += shard.count
+        self._residency = self._residency or Residency(self._load)
+        is_cached = is_converted or self.files[number].is_remote
+        self._residency.add(number, summary.size if is_cached else 0)
+        self._next_check = 0.0
+        self._append(Shard(summary.count, summary.digest, NOTHING, NOTHING), summary.size)
+
+    def _append(self, shard: Shard, size: int) -> None:
+        self._sizes.append(size)
+        self._starts[len(self.shards) + 1] = self._count + shard.count
         self.shards.append(shard)
+        self._count += shard.count
+
+    def _point_to(self, number: int, file: File, shard: Shard) -> None:
+        self._table[len(self.files) + 2 + number] = address_of(shard.descriptor)
+        if not file.is_remote:
+            self._watch.add(number, file)
+
+    def _load(self, number: int) -> Shard:
+        file, known = self.files[number].refreshed(), self.shards[number]
+        shard = self.load(number, file)
+        if (shard.count, shard.digest) != (known.count, known.digest):
+            raise file.changed()
+        self._point_to(number, file, shard)
+        return shard
+
+    def shard(self, number: int) -> Shard:
+        """A file, loaded if need be. Its addresses last as long as the result does."""
+        shard = self.shards[number]
+        return self._residency.get(number) if self._residency and shard.data is NOTHING else shard
 
     def probe(self) -> None:
         """Read one record, so that a wrong declaration shows at once and not inside a worker."""
@@ -116,10 +166,18 @@ class FileSource(Source):
     def schema(self) -> Schema:
         return self.plan.schema
 
+    @property
+    def is_random(self) -> bool:  # type: ignore[override]
+        return self.plan.is_random
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        notes = {id(file.metadata): file.metadata or {} for file in self.files}
+        return {key: value for each in notes.values() for key, value in each.items()}
+
     def __len__(self) -> int:
         if len(self.shards) < len(self.files):
-            with self._adding:
-                self.add_more(everything=True)
+            self.add_all()
         return self._count
 
     def count_up_to(self, wanted: int) -> int:
@@ -130,7 +188,10 @@ class FileSource(Source):
 
     def read(self, request: Request) -> list[Batch]:
         plan, indices = self.plan, request.indices
-        gather = plan.layout.locate(len(indices), self._locate, plan, indices, None)
+        try:
+            gather = plan.layout.locate(len(indices), self._locate, plan, indices, None)
+        except TooScatteredError:
+            return split_batch(self._read_in_halves(request), request.bounds)
         number = None
         try:
             columns = gather.finish()
@@ -141,6 +202,15 @@ class FileSource(Source):
             raise SchemaError(f"{self.where(int(indices[error.row]), name)}: {error}") from None
         return split_batch(dict(zip(plan.names, columns, strict=True)), request.bounds)
 
+    def _read_in_halves(self, request: Request) -> Batch:
+        order = np.argsort(request.indices)
+        halves = [
+            self.read(dataclasses.replace(request, indices=half, bounds=(0, len(half))))[0]
+            for half in np.array_split(request.indices[order], 2)
+        ]
+        rows = np.argsort(order)
+        return {n: take_rows(join_columns([half[n] for half in halves]), rows) for n in halves[0]}
+
     def locate(self, indices: Int64Array, rows: Int64Array | None, gather: Gather) -> None:
         """Put records into the given rows of a gather, whose layout must equal `plan.layout`."""
         self._locate(gather, self.plan, indices, rows)
@@ -148,6 +218,8 @@ class FileSource(Source):
     def _locate(
         self, gather: Gather, plan: Plan, indices: Int64Array, rows: Int64Array | None
     ) -> None:
+        if monotonic() > self._next_check or self._residency:
+            self._prepare(gather, indices)
         row_table = 0 if rows is None else address_of(rows)
         status = plan.run(gather, self._table_address, address_of(indices), row_table, len(indices))
         if status:
@@ -156,13 +228,38 @@ class FileSource(Source):
             file = self.files[number]
             if problem := gather.explain(status):
                 raise SchemaError(f"{place(file.name, record, plan.names[field])}: {problem}")
-            raise plan.explain(status, gather, file, self.shards[number], record)
+            raise plan.explain(status, gather, file, self.shard(number), record)
+
+    def _prepare(self, gather: Gather, indices: Int64Array) -> None:
+        """Make sure that the files of these records are mapped, and safe to touch."""
+        now = monotonic()
+        if now > self._next_check:
+            self._watch.check(self._is_unchanged)
+            self._next_check = monotonic() + self._watch.interval
+        if residency := self._residency:
+            residency.last_used = now
+            gather.held.append(residency.everything or residency.pin(self._files_of(indices)))
+
+    def _is_unchanged(self, number: int) -> bool:
+        file = self.files[number].refreshed().replace(summary=None)
+        try:
+            return type(self)([file], self.options).shard(0).digest == self.shards[number].digest
+        except Error:
+            return False
+
+    def _files_of(self, indices: Int64Array) -> list[int]:
+        return sorted(set((self._starts.searchsorted(indices, "right") - 1).tolist()))
+
+    def expect(self, indices: Int64Array) -> None:
+        if self._residency:
+            self._residency.expect(self._files_of(indices))
+        self._page_hints.expect(indices, self._starts, self.shards)
 
     def _plan_for(self, name: str) -> Plan:
         if name not in self.schema:
             raise unknown_field(name, self.schema)
         if name not in self._single_field_plans:
-            len(self)
+            self.add_all()
             self._single_field_plans[name] = self.make_plan([name])
         return self._single_field_plans[name]
 
@@ -171,7 +268,7 @@ class FileSource(Source):
         if not _is_measured_by_spans(plan.readings[name]):
             return super().lengths(name, indices)
         lengths = np.empty(len(indices), np.int64)
-        step = self._records_per_step()
+        step = 1 + PASS_BYTES * self._count // (sum(self._sizes) + 1)
         for start in range(0, len(indices), step):
             part = indices[start : start + step]
             gather = plan.layout.locate(len(part), self._measure, plan, part)
@@ -188,6 +285,8 @@ class FileSource(Source):
         The field must vary in size and be stored raw. The addresses last as long as this source.
         """
         plan = self._plan_for(name)
+        if self._residency:
+            self._lent |= {number: self.shard(number) for number in self._files_of(indices)}
         return plan.layout.locate(len(indices), self._locate, plan, indices, None).spans()
 
     def _find(self, index: int) -> tuple[int, int]:
@@ -204,18 +303,18 @@ class FileSource(Source):
 
     @cached_property
     def _fingerprint(self) -> str:
-        len(self)
+        self.add_all()
         digests = "".join(f"{shard.count}:{shard.digest};" for shard in self.shards)
         return hashlib.sha256(digests.encode()).hexdigest()
 
     def placement(self) -> Placement | None:
-        len(self)
-        sizes = np.array([len(shard.data) for shard in self.shards], np.int64)
-        return Placement(self._starts.copy(), sizes, None)
+        self.add_all()
+        room = self._residency.room if self._residency and self._residency.uses_cache else None
+        return Placement(self._starts.copy(), np.array(self._sizes, np.int64), room)
 
     def describe(self) -> list[dict[str, Any]]:
         """Facts about each file, as plain JSON."""
-        len(self)
+        self.add_all()
         return [
             {"file": file.name, "format": self.format, "records": shard.count, "bytes": file.size}
             for file, shard in zip(self.files, self.shards, strict=True)
@@ -227,17 +326,19 @@ class FileSource(Source):
 
     def verify(self) -> Iterator[str]:
         """Read everything afresh, and say where each damaged place is."""
-        step = self._records_per_step()
-        for start in range(0, len(self), step):
-            indices = np.arange(start, min(start + step, len(self)))
+        self.add_all()
+        for number in range(len(self.files)):
+            yield from self.read_through(number)
+
+    def read_through(self, number: int) -> Iterator[str]:
+        first, stop = self._starts[number : number + 2].tolist()
+        step = 1 + PASS_BYTES * (stop - first) // (self._sizes[number] + 1)
+        for start in range(first, stop, step):
+            indices = np.arange(start, min(start + step, stop))
             try:
                 self.read(Request(indices, (0, len(indices))))
             except Error as error:
                 yield str(error)
-
-    def _records_per_step(self) -> int:
-        """For a pass over many records in little memory."""
-        return 1 + PASS_BYTES * len(self) // (sum(file.size for file in self.files) + 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self)._reopen, (self.files, self.options, self.fingerprint())
@@ -260,16 +361,3 @@ def _is_measured_by_spans(reading: Reading) -> bool:
     if isinstance(gathered, List):
         return field.varying_axes == (0,)
     return isinstance(gathered, Tensor) and len(field.varying_axes) == 1
-
-
-def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """`map` on a thread for each CPU. After an error or Ctrl-C, nothing more is started."""
-    threads = min(len(items), usable_cpus())
-    if threads < 2:
-        yield from map(function, items)
-        return
-    pool = ThreadPoolExecutor(threads, "ragbag-open")
-    try:
-        yield from pool.map(function, items)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

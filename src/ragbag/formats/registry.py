@@ -11,6 +11,7 @@ from ragbag.errors import UsageError, place
 from ragbag.formats.files import FileSource
 from ragbag.formats.sink import Sink
 from ragbag.storage.files import File
+from ragbag.storage.threads import in_parallel
 
 HEAD_BYTES = 4096
 
@@ -60,10 +61,16 @@ def format_by_name(path: str, name: str | None = None) -> Format | None:
     return None
 
 
+def formats_of(files: list[File]) -> list[Format]:
+    is_remote = any(file.is_remote and not file.format for file in files)
+    return list(in_parallel(format_of, files, remote=True) if is_remote else map(format_of, files))
+
+
 def format_of(file: File) -> Format:
     """When no format knows the content, the likeliest one is left to say what is wrong."""
-    named = format_by_name(file.name)
-    if not file.size:
+    named = format_by_name(file.name, file.format)
+    # A remote file's suffix is trusted, which spares a request for each.
+    if not file.size or (named and (file.format or file.is_remote)):
         return named or TFRECORD
     head = file.read(0, HEAD_BYTES)
     return next((known for known in FORMATS if known.recognises(head, file)), named or TFRECORD)

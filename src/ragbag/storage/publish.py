@@ -34,6 +34,9 @@ class PendingFile:
         self.size = 0
         self.discard = weakref.finalize(self, _discard, self._file, self._hidden, os.getpid())
 
+    def fileno(self) -> int:
+        return self._file.fileno()
+
     def write(self, data: bytes | memoryview) -> int:
         self.write_at(self.size, data)
         written = memoryview(data).nbytes
@@ -52,36 +55,42 @@ class PendingFile:
         try:
             if durable:
                 os.fsync(self._file.fileno())
-            if self.path != self._hidden:
-                # Only with a folder descriptor does Python call linkat, which follows the link.
-                os.link(self.path, self._hidden, src_dir_fd=self._file.fileno())
-            if overwrite or not _link_new(self._hidden, target):
+            if overwrite or not self._link_new(target):
+                if self.path != self._hidden:
+                    self._link(self._hidden)
                 self._hidden.replace(target)
         finally:
             self.discard()
 
+    def _link(self, name: Path) -> None:
+        # Only with a folder descriptor does Python call linkat, which follows /proc's link.
+        os.link(self.path, name, src_dir_fd=self._file.fileno())
+
+    def _link_new(self, target: Path) -> bool:
+        """Add a name only if it is free, in one step. False where the file system cannot."""
+        try:
+            self._link(target)
+        except OSError as error:
+            refuse_existing(target)
+            if error.errno not in NO_HARD_LINKS:
+                raise
+            return False
+        return True
+
 
 def refuse_existing(target: Path) -> None:
     if os.path.lexists(target):
-        raise ExistsError(f"{place(target)} exists. Pass overwrite=True to replace it.")
+        raise exists(target)
+
+
+def exists(name: object) -> ExistsError:
+    return ExistsError(f"{place(name)} exists. Pass overwrite=True to replace it.")
 
 
 def _open_unnamed(folder: Path) -> int:
     if not (hasattr(os, "O_TMPFILE") and OPEN_FILES.is_dir()):
         raise OSError(errno.EOPNOTSUPP, "unnamed files need Linux")
     return os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666)
-
-
-def _link_new(source: Path, target: Path) -> bool:
-    """Add a name only if it is free, in one step. False where the file system cannot."""
-    try:
-        os.link(source, target)
-    except OSError as error:
-        refuse_existing(target)
-        if error.errno not in NO_HARD_LINKS:
-            raise
-        return False
-    return True
 
 
 def _discard(file: io.FileIO, hidden: Path, owner: int) -> None:

@@ -1,5 +1,6 @@
 """Writing records: checking them, collecting them into columns, and publishing files."""
 
-from ragbag.writing.writer import Writer, write
+from ragbag.writing.whole import write
+from ragbag.writing.writer import Writer
 
 __all__ = ["Writer", "write"]

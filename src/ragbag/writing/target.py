@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import abc
-from pathlib import Path
 
 from ragbag.batch.columns import Batch
 from ragbag.errors import UsageError, place
 from ragbag.formats.registry import format_by_name
 from ragbag.formats.sink import WriteOptions
 from ragbag.schema import Schema
-from ragbag.storage.publish import refuse_existing
+from ragbag.storage.location import LocalLocation, Location
+
+REMEDY = "Nothing was published. Check the path, its permissions and the space that is free."
 
 
 class Target(abc.ABC):
@@ -28,28 +29,30 @@ class Target(abc.ABC):
 
 
 class FileTarget(Target):
-    """One local file."""
+    """One file."""
 
     def __init__(
-        self, path: Path, format: str | None, options: WriteOptions, *, overwrite: bool
+        self, location: Location, format: str | None, options: WriteOptions, *, overwrite: bool
     ) -> None:
-        known = format_by_name(path.name, format)
+        known = format_by_name(location.name, format)
         if known is None:
             raise UsageError(
-                f"{place(path)}: the suffix picks the format. End the name with .arrow, .tfrecord or "
-                ".tfrecord.gz, or with / for a folder of shards; or pass format=."
+                f"{place(location.name)}: the suffix picks the format. End the name with .arrow, "
+                ".tfrecord or .tfrecord.gz, or with / for a folder of shards; or pass format=."
             )
+        sink, name = known.sink, location.name
         if not overwrite:
-            refuse_existing(path)
-        self._path, self._overwrite = path.resolve(), overwrite
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        self._sink = known.sink(self._path.parent, str(path), options)
+            location.refuse_existing()
+        if isinstance(location, LocalLocation):  # a link is followed, and not replaced
+            location = LocalLocation(location.path.resolve())
+        self._location, self._overwrite = location, overwrite
+        self._sink = sink(location.parent.workplace(), name, options)
 
     def write(self, columns: Batch, schema: Schema) -> None:
         self._sink.write(columns, schema)
 
     def commit(self, schema: Schema) -> None:
-        self._sink.finish(schema).publish(self._path, overwrite=self._overwrite)
+        self._location.put(self._sink.finish(schema), overwrite=self._overwrite)
 
     def abort(self) -> None:
         self._sink.abort()

@@ -5,36 +5,36 @@ from __future__ import annotations
 import os
 import threading
 import warnings
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, Self
 
 from ragbag.batch.columns import Batch
-from ragbag.dataset.dataset import Dataset
 from ragbag.errors import UsageError, place
+from ragbag.formats.registry import format_by_name
 from ragbag.formats.sink import WriteOptions
-from ragbag.progress import Progress
 from ragbag.schema import Schema
-from ragbag.schema.merge import FieldsArgument, parse_fields
+from ragbag.schema.merge import Declared, FieldsArgument, parse_fields
+from ragbag.storage.failures import explained
 from ragbag.storage.files import PathArgument
-from ragbag.writing.collector import RUN_BYTES, Collector
-from ragbag.writing.target import FileTarget, Target
-
-MAX_COPY_RECORDS = 2**18
-PROGRESS_RECORDS = 64
+from ragbag.storage.find import StorageOptions, locate
+from ragbag.storage.location import LocalLocation
+from ragbag.writing.collector import Collector
+from ragbag.writing.folder import FolderTarget
+from ragbag.writing.target import REMEDY, FileTarget, Target
 
 
 class _Output:
     """A target that gives up for good at the first failure, so that no gap goes unnoticed."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, name: str, target: Target) -> None:
+        self.name, self.target = name, target
         self.state = "open"
 
     def write(self, columns: Batch, schema: Schema) -> None:
         try:
-            self.target.write(columns, schema)
+            with explained(self.name, REMEDY):
+                self.target.write(columns, schema)
         except BaseException:
             self.abort()
             raise
@@ -44,29 +44,22 @@ class _Output:
         self.target.abort()
 
 
-class Writer:
-    """Writes records to `path`, whose suffix picks the format. Use it in a `with` block.
+class BaseWriter:
+    """Checks records, and passes them to a target."""
 
-    The data appears only on a clean close: an exception that leaves the block publishes nothing.
-    """
-
-    def __init__(
-        self,
-        path: PathArgument,
-        fields: FieldsArgument = None,
-        overwrite: bool = False,
-        *,
-        format: str | None = None,
-        compression: str | Mapping[str, str] | None = None,
-        metadata: Mapping[str, Any] | None = None,
-        describe: bool = True,
-    ) -> None:
-        self._name, declared = os.fspath(path), parse_fields(fields)
-        options = WriteOptions(compression, metadata, describe)
-        output = _Output(FileTarget(Path(path).expanduser(), format, options, overwrite=overwrite))
-        self._collector = Collector(self._name, declared, output.write)
+    def __init__(self, name: str, declared: Declared | None, target: Target) -> None:
+        self._name, self._owner, output = name, os.getpid(), _Output(name, target)
+        try:
+            self._collector = Collector(name, declared, output.write)
+        except BaseException:
+            output.abort()
+            raise
         self._lock = threading.Lock()
         self._output = output
+
+    @property
+    def target(self) -> Target:
+        return self._output.target
 
     def append(self, record: Any) -> None:
         """Add one record: a dict, or a tuple or bare array that matches `fields=` by position.
@@ -97,7 +90,8 @@ class Writer:
                 raise self._not_open()
             try:
                 self._collector.flush()
-                self._output.target.commit(self._collector.schema)
+                with explained(self._name, REMEDY):
+                    self.target.commit(self._collector.schema)
             except BaseException:
                 self._output.abort()
                 raise
@@ -122,45 +116,52 @@ class Writer:
             self._output.abort()
 
     def __del__(self) -> None:
-        if hasattr(self, "_output") and self._output.state == "open":
+        if hasattr(self, "_output") and self._output.state == "open" and self._owner == os.getpid():
             message = f"{place(self._name)} was not written: its rb.Writer was never closed."
             warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
-def write(
-    path: PathArgument,
-    records: Any,
-    fields: FieldsArgument = None,
-    overwrite: bool = False,
-    **options: Any,
-) -> int:
-    """Write all `records` and return their number. The options are those of `Writer`.
+class Writer(BaseWriter):
+    """Writes records to `path`, a file or URL whose suffix picks the format. Use it in a `with` block.
 
-    `records` is any iterable, an object with `__len__` and `__getitem__`, a Dataset or one batch.
+    A path that ends in a slash, or is a folder, gets shards of about `shard_size` bytes each, and
+    `append=True` adds to the shards that it has.
+
+    The data appears only on a clean close: an exception that leaves the block publishes nothing.
     """
-    if isinstance(records, Dataset):
-        given = parse_fields(fields) or {}
-        fields = {name: given.pop(name, None) or field for name, field in records.schema.items()}
-        fields = (fields | given) or None
-    with Writer(path, fields, overwrite, **options) as writer:
-        add_all(writer, records)
-    return len(writer)
 
-
-def add_all(writer: Writer, records: Any) -> None:
-    if isinstance(records, Mapping):
-        writer.extend(records)
-        return
-    is_indexed = hasattr(records, "__len__") and not hasattr(records, "__iter__")
-    total = len(records) if is_indexed or isinstance(records, Dataset | list) else None
-    with Progress("writing", total, unit="records") as progress:
-        if isinstance(records, Dataset):
-            for batch, count in records.batches(RUN_BYTES, MAX_COPY_RECORDS):
-                writer.extend(batch)
-                progress.advance(count)
-            return
-        each: Iterable[Any] = map(records.__getitem__, range(total or 0)) if is_indexed else records
-        for count, record in enumerate(each, 1):
-            writer.append(record)
-            if not count % PROGRESS_RECORDS:
-                progress.advance(PROGRESS_RECORDS)
+    def __init__(
+        self,
+        path: PathArgument,
+        fields: FieldsArgument = None,
+        overwrite: bool = False,
+        *,
+        append: bool = False,
+        format: str | None = None,
+        shard_size: int | str | None = None,
+        compression: str | Mapping[str, str] | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        describe: bool = True,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        declared, options = parse_fields(fields), WriteOptions(compression, metadata, describe)
+        location = locate(path, storage_options)
+        is_local = isinstance(location, LocalLocation)
+        name = os.fspath(path) if is_local else location.name
+        # pathlib drops a trailing slash, so the options for folders also say what is meant.
+        is_sharded = append or shard_size is not None
+        is_folder = os.fspath(path).endswith("/") or (is_local and os.path.isdir(location.name))  # noqa: PTH112
+        if is_sharded and not is_folder and format_by_name(location.name):
+            raise UsageError(
+                f"{place(name)}: append= and shard_size= are for a folder of shards. "
+                "End the path with a slash."
+            )
+        target: Target
+        with explained(name, REMEDY):
+            if is_folder or is_sharded:
+                target = FolderTarget(
+                    location, format, options, shard_size, append=append, overwrite=overwrite
+                )
+            else:
+                target = FileTarget(location, format, options, overwrite=overwrite)
+        super().__init__(name, declared, target)

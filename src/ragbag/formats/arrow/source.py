@@ -5,19 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ragbag.errors import SchemaError, UsageError, place
-from ragbag.formats.arrow.chains import ShardMaker, gathered_field
+from ragbag.errors import Error, SchemaError, UsageError, place
+from ragbag.formats.arrow.chains import ArrowShard, ShardMaker, gathered_field
+from ragbag.formats.arrow.columns import Column
 from ragbag.formats.arrow.contents import Contents
-from ragbag.formats.arrow.foreign import foreign_contents
+from ragbag.formats.arrow.extents import extents_of
 from ragbag.formats.arrow.plan import ArrowPlan
-from ragbag.formats.arrow.seal import damage_in, sealed_contents
+from ragbag.formats.arrow.seal import damage_in
+from ragbag.formats.arrow.summary import columns_in, contents_of, look_at, summary_of
 from ragbag.formats.decode import Reading, reading
-from ragbag.formats.files import FileSource, Plan, ReadOptions, in_parallel
+from ragbag.formats.files import FileSource, Plan, ReadOptions
+from ragbag.formats.shard import Shard, Unseen
 from ragbag.progress import Progress
 from ragbag.schema import Field
 from ragbag.schema.fields import Nothing
 from ragbag.schema.merge import cannot_read_as, disagreement, unknown_field, widen
-from ragbag.storage.files import File
+from ragbag.storage.files import File, Summary
 
 
 class ArrowSource(FileSource):
@@ -27,31 +30,51 @@ class ArrowSource(FileSource):
         if options.raw:
             raise UsageError(f"{place(files[0].name)}: raw=True is for TFRecord files.")
         super().__init__(files, options)
-        self._contents = _open_all(self.files)
+        found = look_at(self.files, self.must_wait)
+        self._notes = [each.facts if isinstance(each, Summary) else _notes(each) for each in found]
+        self._columns = [columns_in(each) for each in found]
         # Files with the very same columns need only be looked at once.
-        pairs = list(zip(self.files, self._contents, strict=True))
-        self._distinct = list({id(c.columns): (f.name, c) for f, c in reversed(pairs)}.values())[
-            ::-1
-        ]
-        names = dict.fromkeys(name for _, contents in self._distinct for name in contents.columns)
+        self._distinct: dict[int, tuple[str, dict[str, Column], bool]] = {}
+        for file, each, columns in zip(files, found, self._columns, strict=True):
+            if not self._distinct.get(id(columns), (False,))[-1]:
+                has_rows = bool(each.count if isinstance(each, Summary) else each.rows.any())
+                self._distinct[id(columns)] = file.name, columns, has_rows
+        names = dict.fromkeys(name for _, columns, _ in self._distinct.values() for name in columns)
         wanted = options.fields or names
         readings = {name: self._reading(name, field, names) for name, field in wanted.items()}
         self._chain_numbers = {name: number for number, name in enumerate(readings)}
         self.plan = ArrowPlan(readings, list(self._chain_numbers.values()))
-        maker = ShardMaker({name: each.gathered for name, each in readings.items()})
-        for contents in self._contents:
-            self.add(maker.shard(contents))
+        self._maker = ShardMaker({name: each.gathered for name, each in readings.items()})
+        for each in found:
+            if isinstance(each, Summary):
+                self.add_summary(each, is_converted=each.facts["is_decoded"])
+            else:
+                self.add(self._maker.shard(each))
         self.probe()
+
+    @classmethod
+    def summarise(cls, file: File, options: ReadOptions, progress: Progress) -> Summary:
+        return summary_of(*contents_of(file, progress))
+
+    def load(self, number: int, file: File) -> Shard:
+        contents, _ = contents_of(file, Unseen())
+        # The kernels trust that a file's columns are those that the plan was made for.
+        known = self._columns[number]
+        if _fields(contents.columns) != _fields(known):
+            raise file.changed()
+        return self._maker.shard(contents)
+
+    def extents(self, shard: Shard, first: int, stop: int) -> list[tuple[int, int]]:
+        assert isinstance(shard, ArrowShard)
+        return extents_of(shard.contents, self.plan.names, first, stop)
 
     def _reading(self, name: str, wanted: Field | None, known: dict[str, Any]) -> Reading:
         stored: Field = Nothing()
-        for file, contents in self._distinct:
-            column = contents.columns.get(name)
+        for file, columns, has_rows in self._distinct.values():
+            column = columns.get(name)
             if column is None:
-                if (wanted is None or wanted.default is None) and (
-                    contents.rows.any() or name not in known
-                ):
-                    raise unknown_field(name, contents.columns, file)
+                if (wanted is None or wanted.default is None) and (has_rows or name not in known):
+                    raise unknown_field(name, columns, file)
             elif column.field is None:
                 raise SchemaError(
                     f"{place(file, field=name)}: ragbag cannot read Arrow's {column.type_name!r}. "
@@ -74,41 +97,38 @@ class ArrowSource(FileSource):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return {key: value for each in self._contents for key, value in each.metadata.items()}
+        own = {key: value for each in self._notes for key, value in each["metadata"].items()}
+        return own | super().metadata
 
     def describe(self) -> list[dict[str, Any]]:
         return [
             facts
             | {
-                "checksums": bool(contents.sums),
-                "compression": {
-                    n: c.compression for n, c in contents.columns.items() if c.compression
-                }
+                "checksums": notes["checksums"],
+                "compression": {n: c.compression for n, c in columns.items() if c.compression}
                 or None,
             }
-            for facts, contents in zip(super().describe(), self._contents, strict=True)
+            for facts, notes, columns in zip(
+                super().describe(), self._notes, self._columns, strict=True
+            )
         ]
 
     def verify(self) -> Iterator[str]:
-        is_sound = True
-        for file, contents in zip(self.files, self._contents, strict=True):
-            for message in damage_in(contents, file.name) if contents.sums else ():
-                is_sound = False
-                yield message
-        if is_sound:
-            yield from super().verify()
+        # File by file, so that each passes through the cache once.
+        for number, file in enumerate(self.files):
+            try:
+                shard = self.shard(number)
+            except Error as error:
+                yield str(error)
+                continue
+            assert isinstance(shard, ArrowShard)
+            damage = list(damage_in(shard.contents, file.name)) if shard.contents.sums else []
+            yield from damage or self.read_through(number)
 
 
-def _open_all(files: list[File]) -> list[Contents]:
-    mapped = [file.map() for file in files]
-    sealed = [sealed_contents(data, file.name) for data, file in zip(mapped, files, strict=True)]
-    others = [number for number, contents in enumerate(sealed) if contents is None]
-    with Progress("decoding", sum(files[number].size for number in others)) as progress:
+def _notes(contents: Contents) -> dict[str, Any]:
+    return {"metadata": contents.metadata, "checksums": bool(contents.sums)}
 
-        def open_foreign(number: int) -> Contents:
-            contents = foreign_contents(mapped[number], files[number], progress)
-            progress.advance(files[number].size)
-            return contents
 
-        opened = in_parallel(open_foreign, others)
-        return [contents or next(opened) for contents in sealed]
+def _fields(columns: dict[str, Column]) -> dict[str, Field | None]:
+    return {name: column.field for name, column in columns.items()}

@@ -14,20 +14,25 @@ from typing import Any
 
 import numpy as np
 
-from ragbag.formats.tfrecord.compression import DamagedStreamError, compression_of, inflate
+from ragbag.formats.tfrecord.compression import (
+    DamagedStreamError,
+    compression_of,
+    inflate,
+    starts_with_record,
+)
 from ragbag.formats.tfrecord.kernels.framing import HEADER_BYTES
 from ragbag.formats.tfrecord.scanner import STEP_BYTES, Scanner
 from ragbag.kernels.crc import checksum
 from ragbag.kernels.memory import WORD
 from ragbag.progress import Progress
 from ragbag.schema.dtypes import Array, Int64Array
-from ragbag.storage.cache import cached, entry_path, uncached
-from ragbag.storage.files import File
-from ragbag.storage.mapping import map_file
-from ragbag.storage.publish import PendingFile
+from ragbag.storage.cache import Entry, cached, entry_path, refuse_oversized, uncached
+from ragbag.storage.files import File, Summary
 
 INDEX_VERSION = 1
 INT64 = struct.Struct("<q")
+COPIED_BYTES = 2**16
+"""An index this small is copied into memory, which spares a mapping."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,9 +44,14 @@ class Index:
 
     @classmethod
     def parse(cls, entry: Array) -> Index:
+        entry = entry.copy() if len(entry) <= COPIED_BYTES else entry
         end = len(entry) - 2 * WORD
         start = end - INT64.unpack_from(entry, end)[0]
         return cls(entry[:start].view(np.int64), json.loads(entry[start:end].tobytes()))
+
+    def summary(self) -> Summary:
+        count, size = len(self.offsets) - 1, int(self.offsets[-1])
+        return Summary(count, str(self.facts["digest"]), size, self.facts)
 
 
 def is_indexed(file: File, *, skip: bool) -> bool:
@@ -49,7 +59,7 @@ def is_indexed(file: File, *, skip: bool) -> bool:
 
 
 def load_index(file: File, progress: Progress, *, skip: bool) -> Index:
-    def build(entry: PendingFile) -> None:
+    def build(entry: Entry) -> None:
         _build(file, entry, progress, skip=skip, store=lambda make: _cached_copy(file, skip, make))
 
     return Index.parse(cached(_key(file, skip), "index", build, _is_sound))
@@ -67,7 +77,7 @@ def load_data(file: File, index: Index, *, skip: bool) -> Array:
     if index.facts["compression"] is None:
         return file.map()
 
-    def make(copy: PendingFile) -> None:
+    def make(copy: Entry) -> None:
         _decompress(file, index.facts["compression"], copy, lambda: None)
 
     return _cached_copy(file, skip, make, lambda data: len(data) == index.offsets[-1])
@@ -80,7 +90,7 @@ def _key(file: File, skip: bool) -> str:
 def _cached_copy(
     file: File,
     skip: bool,
-    make: Callable[[PendingFile], None],
+    make: Callable[[Entry], None],
     is_sound: Callable[[Array], bool] = lambda data: False,
 ) -> Array:
     return cached(_key(file, skip), "data", make, is_sound)
@@ -92,24 +102,27 @@ def _is_sound(entry: Array) -> bool:
 
 def _build(
     file: File,
-    entry: PendingFile,
+    entry: Entry,
     progress: Progress,
     *,
     skip: bool,
-    store: Callable[[Callable[[PendingFile], None]], Array],
+    store: Callable[[Callable[[Entry], None]], Array],
 ) -> None:
     scanner = Scanner(file.name, entry.write, skip=skip)
-    compression = compression_of(file.read(0, HEADER_BYTES))
+    stored = file.map()
+    compression = compression_of(stored[:HEADER_BYTES].tobytes())
 
-    def decompress_and_scan(copy: PendingFile) -> None:
+    def scan_so_far(data: Array) -> None:
+        scanner.advance(data, is_whole=False)
+        # The next record's header may already say that the file will not fit.
+        header = data[scanner.position :][:HEADER_BYTES].tobytes()
+        if starts_with_record(header):
+            refuse_oversized(scanner.position + int.from_bytes(header[:WORD], "little"), file.name)
+
+    def decompress_and_scan(copy: Entry) -> None:
         # Scanning as the copy grows refuses a file that is not records before it fills the disk.
-        problem = _decompress(
-            file,
-            str(compression),
-            copy,
-            lambda: scanner.advance(map_file(copy.path), is_whole=False),
-        )
-        scanner.advance(map_file(copy.path), is_whole=skip or problem is None)
+        problem = _decompress(file, str(compression), copy, lambda: scan_so_far(copy.map()))
+        scanner.advance(copy.map(), is_whole=skip or problem is None)
         if problem:
             scanner.report(problem)
 
@@ -117,24 +130,24 @@ def _build(
         size = len(store(decompress_and_scan))
         progress.advance(file.size)
     else:
-        data = file.map()
-        size = len(data)
+        size = len(stored)
         for start in range(0, size, STEP_BYTES):
-            scanner.advance(data, is_whole=True, limit=start + STEP_BYTES)
+            scanner.advance(stored, is_whole=True, limit=start + STEP_BYTES)
             progress.advance(min(STEP_BYTES, size - start))
 
     facts = json.dumps(scanner.facts() | {"compression": compression}).encode()
     entry.write(INT64.pack(size) + facts + INT64.pack(len(facts)))
-    entry.write(INT64.pack(checksum(map_file(entry.path))))
+    entry.write(INT64.pack(checksum(entry.map())))
 
 
 def _decompress(
-    file: File, compression: str, copy: PendingFile, on_growth: Callable[[], None]
+    file: File, compression: str, copy: Entry, on_growth: Callable[[], None]
 ) -> str | None:
     """Write out all that can be decompressed, and say what stopped it early."""
     try:
         for piece in inflate(file.map(), compression):
             steps_before = copy.size // STEP_BYTES
+            refuse_oversized(copy.size + len(piece), file.name)
             copy.write(piece)
             if copy.size // STEP_BYTES > steps_before:
                 on_growth()

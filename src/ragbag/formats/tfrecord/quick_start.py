@@ -31,7 +31,8 @@ def is_complete(field: Field | None) -> bool:
 def later_files_agree(first: Survey, schema: Schema, files: Sequence[File]) -> bool:
     """Whether ragbag wrote all the files with the first one's fields, as far as their ends show."""
     is_uniform = len(first.tags) == 1 and first.tagged == first.records
-    if not is_uniform or sum(file.size for file in files) < WORTH_PEEKING_BYTES:
+    is_local = not any(file.is_remote for file in files)
+    if not (is_uniform and is_local) or sum(file.size for file in files) < WORTH_PEEKING_BYTES:
         return False
     may_widen = any(map(_may_widen, schema.values()))
     return all(_agrees(file, first, may_widen=may_widen) for file in files[1:])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from ragbag.cpus import usable_cpus
 from ragbag.errors import SchemaError, place
-from ragbag.formats.files import FileSource, Plan, ReadOptions, Shard, in_parallel
+from ragbag.formats.files import FileSource, Plan, ReadOptions, Shard
+from ragbag.formats.shard import Unseen
 from ragbag.formats.tfrecord.bind import bind_fields
 from ragbag.formats.tfrecord.index import Index, is_indexed, load_data, load_index, rescan
 from ragbag.formats.tfrecord.infer import declarations_that_fit
@@ -21,7 +23,14 @@ from ragbag.formats.tfrecord.survey import Survey
 from ragbag.kernels.memory import address_of
 from ragbag.progress import Progress
 from ragbag.schema import Bytes, Field
-from ragbag.storage.files import File
+from ragbag.schema.dtypes import Int64Array
+from ragbag.storage.files import File, Summary
+from ragbag.storage.threads import in_parallel
+
+
+@dataclasses.dataclass
+class TFRecordShard(Shard):
+    offsets: Int64Array
 
 
 class TFRecordSource(FileSource):
@@ -31,9 +40,10 @@ class TFRecordSource(FileSource):
     def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
         super().__init__(files, options)
         self.survey = Survey()
-        self.indexes: list[Index] = []
+        self.summaries: list[Summary] = []
+        self._unused_indexes: dict[int, Index] = {}
         self._index(1 if self._may_start_early() else len(files))
-        if len(self.indexes) < len(files) and not self._schema_is_settled():
+        if len(self.summaries) < len(files) and not self._schema_is_settled():
             self._index(len(files))
         self.plan = self.bind()
         self._add_indexed()
@@ -50,7 +60,16 @@ class TFRecordSource(FileSource):
 
     def _may_start_early(self) -> bool:
         skip = self.options.skip_corrupt  # what was skipped must be known at once
-        return not skip and not all(is_indexed(file, skip=skip) for file in self.files[1:])
+        return not skip and not all(
+            self._is_known(file) or is_indexed(file, skip=skip) for file in self.files[1:]
+        )
+
+    def _is_known(self, file: File) -> bool:
+        """Whether a file can be added on the word of its manifest."""
+        return file.summary is not None and self._waits(file, file.summary)
+
+    def _waits(self, file: File, summary: Summary) -> bool:
+        return self.must_wait(file) or bool(summary.facts["compression"])
 
     def _schema_is_settled(self) -> bool:
         """Whether the first file, and the user, have said all that the later files could."""
@@ -68,25 +87,56 @@ class TFRecordSource(FileSource):
             return True
         return later_files_agree(self.survey, plan.schema, self.files)
 
+    @classmethod
+    def summarise(cls, file: File, options: ReadOptions, progress: Progress) -> Summary:
+        if not file.inode and not file.is_remote:  # it is still being written, so cache nothing
+            return rescan(file, progress).summary()
+        return load_index(file, progress, skip=options.skip_corrupt).summary()
+
     def _index(self, count: int) -> None:
         """Index the next `count` files, several at a time."""
-        files = self.files[len(self.indexes) :][:count]
-        skip = self.options.skip_corrupt
-        with Progress("indexing", sum(file.size for file in files)) as progress:
-            indexes = in_parallel(lambda file: load_index(file, progress, skip=skip), files)
-            for file, index in zip(files, indexes, strict=True):
-                self.survey.add(file.name, index.facts)
-                self.skipped += [damage(file.name, *note) for note in index.facts["skipped"]]
-                self.indexes.append(index)
+        numbers = range(len(self.summaries), len(self.files))[:count]
+
+        def look_at(number: int) -> Summary:
+            file = self.files[number]
+            if file.summary and self._is_known(file):
+                return file.summary
+            index = load_index(file, progress, skip=self.options.skip_corrupt)
+            summary = index.summary()
+            if file.summary and file.summary.digest != summary.digest:
+                raise file.changed()
+            if not self._waits(file, summary):
+                self._unused_indexes[number] = index
+            return summary
+
+        with Progress("indexing", sum(self.files[number].size for number in numbers)) as progress:
+            summaries = in_parallel(look_at, numbers, remote=self.files[0].is_remote)
+            for number, summary in zip(numbers, summaries, strict=True):
+                name = self.files[number].name
+                self.survey.add(name, summary.facts)
+                self.skipped += [damage(name, *note) for note in summary.facts["skipped"]]
+                self.summaries.append(summary)
 
     def _add_indexed(self) -> None:
-        for number in range(len(self.shards), len(self.indexes)):
-            index = self.indexes[number]
-            data = load_data(self.files[number], index, skip=self.options.skip_corrupt)
-            descriptor = np.array(
-                (address_of(data), len(data), address_of(index.offsets)), DESCRIPTOR
-            )
-            self.add(Shard(len(index.offsets) - 1, str(index.facts["digest"]), descriptor, data))
+        for number in range(len(self.shards), len(self.summaries)):
+            summary = self.summaries[number]
+            if number in self._unused_indexes:
+                self.add(self._shard(self.files[number], self._unused_indexes[number]))
+                del self._unused_indexes[number]
+            else:
+                self.add_summary(summary, is_converted=bool(summary.facts["compression"]))
+
+    def load(self, number: int, file: File) -> Shard:
+        return self._shard(file, load_index(file, Unseen(), skip=self.options.skip_corrupt))
+
+    def _shard(self, file: File, index: Index) -> Shard:
+        data, summary = load_data(file, index, skip=self.options.skip_corrupt), index.summary()
+        descriptor = np.array((address_of(data), len(data), address_of(index.offsets)), DESCRIPTOR)
+        return TFRecordShard(summary.count, summary.digest, descriptor, data, index.offsets)
+
+    def extents(self, shard: Shard, first: int, stop: int) -> list[tuple[int, int]]:
+        assert isinstance(shard, TFRecordShard)
+        return [(int(shard.offsets[first]), int(shard.offsets[stop]))]
 
     def add_more(self, *, everything: bool) -> None:
         first = len(self.shards)
@@ -106,12 +156,12 @@ class TFRecordSource(FileSource):
 
     def describe(self) -> list[dict[str, Any]]:
         return [
-            facts | {"compression": index.facts["compression"]}
-            for facts, index in zip(super().describe(), self.indexes, strict=True)
+            facts | {"compression": summary.facts["compression"]}
+            for facts, summary in zip(super().describe(), self.summaries, strict=True)
         ]
 
     def hints(self) -> dict[str, list[Field]]:
-        len(self)
+        self.add_all()
         return {
             name: declarations_that_fit(name, self.survey.usages[field.key], self.survey)
             for name, field in self.plan.bound.items()

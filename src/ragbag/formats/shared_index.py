@@ -1,0 +1,49 @@
+"""One small file that says what others' files hold, so that only one machine has to scan them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ragbag.errors import NotFoundError, UsageError
+from ragbag.formats.files import ReadOptions
+from ragbag.formats.registry import Format
+from ragbag.progress import Progress
+from ragbag.storage.files import File
+from ragbag.storage.location import Location
+from ragbag.storage.manifest import Entry, decode, decode_entries, encode, encode_entries
+from ragbag.storage.threads import in_parallel
+
+REMEDY = "If it is an index, delete it to have it built again; if not, give index= another path."
+
+
+def with_summaries(
+    files: list[File], formats: Sequence[Format], options: ReadOptions, location: Location
+) -> list[File]:
+    """The files, each with its summary. Those that the index lacks are added to it."""
+    if options.skip_corrupt:
+        raise UsageError('index= describes sound files, so it cannot go with on_corrupt="skip".')
+    try:
+        entries = decode(location.file(), decode_entries, REMEDY)
+    except NotFoundError:
+        entries = []
+    known = {entry.name: entry for entry in entries}
+    missing = [n for n, file in enumerate(files) if not file.summary and _name(file) not in known]
+
+    def summarise(number: int) -> Entry | None:
+        file = files[number]
+        summary = formats[number].source.summarise(file, options, progress)
+        return summary and Entry(_name(file), file.size, summary)
+
+    with Progress("indexing", sum(files[number].size for number in missing)) as progress:
+        added = list(filter(None, in_parallel(summarise, missing, remote=files[0].is_remote)))
+    if added:
+        known |= {entry.name: entry for entry in added}
+        location.put_bytes(encode(encode_entries(list(known.values()))), overwrite=True)
+    return [
+        file.replace(summary=known[_name(file)].summary) if _name(file) in known else file
+        for file in files
+    ]
+
+
+def _name(file: File) -> str:
+    return f"{file.name}|{file.size}|{file.version}"
