@@ -15,7 +15,7 @@ import numpy as np
 
 from ragbag.batch.columns import Batch, join_columns, split_batch, take_rows
 from ragbag.batch.gather import Gather, Layout
-from ragbag.errors import BadValueError, Error, SchemaError, place
+from ragbag.errors import BadValueError, CorruptFileError, Error, SchemaError, place
 from ragbag.formats.decode import Reading
 from ragbag.formats.page_hints import PageHints
 from ragbag.formats.residency import Residency, TooScatteredError
@@ -49,7 +49,7 @@ class Plan(abc.ABC):
         self.readings = readings
         self.names = list(readings)
         self.schema = {name: reading.field for name, reading in readings.items()}
-        self.is_random = any(getattr(field, "is_random", False) for field in self.schema.values())
+        self.is_random = any(field.is_random for field in self.schema.values())
         self.layout = Layout([reading.gathered for reading in readings.values()])
         self.decoders = [(n, r.decode) for n, r in enumerate(readings.values()) if r.decode]
 
@@ -99,8 +99,8 @@ class FileSource(Source):
         return None
 
     def load(self, number: int, file: File) -> Shard:
-        """Make ready a file that was added as a Summary."""
-        raise NotImplementedError
+        """Make a file ready afresh. A format that adds summaries does so for its own plan."""
+        return type(self)([file], self.options).shards[0]
 
     def extents(self, shard: Shard, first: int, stop: int) -> list[tuple[int, int]]:
         """About where these records' wanted values lie in a shard's data."""
@@ -147,7 +147,12 @@ class FileSource(Source):
     def _load(self, number: int) -> Shard:
         file, known = self.files[number].refreshed(), self.shards[number]
         shard = self.load(number, file)
-        if (shard.count, shard.digest) != (known.count, known.digest):
+        if shard.count != known.count:
+            raise CorruptFileError(
+                f"{place(file.name)} has {shard.count} records, but was said to have "
+                f"{known.count}. It changed or was cut short: fetch it, and open the data again."
+            )
+        if shard.digest != known.digest:
             raise file.changed()
         self._point_to(number, file, shard)
         return shard
@@ -241,9 +246,10 @@ class FileSource(Source):
             gather.held.append(residency.everything or residency.pin(self._files_of(indices)))
 
     def _is_unchanged(self, number: int) -> bool:
-        file = self.files[number].refreshed().replace(summary=None)
+        known = self.shards[number]
         try:
-            return type(self)([file], self.options).shard(0).digest == self.shards[number].digest
+            shard = self.load(number, self.files[number].refreshed())
+            return (shard.count, shard.digest) == (known.count, known.digest)
         except Error:
             return False
 
@@ -355,7 +361,7 @@ class FileSource(Source):
 
 
 def _is_measured_by_spans(reading: Reading) -> bool:
-    field, gathered = reading.field, reading.gathered
+    field, gathered = reading.field.delivered, reading.gathered
     if not isinstance(field, Tensor):
         return isinstance(gathered, List) or reading.decode is None
     if isinstance(gathered, List):

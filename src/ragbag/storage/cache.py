@@ -1,6 +1,6 @@
 """The cache: indexes, and local copies of files that cannot be mapped where they lie.
 
-All processes of a machine share it. Each entry is built once, and stays for as long as it is mapped.
+All processes of a machine share it. Each entry is built once, and stays as long as it is mapped.
 """
 
 from __future__ import annotations

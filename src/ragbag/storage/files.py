@@ -26,7 +26,10 @@ class Summary:
     """In bytes, once it has been decompressed or decoded."""
 
     facts: dict[str, Any]
-    """What its format has to know to settle the fields, as plain JSON."""
+    """What its format has to know to settle the fields, as plain JSON.
+
+    Empty if the fields are known some other way, and then only `count` is checked.
+    """
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Adding shards to a folder, so that all of them appear at once or none ever does.
 
 A job leaves a marker, stores its shards, and commits by writing its manifest. Readers ignore the
-shards of a job that has a marker and no manifest, so this needs no rename, which object stores lack.
+shards of a job that has a marker and no manifest, so object stores need no rename.
 """
 
 from __future__ import annotations
@@ -139,7 +139,7 @@ class Job:
                 self._path.rmdir()
 
     def _sweep(self, folder: Folder) -> None:
-        """Delete what no reader or writer can need. Shards go before what marks them as unwanted."""
+        """Delete what no reader or writer can need. Shards go before what marks them."""
         listed = {shard.name for manifest in folder.manifests for shard in manifest.shards}
         ended = folder.committed | folder.replaced
         self._folder.delete(name for name in folder.names_of(ended) if name not in listed)

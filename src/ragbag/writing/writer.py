@@ -122,7 +122,7 @@ class BaseWriter:
 
 
 class Writer(BaseWriter):
-    """Writes records to `path`, a file or URL whose suffix picks the format. Use it in a `with` block.
+    """Writes records to a file or URL, whose suffix picks the format. Use it in a `with` block.
 
     A path that ends in a slash, or is a folder, gets shards of about `shard_size` bytes each, and
     `append=True` adds to the shards that it has.

@@ -69,7 +69,7 @@ class TFRecordSource(FileSource):
         return file.summary is not None and self._waits(file, file.summary)
 
     def _waits(self, file: File, summary: Summary) -> bool:
-        return self.must_wait(file) or bool(summary.facts["compression"])
+        return self.must_wait(file) or not summary.facts or bool(summary.facts["compression"])
 
     def _schema_is_settled(self) -> bool:
         """Whether the first file, and the user, have said all that the later files could."""
@@ -113,8 +113,9 @@ class TFRecordSource(FileSource):
             summaries = in_parallel(look_at, numbers, remote=self.files[0].is_remote)
             for number, summary in zip(numbers, summaries, strict=True):
                 name = self.files[number].name
-                self.survey.add(name, summary.facts)
-                self.skipped += [damage(name, *note) for note in summary.facts["skipped"]]
+                if summary.facts:
+                    self.survey.add(name, summary.facts)
+                    self.skipped += [damage(name, *note) for note in summary.facts["skipped"]]
                 self.summaries.append(summary)
 
     def _add_indexed(self) -> None:
@@ -124,10 +125,12 @@ class TFRecordSource(FileSource):
                 self.add(self._shard(self.files[number], self._unused_indexes[number]))
                 del self._unused_indexes[number]
             else:
-                self.add_summary(summary, is_converted=bool(summary.facts["compression"]))
+                self.add_summary(summary, is_converted=bool(summary.facts.get("compression")))
 
     def load(self, number: int, file: File) -> Shard:
-        return self._shard(file, load_index(file, Unseen(), skip=self.options.skip_corrupt))
+        shard = self._shard(file, load_index(file, Unseen(), skip=self.options.skip_corrupt))
+        known = self.summaries[number]
+        return shard if known.facts else dataclasses.replace(shard, digest=known.digest)
 
     def _shard(self, file: File, index: Index) -> Shard:
         data, summary = load_data(file, index, skip=self.options.skip_corrupt), index.summary()
@@ -147,16 +150,16 @@ class TFRecordSource(FileSource):
         if plan.schema != self.plan.schema:
             self._index(len(self.files))
             raise SchemaError(
-                f"{place(self.files[first].name)}: from about here on the fields are {plan.schema}, "
-                f"but reading began with {self.plan.schema}. All files are indexed now: open them "
-                "again to get fields that fit every record."
+                f"{place(self.files[first].name)}: from about here on the fields are "
+                f"{plan.schema}, but reading began with {self.plan.schema}. All files are indexed "
+                "now: open them again to get fields that fit every record."
             )
         self.plan = plan
         self._add_indexed()
 
     def describe(self) -> list[dict[str, Any]]:
         return [
-            facts | {"compression": summary.facts["compression"]}
+            facts | {"compression": summary.facts.get("compression")}
             for facts, summary in zip(super().describe(), self.summaries, strict=True)
         ]
 
