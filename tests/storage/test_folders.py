@@ -173,12 +173,12 @@ def test_an_exception_or_an_unclosed_writer_leaves_nothing(folder):
 
 
 def test_a_dead_jobs_debris_is_ignored_and_then_swept(folder):
-    write(folder, wide(5))
+    write(folder, wide(5), shard_size="1MB")
     code = "w = rb.Writer(sys.argv[1], append=True, shard_size='1MB'); w.extend(wide(8000))"
     run_python(f"{code}; os._exit(0)", folder)
     assert len(names_in(folder)) > 4
     assert ids_in(folder) == list(range(5))
-    write(folder, wide(5, first=5), append=True)
+    write(folder, wide(5, first=5), append=True, shard_size="1MB")
     assert len(names_in(folder)) == 4
 
 

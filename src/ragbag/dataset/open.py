@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import warnings
 from collections.abc import Iterable
 from typing import Literal
 
@@ -44,8 +45,14 @@ def open(
     if index is not None:
         files = with_summaries(files, formats, options, locate(index, storage_options))
     runs = itertools.groupby(zip(formats, files, strict=True), key=lambda pair: pair[0])
-    parts = [Dataset(format.source([file for _, file in run], options)) for format, run in runs]
-    return parts[0] if len(parts) == 1 else concat(parts)
+    sources = [format.source([file for _, file in run], options) for format, run in runs]
+    if skipped := [message for source in sources for message in source.skipped]:
+        warnings.warn(
+            f"skipped {len(skipped)} damaged place(s), all listed in ds.skipped. "
+            f"The first: {skipped[0]}",
+            stacklevel=2,
+        )
+    return Dataset(sources[0]) if len(sources) == 1 else concat(map(Dataset, sources))
 
 
 def _refuse_mixture(files: list[File], formats: list[Format]) -> None:

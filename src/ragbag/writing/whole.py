@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from ragbag.dataset.arguments import whole_number
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import SchemaError, UsageError, place
+from ragbag.formats.registry import TFRECORD, format_by_name
 from ragbag.progress import Progress
 from ragbag.schema.merge import Declared, FieldsArgument, parse_fields
 from ragbag.storage.files import PathArgument
@@ -51,6 +53,9 @@ def write(
         given = declared or {}
         own = {name: given.get(name) or field for name, field in records.schema.items()}
         declared = (own | {name: f for name, f in given.items() if name not in own}) or None
+        named = format_by_name(os.fspath(path), options.get("format"))
+        if options.get("metadata") is None and named != TFRECORD:
+            options["metadata"] = records.metadata
     with Writer(path, declared, overwrite, **options) as writer:
         if isinstance(records, Mapping):
             writer.extend(records)

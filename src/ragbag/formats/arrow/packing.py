@@ -13,10 +13,10 @@ from ragbag.batch.nested import rows_of
 from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.errors import SchemaError, UsageError, place
 from ragbag.formats.arrow.columns import CODECS
-from ragbag.formats.files import in_parallel
 from ragbag.schema import Field, List, Schema, Tensor
 from ragbag.schema.dtypes import Array
 from ragbag.schema.merge import unknown_field
+from ragbag.storage.threads import in_parallel
 
 MIN_PACKED_BYTES = 64
 VALUES_PER_TASK = 64
