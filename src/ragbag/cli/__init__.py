@@ -10,11 +10,14 @@ import typer
 
 import ragbag
 from ragbag.cli import bench, convert, head, info, verify
+from ragbag.cli.opening import with_shared_options
 from ragbag.cli.output import say
 from ragbag.errors import Error
+from ragbag.genomics import command as genomics
 
 # Errors are worded for Python callers. These are the same remedies as options.
 REMEDIES = {
+    "append=True": "--append",
     "default=": "--default NAME=VALUE",
     "fields=": "--field NAME:TYPE",
     "overwrite=True": "--overwrite",
@@ -32,7 +35,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (info.info, head.head, verify.verify, convert.convert, bench.bench):
-    app.command(no_args_is_help=True)(command)
+    app.command(no_args_is_help=True)(with_shared_options(command))
+app.add_typer(genomics.app, name="genomics")
 
 
 def _show_version(is_asked: bool) -> None:

@@ -13,7 +13,7 @@ import typer
 import ragbag
 from ragbag.batch.columns import Batch, batch_length, column_bytes
 from ragbag.batch.ragged import Ragged
-from ragbag.cli.opening import AsJson, Defaults, Fields, Only, Opener, Paths, Raw, Split, Storage
+from ragbag.cli.opening import AsJson, Opener
 from ragbag.cli.output import counted, say, say_json, say_table
 from ragbag.cpus import usable_cpus
 from ragbag.dataset.dataset import Dataset
@@ -25,33 +25,30 @@ MEASURED_EVERY = 16
 
 
 def bench(
-    paths: Paths,
+    opener: Opener,
     batch_size: Annotated[int, typer.Option("--batch-size", "-b", min=1)] = 256,
     seconds: Annotated[float, typer.Option(min=0, help="How long to time each way.")] = 1.0,
     threads: Annotated[
         int | None, typer.Option(min=0, help="The loader's threads; by default, one for each CPU.")
     ] = None,
     as_json: AsJson = False,
-    fields: Fields = None,
-    only: Only = False,
-    defaults: Defaults = None,
-    raw: Raw = False,
-    split: Split = None,
-    storage: Storage = None,
 ) -> None:
     """Time loading your own data on this machine."""
     start = time.perf_counter()
-    ds = Opener(paths, fields, only, defaults, raw, split, storage).open()
+    ds = opener.open()
     if not len(ds) or not ds.schema:
         raise UsageError("there is nothing to time: the data has no records, or no fields.")
     opened = time.perf_counter() - start
-    loaders = {"shuffled": {"shuffle": True}, "in order": {"shuffle": False}}
+    loaders: dict[str, dict[str, Any]] = {
+        "shuffled": {"shuffle": True},
+        "in order": {"shuffle": False},
+    }
     if any(isinstance(column, Ragged) for column in ds[:1].values()):
         loaders["shuffled, padded"] = {"shuffle": True, "pad": True}
 
     rates = {}
     for way, options in loaders.items():
-        loader = ragbag.Loader(ds, batch_size, threads=threads, **options)  # type: ignore[arg-type]
+        loader = ragbag.Loader(ds, batch_size, threads=threads, **options)
         next(iter(loader))  # loading or compiling the kernels is not timed
         rates[way] = _time(itertools.chain.from_iterable(itertools.repeat(loader)), seconds)
     rates["one at a time, at random"] = _time(_single_records(ds), seconds)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Annotated, Any
 
 import typer
 
 import ragbag
-from ragbag.cli.opening import Defaults, Fields, Only, Opener, Paths, Raw, Split, Storage, files_of
+from ragbag.cli.opening import Opener, files_of, parse_storage_options
 from ragbag.cli.output import counted, say
 from ragbag.errors import UsageError
+from ragbag.formats.registry import TFRECORD, format_by_name
 
 
 def convert(
-    paths: Paths,
+    opener: Opener,
     target: Annotated[
         str,
         typer.Argument(
@@ -32,21 +34,39 @@ def convert(
             help="`gzip` for TFRecord. `zstd` or `lz4` for Arrow, for all fields or a named one.",
         ),
     ] = None,
+    append: Annotated[bool, typer.Option("--append", help="Add shards to a folder.")] = False,
+    shard_size: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="Of each shard in a folder, such as `1GB`.")
+    ] = None,
+    workers: Annotated[int, typer.Option(min=0, help="Processes that write in parallel.")] = 0,
+    target_storage: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--target-option",
+            metavar="KEY=VALUE",
+            help="An fsspec option for the target, in place of `--storage-option`.",
+        ),
+    ] = None,
     skip_corrupt: Annotated[
         bool,
         typer.Option("--skip-corrupt", help="Salvage the sound records, and list what was lost."),
     ] = False,
-    fields: Fields = None,
-    only: Only = False,
-    defaults: Defaults = None,
-    raw: Raw = False,
-    split: Split = None,
-    storage: Storage = None,
 ) -> None:
     """Copy any readable data to Arrow or TFRecord. The target appears only when it is complete."""
-    opener = Opener(paths, fields, only, defaults, raw, split, storage, skip_corrupt)
-    options: dict[str, Any] = {"format": format, "compression": _codecs(compression or [])}
+    opener = dataclasses.replace(opener, skip_corrupt=skip_corrupt)
+    options: dict[str, Any] = {
+        "format": format,
+        "compression": _codecs(compression or []),
+        "append": append,
+        "shard_size": shard_size,
+        "workers": workers,
+        "storage_options": parse_storage_options(target_storage or opener.storage),
+    }
     ds = opener.open()
+    if format_by_name(target, format) != TFRECORD:
+        options["metadata"] = ds.metadata
+    elif ds.metadata:
+        say("The metadata is not copied: TFRecord has no place for it.", err=True)
     count = ragbag.write(target, ds, overwrite=overwrite, **options)
     skipped = files_of(ds).skipped
     for message in skipped:

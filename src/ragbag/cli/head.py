@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import importlib
 import math
 import sys
 from pathlib import Path
@@ -12,8 +11,9 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from ragbag.cli.opening import Defaults, Fields, Only, Opener, Paths, Raw, Split, Storage
+from ragbag.cli.opening import Opener
 from ragbag.cli.output import counted, say, say_json, say_table
+from ragbag.images import contact_sheet
 from ragbag.schema.dtypes import ML_DTYPES
 
 PRINTED_RECORDS, PLOTTED_RECORDS = 5, 16
@@ -21,7 +21,7 @@ SHOWN_NUMBERS, SHOWN_ITEMS, SHOWN_CHARACTERS = 12, 3, 72
 
 
 def head(
-    paths: Paths,
+    opener: Opener,
     count: Annotated[
         int | None,
         typer.Option(
@@ -38,15 +38,9 @@ def head(
     plot: Annotated[
         Path | None, typer.Option(metavar="OUT.png", help="Draw the images as a contact sheet.")
     ] = None,
-    fields: Fields = None,
-    only: Only = False,
-    defaults: Defaults = None,
-    raw: Raw = False,
-    split: Split = None,
-    storage: Storage = None,
 ) -> None:
     """Show the first records."""
-    ds, why_raw = Opener(paths, fields, only, defaults, raw, split, storage).open_or_raw()
+    ds, why_raw = opener.open_or_raw()
     if why_raw:
         say(f"These are shown as raw records: {why_raw}", err=True)
     if count is None:
@@ -55,8 +49,8 @@ def head(
     if count and not len(chosen):
         say(f"Nothing to show: the data has {counted(len(ds), 'record')}.", err=True)
     elif plot:
-        importlib.import_module("ragbag.images").contact_sheet(list(chosen), plot)
-        say(f"Drew {counted(len(chosen), 'record')} in {plot}")
+        drawn = contact_sheet(list(chosen), plot)
+        say(f"Drew {counted(drawn, 'image')} from {counted(len(chosen), 'record')} in {plot}")
     else:
         for number, record in enumerate(chosen, start):
             if as_json:
@@ -85,8 +79,8 @@ def _preview(value: Any) -> str:
         text = np.array2string(value, sys.maxsize, formatter=each)  # type: ignore[arg-type]
         return " ".join(text.split())
     if isinstance(value, list):
-        more = ["..."] if len(value) > SHOWN_ITEMS else []
-        return f"[{', '.join([*map(_preview, value[:SHOWN_ITEMS]), *more])}]"
+        more = ", ..." if len(value) > SHOWN_ITEMS else ""
+        return f"[{', '.join(map(_preview, value[:SHOWN_ITEMS]))}{more}]"
     text = repr(value[:SHOWN_CHARACTERS] if isinstance(value, bytes | str) else value)
     return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}..."
 

@@ -9,8 +9,9 @@ from collections import defaultdict
 from ragbag.cli.opening import files_of
 from ragbag.cli.output import say, say_table
 from ragbag.dataset.dataset import Dataset
-from ragbag.errors import SchemaError
-from ragbag.schema import Field, Tensor, Text
+from ragbag.errors import MissingExtraError, SchemaError
+from ragbag.images.codecs import JPEG_MAGIC, PNG_MAGIC
+from ragbag.schema import Field, Image, Tensor, Text
 from ragbag.schema.merge import Declared
 from ragbag.schema.notation import format_field
 
@@ -23,7 +24,8 @@ def fitting_types(ds: Dataset) -> dict[str, list[Field]]:
     """For each undeclared bytes field, the types that would fit, the likeliest first."""
     hints = files_of(ds).hints()
     samples: dict[str, list[bytes]] = {name: [] for name in hints}
-    with contextlib.suppress(SchemaError):  # a record that cannot be read only ends the sample
+    # A record that cannot be read only ends the sample.
+    with contextlib.suppress(SchemaError, MissingExtraError):
         for record in ds.select(slice(SAMPLE_RECORDS if hints else 0)):
             for name, values in samples.items():
                 values.append(record[name])
@@ -42,6 +44,8 @@ def _holds_values(field: Field) -> bool:
 
 
 def _by_content(values: list[bytes]) -> list[Field]:
+    if values and all(value.startswith((JPEG_MAGIC, PNG_MAGIC)) for value in values):
+        return [Image()]
     with contextlib.suppress(UnicodeDecodeError):
         if any(values) and all("".join(value.decode().split()).isprintable() for value in values):
             return [Text()]

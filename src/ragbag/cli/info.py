@@ -8,18 +8,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from ragbag.cli import hints, lengths
-from ragbag.cli.opening import (
-    AsJson,
-    Defaults,
-    Fields,
-    Only,
-    Opener,
-    Paths,
-    Raw,
-    Split,
-    Storage,
-    files_of,
-)
+from ragbag.cli.opening import AsJson, Opener, files_of
 from ragbag.cli.output import counted, say, say_json, say_table
 from ragbag.schema import Field, Schema, Tensor
 from ragbag.schema.notation import format_field, format_schema
@@ -28,17 +17,10 @@ METADATA_CHARACTERS = 200
 
 
 def info(
-    paths: Paths,
+    opener: Opener,
     as_json: AsJson = False,
-    fields: Fields = None,
-    only: Only = False,
-    defaults: Defaults = None,
-    raw: Raw = False,
-    split: Split = None,
-    storage: Storage = None,
 ) -> None:
     """Show a dataset's records, size, fields and lengths."""
-    opener = Opener(paths, fields, only, defaults, raw, split, storage)
     ds, why_raw = opener.open_or_raw()
     files, schema, fitting = files_of(ds).describe(), ds.schema, hints.fitting_types(ds)
     size = sum(file["bytes"] for file in files)
@@ -66,11 +48,10 @@ def info(
 
 def _say_totals(report: dict[str, Any]) -> None:
     files, records, size = report["files"], report["records"], report["bytes"]
-    kinds = {", ".join(filter(None, (f["format"], f.get("compression")))) for f in files}
     each = f", {decimal(round(size / records))} a record" if records else ""
     rows = [
         ["records", f"{records:,}"],
-        ["format", "; ".join(sorted(kinds))],
+        ["format", "; ".join(sorted(set(map(_format_of, files))))],
         ["size", f"{decimal(size)} in {counted(len(files), 'file')}{each}"],
     ]
     if report["metadata"]:
@@ -78,6 +59,12 @@ def _say_totals(report: dict[str, Any]) -> None:
         cut = "... (--json shows all)" if len(text) > METADATA_CHARACTERS else ""
         rows.append(["metadata", text[:METADATA_CHARACTERS] + cut])
     say_table(rows)
+
+
+def _format_of(file: dict[str, Any]) -> str:
+    compression = file.get("compression") or {}  # of the whole file, or by field
+    codecs = [compression] if isinstance(compression, str) else sorted(set(compression.values()))
+    return ", ".join([file["format"], *codecs])
 
 
 def _say_fields(report: dict[str, Any], schema: Schema) -> None:

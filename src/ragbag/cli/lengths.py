@@ -9,7 +9,7 @@ import numpy as np
 from ragbag.batch.columns import column_bytes
 from ragbag.batch.ragged import Ragged
 from ragbag.dataset.dataset import Dataset
-from ragbag.errors import SchemaError
+from ragbag.errors import MissingExtraError, SchemaError
 from ragbag.schema import Bytes, Field, List, Tensor, Text
 from ragbag.schema.dtypes import Int64Array
 
@@ -69,7 +69,7 @@ def _measure_axes(shuffled: Dataset, names: list[str]) -> dict[str, list[dict[st
             room -= sum(map(column_bytes, batch.values()))
             if room < 0 or not parts:
                 break
-    except SchemaError as error:
+    except (SchemaError, MissingExtraError) as error:
         return {name: [{"problem": str(error)}] for name in names}
     shapes = {name: np.concatenate(arrays) for name, arrays in parts.items()}
     return {n: [_summary(f"axis {axis}", shapes[n][:, axis]) for axis in axes[n]] for n in shapes}

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import inspect
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias
 
 import typer
 
-import ragbag
 from ragbag.dataset.dataset import Dataset
+from ragbag.dataset.open import open as open_dataset
 from ragbag.errors import CorruptFileError, Error, SchemaError, UsageError, place
 from ragbag.formats.files import FileSource
 from ragbag.schema import Bytes, Field, Text
 from ragbag.schema.merge import Declared, unknown_field
 from ragbag.schema.notation import parse_field
+
+_LIKE_A_TYPE = re.compile(r":.*[\[(<]|:\s*(?:[a-z]+(?:8|16|32|64)|u?int|float|str|string)$")
+"""Such an ending is more likely a mistyped type than part of a name."""
 
 
 def _option(*names: str, metavar: str | None = None, help: str) -> Any:
@@ -23,7 +29,7 @@ def _option(*names: str, metavar: str | None = None, help: str) -> Any:
 
 
 Paths: TypeAlias = Annotated[
-    list[str], typer.Argument(metavar="PATH...", help="Files, folders, globs or URLs.")
+    list[str], typer.Argument(metavar="PATH", help="Files, folders, globs or URLs.")
 ]
 Fields: TypeAlias = Annotated[
     list[str] | None,
@@ -57,19 +63,15 @@ AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 class Opener:
     """The shared options, as they were typed."""
 
-    paths: list[str]
-    fields: list[str] | None = None
-    only: bool = False
-    defaults: list[str] | None = None
-    raw: bool = False
-    split: str | None = None
-    storage: list[str] | None = None
+    paths: Paths
+    fields: Fields = None
+    only: Only = False
+    defaults: Defaults = None
+    raw: Raw = False
+    split: Split = None
+    storage: Storage = None
     skip_corrupt: bool = False
-
-    @property
-    def storage_options(self) -> dict[str, Any] | None:
-        pairs = _pairs("--storage-option", self.storage)
-        return {key: _json_or_text(value) for key, value in pairs} or None
+    """Not a shared option: the commands that want it set it."""
 
     def open(self) -> Dataset:
         return self._open(self.declared())
@@ -94,7 +96,8 @@ class Opener:
         defaults = dict(_pairs("--default", self.defaults))
         if not declared and not defaults:
             return None
-        if not (declared and (self.only or None in declared.values())):
+        # With --raw there is one field, and a declaration also names it.
+        if not (declared and (self.only or self.raw or None in declared.values())):
             declared = dict.fromkeys(self._open(None).schema) | declared
         for name in defaults.keys() - declared.keys():
             raise unknown_field(name, declared)
@@ -103,14 +106,30 @@ class Opener:
         return declared | {n: _with_default(n, types[n], text) for n, text in defaults.items()}
 
     def _open(self, fields: Declared | None) -> Dataset:
-        return ragbag.open(
+        return open_dataset(
             self.paths[0] if len(self.paths) == 1 else self.paths,
             fields=fields,
             raw=self.raw,
             split=self.split,
             on_corrupt="skip" if self.skip_corrupt else "raise",
-            storage_options=self.storage_options,
+            storage_options=parse_storage_options(self.storage),
         )
+
+
+def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of `Opener` in place of a command's first parameter, `opener`."""
+    shared = dict(inspect.signature(Opener, eval_str=True).parameters)
+    del shared["skip_corrupt"]
+    _, *own = inspect.signature(command, eval_str=True).parameters.values()
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *own)]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        command(Opener(**{name: given.pop(name) for name in shared}), **given)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    return run
 
 
 def parse_field_option(text: str) -> tuple[str, Field | None]:
@@ -123,11 +142,15 @@ def parse_field_option(text: str) -> tuple[str, Field | None]:
             return text[:colon], parse_field(text[colon + 1 :])
         except SchemaError as error:
             problem = error
-    if problem and any(mark in text.partition(":")[2] for mark in "[(<"):
+    if problem and _LIKE_A_TYPE.search(text):
         raise UsageError(
             f"--field {text!r}: {problem} If all of it is a name, end it with a colon."
         )
     return text, None
+
+
+def parse_storage_options(texts: Sequence[str] | None) -> dict[str, Any] | None:
+    return {key: _json_or_text(value) for key, value in _pairs("A storage option", texts)} or None
 
 
 def _pairs(option: str, texts: Sequence[str] | None) -> list[tuple[str, str]]:

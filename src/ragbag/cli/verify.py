@@ -8,23 +8,14 @@ from collections.abc import Iterable
 import typer
 from rich.filesize import decimal
 
-from ragbag.cli.opening import Defaults, Fields, Only, Opener, Paths, Raw, Split, Storage, files_of
+from ragbag.cli.opening import Opener, files_of
 from ragbag.cli.output import counted, say
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import CorruptFileError, Error
 
 
-def verify(
-    paths: Paths,
-    fields: Fields = None,
-    only: Only = False,
-    defaults: Defaults = None,
-    raw: Raw = False,
-    split: Split = None,
-    storage: Storage = None,
-) -> None:
+def verify(opener: Opener) -> None:
     """Read everything and check it. Say where each damaged place is, and exit 1 if there is one."""
-    opener = Opener(paths, fields, only, defaults, raw, split, storage)
     problems: dict[str, None] = {}
 
     def report(messages: Iterable[str]) -> None:
@@ -49,9 +40,7 @@ def verify(
     size = decimal(sum(file["bytes"] for file in files))
     say(f"OK: {counted(len(ds), 'record')} in {counted(len(files), 'file')}, {size}.")
     if unchecked := sum(not file.get("checksums", True) for file in files):
-        say(
-            f"No checksums in {counted(unchecked, 'file')}, so only the structure was checked."
-        )
+        say(f"No checksums in {counted(unchecked, 'file')}, so only the structure was checked.")
 
 
 def _open_past_damage(opener: Opener, first: CorruptFileError) -> Dataset:

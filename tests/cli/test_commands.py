@@ -1,0 +1,169 @@
+import json
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import ragbag as rb
+
+
+def flip(path, *offsets):
+    data = bytearray(path.read_bytes())
+    for offset in offsets:
+        data[offset] ^= 1
+    path.write_bytes(data)
+
+
+def json_lines(result):
+    assert result.code == 0, result.err
+    return [json.loads(line, parse_constant=pytest.fail) for line in result.out.splitlines()]
+
+
+def test_head_shows_short_previews(ragbag, sample):
+    out = ragbag("head", sample, "-n", 2, "--start", 98).out
+    assert re.findall(r"^record (\d+)", out, re.M) == ["98", "99"]
+    assert re.search(r"tokens +int32\[100\] +\[0 1 2 3 4 5 6 7 8 9 10 11 \.\.\.\]", out)
+    assert "'n°99'" in out
+    assert ragbag("head", sample).out.count("record ") == 5
+
+
+def test_head_json_is_whole_and_strict(ragbag, tmp_path):
+    record = {
+        "f": np.array([1.5, np.nan, -np.inf], ml_dtypes.bfloat16),
+        "c": np.complex64(1 + 2j),
+        "big": np.uint64(2**64 - 1),
+        "b": b"\xff\0",
+        "t": "é" * 200,
+        "list": ["a", "b"],
+    }
+    rb.write(path := tmp_path / "kinds.tfrecord", [record])
+    assert json_lines(ragbag("head", path, "--json")) == [
+        {
+            "f": [1.5, "nan", "-inf"],
+            "c": [1, 2],
+            "big": 2**64 - 1,
+            "b": {"base64": "/wA="},
+            "t": "é" * 200,
+            "list": ["a", "b"],
+        }
+    ]
+    assert "[1.5 nan -inf]" in ragbag("head", path).out
+
+
+def test_verify_passes_a_sound_file(ragbag, sample):
+    result = ragbag("verify", sample)
+    assert (result.code, result.out.split(" in ")[0]) == (0, "OK: 100 records")
+    assert "No checksums" not in result.out
+
+
+@pytest.mark.parametrize("damage", ["flip", "cut"])
+def test_verify_finds_damage(ragbag, sample, damage):
+    assert ragbag("verify", sample).code == 0  # a cached index must hide nothing
+    if damage == "flip":
+        flip(sample, sample.read_bytes().index(np.arange(70, dtype=np.int32).tobytes()) + 9)
+    else:
+        sample.write_bytes(sample.read_bytes()[:-5])
+    result = ragbag("verify", sample)
+    assert result.code == 1
+    assert sample.name in result.out and "Not OK" in result.out
+
+
+@pytest.fixture
+def damaged(foreign):
+    """Records 3 and 11 of 20 are damaged."""
+    size = foreign.stat().st_size // 20
+    flip(foreign, 3 * size + 20, 11 * size + 2)
+    return foreign
+
+
+def test_verify_lists_each_damaged_place_once(ragbag, damaged):
+    size = damaged.stat().st_size // 20
+    result = ragbag("verify", damaged)
+    assert result.code == 1
+    assert re.findall(r"offset (\d+)", result.out) == [str(3 * size), str(11 * size)]
+
+
+def test_verify_refuses_what_is_not_data(ragbag, tmp_path):
+    (path := tmp_path / "notes.tfrecord").write_text("these are not records")
+    assert ragbag("verify", path).code == 1
+
+
+def test_convert_publishes_nothing_from_a_damaged_file_unless_asked(ragbag, damaged, tmp_path):
+    target = tmp_path / "saved.tfrecord"
+    result = ragbag("convert", damaged, target)
+    assert result.code == 1 and "--skip-corrupt" in result.err and not target.exists()
+    result = ragbag("convert", damaged, target, "--skip-corrupt")
+    assert result.code == 0 and result.err.count("Skipped:") == 2
+    assert "18 records" in result.out and "2 damaged places" in result.out
+    assert rb.open(target)[:]["label"].tolist() == sorted(set(range(20)) - {3, 11})
+
+
+@pytest.mark.parametrize("name", ["out.arrow", "out.tfrecord", "out.tfrecord.gz", "shards/"])
+def test_convert_keeps_every_value(ragbag, sample, tmp_path, name):
+    target = f"{tmp_path}/{name}"
+    assert "100 records" in ragbag("convert", sample, target).out
+    assert rb.open(target).schema == rb.open(sample).schema
+    before, after = (ragbag("head", path, "-n", 100, "--json") for path in (sample, target))
+    assert json_lines(before) == json_lines(after)
+
+
+def test_convert_declares_raw_bytes_and_keeps_the_other_fields(ragbag, foreign, tmp_path):
+    target = tmp_path / "typed.tfrecord"
+    assert ragbag("convert", foreign, target, "--field", "x:float16[10]").code == 0
+    batch = rb.open(target)[:]
+    assert batch["x"].dtype == np.float16 and batch["x"][6].tolist() == [1.5] * 10
+    assert list(batch) == ["x", "label", "a:b/c"]
+
+
+def test_convert_joins_sources_and_replaces_only_when_asked(ragbag, sample, foreign):
+    before = foreign.read_bytes()
+    result = ragbag("convert", sample, sample, foreign)
+    assert result.code == 1 and "--overwrite" in result.err and foreign.read_bytes() == before
+    assert ragbag("convert", sample, sample, foreign, "--overwrite").code == 0
+    assert len(rb.open(foreign)) == 200
+
+
+def test_convert_keeps_metadata_and_compresses(ragbag, tmp_path):
+    source, target = tmp_path / "zeros.arrow", tmp_path / "small.arrow"
+    rb.write(source, {"x": np.zeros((20, 10_000))}, metadata={"version": 3})
+    assert ragbag("convert", source, target, "--compression", "x=zstd").code == 0
+    assert target.stat().st_size < source.stat().st_size / 10
+    assert rb.open(target).metadata == {"version": 3}
+    assert "arrow, zstd" in ragbag("info", target).out
+    result = ragbag("convert", target, tmp_path / "plain.tfrecord")
+    assert result.code == 0 and "metadata is not copied" in result.err
+
+
+def test_convert_to_shards_in_parallel_and_append(ragbag, sample, tmp_path):
+    folder = f"{tmp_path}/train/"
+    assert ragbag("convert", sample, folder, "--shard-size", "4KB", "--workers", 2).code == 0
+    assert len(rb.open(folder).source.files) > 1
+    assert ragbag("convert", sample, folder).code == 1
+    assert ragbag("convert", sample, folder, "--append").code == 0
+    assert rb.open(folder)[:]["id"].tolist() == [*range(100)] * 2
+
+
+def test_images_are_suggested_measured_drawn_and_copied_untouched(ragbag, tmp_path):
+    pillow = pytest.importorskip("PIL.Image")
+    pytest.importorskip("simplejpeg")
+    source, target, sheet = (tmp_path / name for name in ("a.tfrecord", "b.arrow", "sheet.png"))
+    pixels = [np.full((8 + i, 20, 3), (200, 0, 0), np.uint8) for i in range(3)]
+    rb.write(source, pixels, {"photo": rb.Image(format="jpeg")}, describe=False)
+    assert "fields={'photo': rb.Image()}" in ragbag("info", source).out
+    assert ragbag("convert", source, target, "-f", "photo:image").code == 0
+    assert rb.open(target, {"photo": rb.Bytes()})[:] == rb.open(source)[:]
+    height, width = json.loads(ragbag("info", target, "--json").out)["lengths"]["photo"]
+    assert (height["min"], height["max"], width["max"]) == (8, 10, 20)
+    for path in (source, target):
+        assert "3 images" in ragbag("head", path, "--plot", sheet).out
+        red, green, _ = np.asarray(pillow.open(sheet)).T
+        assert ((red > 190) & (green < 10)).any()
+
+
+def test_bench_times_each_way(ragbag, sample):
+    report = json.loads(ragbag("bench", sample, "--seconds", 0.01, "-b", 8, "--json").out)
+    assert report["records"] == 100 and report["batch_size"] == 8
+    assert {"shuffled", "in order", "shuffled, padded"} < report["rates"].keys()
+    assert all(min(rate.values()) > 0 for rate in report["rates"].values())
+    assert "records/s" in ragbag("bench", sample, "--seconds", 0).out
