@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ragbag.batch.nested import Nested, rows_of
+from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.schema import Bytes, Field, Json, List, Tensor, Text
 from ragbag.schema.dtypes import Array, Int64Array
@@ -115,11 +115,3 @@ def field_of(column: Any) -> Field:
         item = field_of([item for value in column for item in value])
         return item if isinstance(item, Json) else List(item)
     return Json()
-
-
-def first_row(column: Any) -> Any:
-    """`rows_of(column)[0]` for a column of one row, quickly."""
-    kind = type(column)
-    if kind is np.ndarray:
-        return column[0, ...]
-    return column[0] if kind is list or kind is Ragged else rows_of(column)[0]

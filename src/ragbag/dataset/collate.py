@@ -34,9 +34,9 @@ def collate_records(records: Sequence[Record], *, collate_fn_map: Any = None) ->
         try:
             if isinstance(form, tuple) and is_array and values[0].ndim:
                 batch[name] = _ragged(values, form).apply(to_torch)
-            elif form is Nested and (items := [item for value in values for item in value]):
-                batch[name] = _nested(values, items).apply(to_torch)
-            elif form in (list, Nested) and not is_array:
+            elif isinstance(form, list) and isinstance(values[0], list):
+                batch[name] = _nested(values, *form).apply(to_torch)
+            elif form is list and not is_array:
                 batch[name] = values
             elif type(values[0]) is np.ndarray:
                 batch[name] = to_torch(np.array(values))
@@ -60,12 +60,17 @@ def _ragged(values: list[Any], shape: Shape) -> Ragged:
     return Ragged.unchecked(flat, offsets_of(shapes.prod(1)), shapes, kept)
 
 
-def _nested(lists: list[list[Any]], items: list[Any]) -> Nested:
+def _nested(lists: list[list[Any]], form: Any, no_items: Any) -> Nested:
+    items = [item for each in lists for item in each]
     joined: Any
-    if isinstance(items[0], list):
-        joined = _nested(items, [inner for item in items for inner in item])
+    if isinstance(form, list):
+        joined = _nested(items, *form)
+    elif form is None:
+        joined = np.array(items) if items else no_items
+    elif items:
+        joined = _ragged(items, form)
     else:
-        joined = Ragged.from_arrays(items) if items[0].ndim else np.array(items)
+        joined = Ragged(no_items, [0], np.empty((0, len(form))), record_shape=form)
     return Nested(joined, offsets_of([len(each) for each in lists]))
 
 

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-from ragbag.batch.columns import Batch, first_row
+import numpy as np
+
+from ragbag.batch.columns import Batch
 from ragbag.batch.nested import Nested, rows_of
 from ragbag.batch.ragged import Ragged
 from ragbag.schema import Shape
 
-Forms: TypeAlias = dict[str, Shape | type[list[Any]] | type[Nested]]
-"""How the fields that are not plain arrays were batched: a Ragged's record shape, or a type."""
+Form: TypeAlias = "Shape | type[list[Any]] | list[Any] | None"
+"""How a field batches: as a Ragged of this record shape, as a list, or as a plain array (None).
+
+A Nested's form is a list of its items' form and their dtype and shape, as an empty array.
+"""
 
 
 class Record(dict[str, Any]):
     """A dict that remembers how its fields batch, so that torch's collate can do the same."""
 
     __slots__ = ("forms",)
-    forms: Forms
+    forms: dict[str, Form]
 
     def copy(self) -> Record:
         record = Record(self)
@@ -25,25 +30,37 @@ class Record(dict[str, Any]):
         return record
 
 
-def forms_of(batch: Batch) -> Forms:
-    forms: Forms = {}
-    for name, column in batch.items():
-        kind = type(column)
-        if kind is Ragged:
-            forms[name] = column.record_shape
-        elif kind is list or kind is Nested:
-            forms[name] = kind
-    return forms
+def form_of(column: Any) -> Form:
+    kind = type(column)
+    if kind is Ragged:
+        shape: Shape = column.record_shape
+        return shape
+    if kind is Nested:
+        items = column.items
+        values = items.values if type(items) is Ragged else items
+        return [form_of(items), None if type(items) is Nested else values[:0].copy()]
+    return list if kind is list else None
 
 
 def only_record(batch: Batch) -> Record:
-    record = Record({name: first_row(column) for name, column in batch.items()})
-    record.forms = forms_of(batch)
+    record = Record()
+    record.forms = forms = {}
+    for name, column in batch.items():
+        if type(column) is np.ndarray:
+            record[name] = column[0, ...]
+        else:
+            record[name], forms[name] = _only_row(column), form_of(column)
     return record
 
 
+def _only_row(column: Any) -> Any:
+    if type(column) is Ragged and len(column.record_shape) == 1:
+        return column.values
+    return column[0] if type(column) in (list, Ragged) else rows_of(column)[0]
+
+
 def records_of(batch: Batch, count: int) -> list[Record]:
-    forms = forms_of(batch)
+    forms = {name: form_of(column) for name, column in batch.items()}
     records = [Record() for _ in range(count)]
     for record in records:
         record.forms = forms

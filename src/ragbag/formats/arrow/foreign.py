@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -100,28 +100,34 @@ def _in_place(data: Array, digest: str) -> Contents:
 def _decode(data: Array, target: PendingFile, progress: Progress) -> None:
     schema, batches = _open(data)
     plain = _plain_schema(schema)
+    # pyarrow cannot look values up in a dictionary of views, which is what Polars writes.
+    no_views = _plain_schema(schema, lambda kind: pa.dictionary(kind.index_type, _values(kind)))
     with pa.ipc.new_file(as_stream(target), plain, options=OPTIONS) as writer:
         for batch in batches:
             batch.validate(full=True)
-            writer.write_batch(batch if plain == schema else batch.cast(plain))
+            writer.write_batch(batch if plain == schema else batch.cast(no_views).cast(plain))
             progress.advance(0)
 
 
-def _plain_schema(schema: Any) -> Any:
-    return pa.schema([_plain(field) for field in schema], schema.metadata)
+def _values(dictionary: Any) -> Any:
+    values = dictionary.value_type
+    return pa.large_string() if pa.types.is_string_view(values) else values
 
 
-def _plain(field: Any) -> Any:
-    """The field with dictionaries replaced by their values."""
-    kind, types = field.type, pa.types
-    if types.is_dictionary(kind):
-        values = kind.value_type
-        return field.with_type(pa.large_string() if types.is_string_view(values) else values)
-    if types.is_struct(kind):
-        return field.with_type(pa.struct([_plain(member) for member in kind]))
-    if types.is_fixed_size_list(kind):
-        return field.with_type(pa.list_(_plain(kind.value_field), kind.list_size))
-    if types.is_list(kind) or types.is_large_list(kind):
-        make = pa.list_ if types.is_list(kind) else pa.large_list
-        return field.with_type(make(_plain(kind.value_field)))
-    return field
+def _plain_schema(schema: Any, replace: Callable[[Any], Any] = _values) -> Any:
+    """The schema with each dictionary type replaced, by default with the type of its values."""
+
+    def plain(field: Any) -> Any:
+        kind, types = field.type, pa.types
+        if types.is_dictionary(kind):
+            return field.with_type(replace(kind))
+        if types.is_struct(kind):
+            return field.with_type(pa.struct([plain(member) for member in kind]))
+        if types.is_fixed_size_list(kind):
+            return field.with_type(pa.list_(plain(kind.value_field), kind.list_size))
+        if types.is_list(kind) or types.is_large_list(kind):
+            make = pa.list_ if types.is_list(kind) else pa.large_list
+            return field.with_type(make(plain(kind.value_field)))
+        return field
+
+    return pa.schema(map(plain, schema), schema.metadata)

@@ -33,21 +33,21 @@ TRAILER_BYTES = 4 + len(MAGIC)  # the footer's size, then the magic again
 REMEDY = "Fetch or write the file again."
 
 # Either word alone marks a sealed file, so that a damaged seal cannot pass for no seal.
-SEAL_KEY, SEAL_WORD = b"ragbag.seal", b"ragbag-checked-v"
+SEAL_KEY, SEAL_WORD = b"ragbag.seal", b"ragbag-checked:"
 MANIFEST_KEY, SUMS_KEY = b"ragbag.manifest", b"ragbag.sums"
-_SEAL = re.compile(SEAL_WORD + rb"(\d+):([0-9a-f]{16})([0-9a-f]{16})([0-9a-f]{8})([0-9a-f]{8})")
+_SEAL = re.compile(SEAL_WORD + rb"([0-9a-f]{16})([0-9a-f]{16})([0-9a-f]{8})([0-9a-f]{8})")
 _STORED_WORDS = [LENGTH, DATA, SIZE]
 
 
 def format_seal(
     start: int = 0, size: int = 0, manifest_crc: int = 0, framing_crc: int = 0
 ) -> bytes:
-    return SEAL_WORD + b"%d:%016x%016x%08x%08x" % (VERSION, start, size, manifest_crc, framing_crc)
+    return SEAL_WORD + b"%016x%016x%08x%08x" % (start, size, manifest_crc, framing_crc)
 
 
 def footer_start(data: Array) -> int | None:
-    """None unless the data begins and ends as an Arrow file does."""
-    if len(data) < 2 * TRAILER_BYTES or not data[:6].tobytes() == data[-6:].tobytes() == MAGIC:
+    """None unless the data ends as an Arrow file does."""
+    if len(data) < 2 * TRAILER_BYTES or data[-len(MAGIC) :].tobytes() != MAGIC:
         return None
     size = int.from_bytes(data[-TRAILER_BYTES : -len(MAGIC)].tobytes(), "little")
     return len(data) - TRAILER_BYTES - size if size <= len(data) - TRAILER_BYTES else None
@@ -77,6 +77,7 @@ def format_manifest(
     sums: bytes,
 ) -> bytes:
     manifest = {
+        "version": VERSION,
         "fields": format_schema(schema),
         "compression": compression,
         "metadata": metadata,
@@ -107,9 +108,7 @@ def _find_seal(data: Array, name: str) -> tuple[int, list[int]] | None:
     seal = _SEAL.search(footer)
     if seal is None:
         raise CorruptFileError(f"{place(name)}, offset {start}: the footer is damaged. {REMEDY}")
-    if seal[1] != b"%d" % VERSION:
-        raise Error(f"{place(name)}: a newer ragbag wrote this file. Upgrade ragbag to read it.")
-    return start + seal.start(), [int(number, 16) for number in seal.groups()[1:]]
+    return start + seal.start(), [int(number, 16) for number in seal.groups()]
 
 
 def sealed_contents(data: Array, name: str) -> Contents | None:
@@ -123,7 +122,10 @@ def sealed_contents(data: Array, name: str) -> Contents | None:
         if not size or checksum(text) != crc:
             raise ValueError("it does not match its checksum")
         manifest_text, _, sums_start = text.rpartition(b"@")
-        return _parse_manifest(data, json.loads(manifest_text), int(sums_start, 16))
+        manifest = json.loads(manifest_text)
+        if manifest["version"] != VERSION:
+            raise Error(f"{place(name)}: a newer ragbag wrote this file. Upgrade to read it.")
+        return _parse_manifest(data, manifest, int(sums_start, 16))
     except (
         ValueError,
         TypeError,

@@ -37,7 +37,8 @@ class Usage:
     def from_words(cls, words: list[int], file: str) -> Usage:
         """From the scan kernel's STATISTICS."""
         kinds, varying = words[0], words[13]
-        firsts = {kind: (file, words[kind]) for kind in KIND_NAMES if kinds >> kind & 1}
+        met = sorted((kind for kind in KIND_NAMES if kinds >> kind & 1), key=words.__getitem__)
+        firsts = {kind: (file, words[kind]) for kind in met}
         sizes = words[14 : 14 + max(words[12], 0)]
         axes = [
             None if varying >> axis & 1 or size < 0 else size for axis, size in enumerate(sizes)
@@ -58,7 +59,8 @@ class Usage:
         return self.proto_dtype > 0
 
     def add(self, other: Usage) -> None:
-        self.first_records = other.first_records | self.first_records
+        for kind, first in other.first_records.items():
+            self.first_records.setdefault(kind, first)
         self.present += other.present
         self.kindless += other.kindless
         self.min_count = min(self.min_count, other.min_count)

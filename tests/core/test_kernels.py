@@ -1,0 +1,86 @@
+"""Checksums on every kind of CPU, and the cache of compiled kernels."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from llvmlite import binding, ir
+from support import crc32c, run_python
+
+import ragbag as rb
+from ragbag.kernels.crc import checksum, emit_instruction
+
+SIZES = [*range(20), 383, 384, 385, 767, 768, 1000, 4096, 10_001]
+PRINT_CHECKSUMS = f"""
+    import numpy as np
+    from ragbag.kernels import crc
+    data = np.random.default_rng(0).bytes(20_000)
+    print([crc.checksum(data[size % 7 :][:size]) for size in {SIZES}])
+    print("loaded", bool(crc._checksum.stats.cache_hits))
+"""
+
+
+def test_crc_against_the_definition():
+    data = np.random.default_rng(0).bytes(20_000)
+    assert checksum(b"123456789") == 0xE3069283
+    for size in SIZES:
+        assert checksum(data[:size]) == crc32c(data[:size])
+        assert checksum(data[size:], checksum(data[:size])) == checksum(data)
+
+
+def test_the_portable_crc_agrees_and_shares_a_cache_with_other_cpus(tmp_path):
+    portable = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    runs = [
+        run_python(PRINT_CHECKSUMS, NUMBA_CACHE_DIR=tmp_path, **cpu).splitlines()
+        for cpu in ({}, portable, {}, portable)
+    ]
+    assert len({sums for sums, _ in runs}) == 1
+    assert [loaded for _, loaded in runs] == ["loaded False"] * 2 + ["loaded True"] * 2
+
+
+@pytest.mark.parametrize(("bits", "instruction"), [(64, "crc32cx"), (8, "crc32cb")])
+def test_the_arm_instructions_compile(bits, instruction):
+    triple, module, word = "aarch64-unknown-linux-gnu", ir.Module(), ir.IntType(64)
+    function = ir.Function(module, ir.FunctionType(word, [word, ir.IntType(bits)]), "step")
+    builder = ir.IRBuilder(function.append_basic_block())
+    builder.ret(emit_instruction(builder, triple, *function.args))
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    try:
+        machine = binding.Target.from_triple(triple).create_target_machine(features="+crc")
+    except RuntimeError:
+        pytest.skip("this build of llvmlite has no AArch64 back end")
+    assert instruction in machine.emit_assembly(binding.parse_assembly(str(module)))
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """A copy of the package with no compiled kernels, to put on PYTHONPATH."""
+    source, ignore = Path(rb.__file__).parent, shutil.ignore_patterns("__pycache__")
+    shutil.copytree(source, tmp_path / "site" / "ragbag", ignore=ignore)
+    return tmp_path / "site"
+
+
+def test_editing_a_step_in_another_file_compiles_its_kernels_again(installed):
+    def is_loaded():
+        return "loaded True" in run_python(PRINT_CHECKSUMS, PYTHONPATH=installed)
+
+    assert [is_loaded(), is_loaded()] == [False, True]
+    with (installed / "ragbag/kernels/memory.py").open("a") as source:
+        source.write("# edited\n")
+    assert not is_loaded()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses XDG_CACHE_HOME")
+@pytest.mark.parametrize("has_home", [True, False])
+def test_an_install_that_cannot_be_written_to(installed, tmp_path, has_home):
+    # A file in the folder's place stops root too, which permissions would not.
+    (installed / "ragbag/kernels/__pycache__").touch()
+    home = tmp_path / "home" if has_home else Path(os.devnull)
+    runs = [
+        run_python(PRINT_CHECKSUMS, PYTHONPATH=installed, XDG_CACHE_HOME=home) for _ in range(2)
+    ]
+    assert runs[1].endswith(f"loaded {has_home}\n")

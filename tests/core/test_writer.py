@@ -1,0 +1,225 @@
+import collections
+import gc
+import threading
+
+import numpy as np
+import pytest
+from support import assert_records, assert_same
+
+import ragbag as rb
+
+
+@pytest.fixture(params=["data.arrow", "data.tfrecord"])
+def path(request, tmp_path):
+    return tmp_path / request.param
+
+
+def test_an_existing_file_is_replaced_only_on_request(path):
+    rb.write(path, [{"x": 1}])
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        rb.write(path, [{"x": 2}])
+    assert rb.open(path)[0]["x"] == 1
+    rb.write(path, [{"x": 3}], overwrite=True)
+    assert rb.open(path)[0]["x"] == 3
+
+
+def test_a_file_that_appears_meanwhile_is_not_replaced(path):
+    writer = rb.Writer(path)
+    rb.write(path, [{"x": 1}])
+    with pytest.raises(rb.Error, match="exists"):
+        writer.close()
+    assert len(rb.open(path)) == 1
+
+
+def test_an_exception_publishes_nothing(path):
+    def records():
+        yield {"x": 2}
+        raise KeyboardInterrupt
+
+    rb.write(path, [{"x": 1}])
+    with pytest.raises(KeyboardInterrupt):
+        rb.write(path, records(), overwrite=True)
+    assert list(path.parent.iterdir()) == [path]
+    assert rb.open(path)[0]["x"] == 1
+
+
+def test_a_writer_that_is_never_closed_says_so(path):
+    with pytest.warns(RuntimeWarning, match="never closed"):
+        rb.Writer(path).append({"x": 1})
+        gc.collect()
+    assert not list(path.parent.iterdir())
+
+
+def test_a_closed_writer_refuses_records(path):
+    with rb.Writer(path) as writer:
+        writer.append({"x": 1})
+    with pytest.raises(rb.Error, match="closed"):
+        writer.append({"x": 2})
+
+
+def test_a_dataset_can_be_rewritten_onto_itself(path):
+    rb.write(path, [{"x": n} for n in range(5)])
+    rb.write(path, rb.open(path).select([4, 0]), overwrite=True)
+    assert rb.open(path)[:]["x"].tolist() == [4, 0]
+
+
+def test_an_unknown_suffix_is_refused(tmp_path):
+    with pytest.raises(rb.Error, match=r"\.arrow"):
+        rb.write(tmp_path / "data.bin", [{"x": 1}])
+
+
+def test_values_are_copied_when_they_are_given(path):
+    reused = np.zeros((2, 3))
+    with rb.Writer(path) as writer:
+        for n in range(3):
+            reused[:] = n
+            writer.append({"x": reused[0]})
+            writer.extend({"x": reused})
+    assert rb.open(path)[:]["x"][:, 0].tolist() == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+
+
+def test_a_refused_record_or_batch_leaves_no_trace(path):
+    with rb.Writer(path) as writer:
+        with pytest.raises(rb.SchemaError):
+            writer.append({"a": "text", "b": object()})
+        writer.append({"a": [1, 2], "b": ["x"]})
+        with pytest.raises(rb.SchemaError, match="record 1, field 'b'"):
+            writer.append({"a": [1, 2, 3], "b": ["y", 5]})
+        with pytest.raises(rb.SchemaError, match="record 2, field 'b'"):
+            writer.extend({"a": np.ones((2, 9), int), "b": [["y"], [5]]})
+        writer.append({"a": [3, 4], "b": []})
+    assert rb.open(path).schema["a"] == rb.Tensor("int64", (2,))
+    assert_records(
+        rb.open(path), [{"a": np.array([1, 2]), "b": ["x"]}, {"a": np.array([3, 4]), "b": []}]
+    )
+
+
+@pytest.mark.parametrize(
+    "second", [np.ones(2, "float64"), np.ones((2, 1), "float32"), [1.0, 2.0], "x", None]
+)
+def test_a_change_of_dtype_or_rank_points_to_fields(path, second):
+    with pytest.raises(rb.SchemaError, match=r"record 1, field 'x'.*(fields=|default=)"):
+        rb.write(path, [{"x": np.ones(2, "float32")}, {"x": second}])
+
+
+def test_missing_and_unexpected_fields(path):
+    with pytest.raises(rb.SchemaError, match=r"record 1, field 'y'.*missing"):
+        rb.write(path, [{"x": 1, "y": 1}, {"x": 1}])
+    with pytest.raises(rb.SchemaError, match=r"record 1, field 'y'.*first record"):
+        rb.write(path, [{"x": 1}, {"x": 1, "y": 1}])
+    fields = {
+        "y": rb.Tensor("int8", default=-1),
+        "j": rb.Json(default={}),
+        "t": rb.Text(default="?"),
+    }
+    with rb.Writer(path, fields) as writer:
+        writer.append({"x": 1, "y": None, "j": None})
+        writer.extend({"x": [2]})
+    assert_same(
+        rb.open(path)[:],
+        {"y": np.full(2, -1, "int8"), "j": [None, {}], "t": ["?"] * 2, "x": np.array([1, 2])},
+    )
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "stored"),
+    [
+        ("float32", 0.1, np.float32(0.1)),
+        ("float16", [0.1, 3], np.array([0.1, 3], "float16")),
+        ("float32", float("inf"), np.float32("inf")),
+        ("float32", np.array([0.5, np.nan]), np.array([0.5, np.nan], "float32")),
+        ("uint8", [0, 255], np.array([0, 255], "uint8")),
+        ("uint64", [1, 2**64 - 1], np.array([1, 2**64 - 1], "uint64")),
+        ("int32", np.array([1, 2], ">i4"), np.array([1, 2], "int32")),
+        ("int8", np.arange(6).reshape(2, 3).T, np.arange(6, dtype="int8").reshape(2, 3).T),
+        ("bool", 1, np.bool_(True)),
+        ("complex64", 0.1 + 2j, np.complex64(0.1 + 2j)),
+    ],
+)
+def test_conversions_that_are_allowed(path, dtype, value, stored):
+    rb.write(path, [{"x": value}], {"x": rb.Tensor(dtype, stored.shape)})
+    assert_same(rb.open(path)[0]["x"], stored)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"),
+    [
+        ("float32", np.array(0.1)),
+        ("float32", 1e300),
+        ("float16", 70000.0),
+        ("float16", 2049),
+        ("float8_e4m3fn", 1000.0),
+        ("float64", 2**53 + 1),
+        ("float64", np.array(2**63 - 1)),
+        ("float64", 1j),
+        ("float64", [0.5, 2**53 + 1]),
+        ("uint8", 256),
+        ("uint8", np.array(-1, "int8")),
+        ("uint64", -1),
+        ("int64", 2**63),
+        ("int64", 2**70),
+        ("int64", 1.5),
+        ("int64", float("nan")),
+        ("int64", np.array(2.0**63)),
+        ("bool", 2),
+        ("int64", "1"),
+        ("int64", np.ma.masked_array([1], [True])),
+    ],
+)
+def test_conversions_that_would_change_a_value(path, dtype, value):
+    with pytest.raises(rb.SchemaError, match="record 0, field 'x'"):
+        rb.write(path, [{"x": value}], {"x": rb.Tensor(dtype, np.shape(value))})
+
+
+def test_a_bad_row_of_a_batch_is_named(path):
+    values = np.zeros((5, 2), int)
+    values[3, 1] = 300
+    with pytest.raises(rb.SchemaError, match=r"record 3, field 'x'.*300"):
+        rb.write(path, {"x": values}, {"x": rb.Tensor("uint8", (2,))})
+    ragged = rb.Ragged(values.ravel(), [0, 1, 1, 10])
+    with pytest.raises(rb.SchemaError, match=r"record 2, field 'x'.*300"):
+        rb.write(path, {"x": ragged}, {"x": rb.Tensor("uint8", (None,))})
+
+
+@pytest.mark.parametrize("batch", [{"x": [1], "y": [1, 2]}, {"x": 1}, {"x": "text"}, [{"x": 1}]])
+def test_extend_refuses_what_is_not_a_batch(path, batch):
+    with pytest.raises(rb.SchemaError, match=r"append\(\)"), rb.Writer(path) as writer:
+        writer.extend(batch)
+
+
+def test_tuples_match_by_position_and_a_bare_array_is_one_field(path):
+    fields = {"a": rb.Tensor("int64"), "b": rb.Tensor("int64")}
+    with pytest.raises(rb.SchemaError, match="1 value"):
+        rb.write(path, [np.array([1, 2])], fields)
+    rb.write(path, [(1, 2)], fields)
+    assert_records(rb.open(path), [{"a": np.int64(1), "b": np.int64(2)}])
+    rb.write(path, [collections.namedtuple("Pair", "b a")(1, 2)], overwrite=True)
+    assert_records(rb.open(path), [{"a": np.int64(2), "b": np.int64(1)}])
+
+
+def test_torch_tensors_keep_their_dtype(path, torch):
+    tensor = torch.tensor([[1.5, -2]], dtype=torch.bfloat16, requires_grad=True)
+    with rb.Writer(path) as writer:
+        writer.append({"x": tensor[0]})
+        writer.extend({"x": tensor})
+    assert_same(rb.open(path)[:]["x"], np.array([[1.5, -2]] * 2, "bfloat16"))
+
+
+def test_json_refuses_what_it_would_change(path):
+    with pytest.raises(rb.SchemaError, match="keys must be strings"):
+        rb.write(path, [{"j": {"a": [{1: 2}]}}])
+
+
+def test_threads_can_share_a_writer(path):
+    with rb.Writer(path) as writer:
+
+        def add(start):
+            for n in range(start, start + 5000):
+                writer.append({"a": n, "b": str(n)})
+
+        threads = [threading.Thread(target=add, args=(start,)) for start in (0, 5000, 10000)]
+        [thread.start() for thread in threads]
+        [thread.join() for thread in threads]
+    batch = rb.open(path)[:]
+    assert sorted(batch["a"]) == list(range(15000))
+    assert batch["b"] == list(map(str, batch["a"]))

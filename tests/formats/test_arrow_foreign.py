@@ -1,0 +1,172 @@
+"""Arrow, Feather and Parquet that other programs wrote."""
+
+import datetime
+import decimal
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from pyarrow import feather, parquet
+from support import assert_records, assert_same
+
+import ragbag as rb
+
+COLUMNS = {
+    "id": [1, 2, 3],
+    "flag": [True, False, True],
+    "flags": [[True], [], [False, True] * 5],
+    "text": ["", "short", "long enough not to be inside its view"],
+    "tokens": [[1.5], [], [2.5, 3.5]],
+    "words": [["a"], ["b", "c" * 20], []],
+    "nested": [[[1], [2, 3]], [], [[]]],
+    "point": [{"x": 1, "name": "a"}, {"x": 2, "name": "b"}, {"x": 3, "name": "c"}],
+}
+EXPECTED = [
+    {
+        "id": np.int64(COLUMNS["id"][n]),
+        "flag": np.bool_(COLUMNS["flag"][n]),
+        "flags": np.array(COLUMNS["flags"][n], bool),
+        "text": COLUMNS["text"][n],
+        "tokens": np.array(COLUMNS["tokens"][n]),
+        "words": COLUMNS["words"][n],
+        "nested": [np.array(inner, "int64") for inner in COLUMNS["nested"][n]],
+        "point/x": np.int64(n + 1),
+        "point/name": "abc"[n],
+    }
+    for n in range(3)
+]
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(columns, new=pa.ipc.new_file):
+        table, path = pa.table(columns), tmp_path / "data.arrow"
+        with new(path, table.schema) as writer:
+            writer.write_table(table, max_chunksize=2)
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_files_and_streams_are_read_in_place(file, new, cache):
+    assert_records(rb.open(file(COLUMNS, new)), EXPECTED)
+    assert not list(cache.rglob("*.data"))
+
+
+def test_polars_in_place(tmp_path, cache):
+    polars = pytest.importorskip("polars")
+    polars.DataFrame(COLUMNS).write_ipc(tmp_path / "data.arrow")
+    assert_records(rb.open(tmp_path / "data.arrow"), EXPECTED)
+    assert not list(cache.rglob("*.data"))
+    polars.DataFrame({"kind": polars.Series(["b", "a", "b"], dtype=polars.Categorical)}).write_ipc(
+        tmp_path / "kinds"
+    )
+    assert rb.open(tmp_path / "kinds")[:] == {"kind": ["b", "a", "b"]}
+
+
+@pytest.mark.parametrize("write", [feather.write_feather, parquet.write_table])
+def test_compressed_feather_and_parquet(tmp_path, write):
+    kinds = pa.array(["b", "a", "b"]).dictionary_encode()
+    write(pa.table(COLUMNS | {"kind": kinds}), tmp_path / "data")
+    assert_records(
+        rb.open(tmp_path / "data"), [r | {"kind": k} for r, k in zip(EXPECTED, "bab", strict=True)]
+    )
+
+
+def test_hugging_face(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    grids = [np.arange(3 * n, dtype="float32").reshape(n, 3) for n in (2, 0, 1)]
+    features = datasets.Dataset.from_dict(COLUMNS).features
+    features["grid"] = datasets.Array2D((None, 3), "float32")
+    features["square"] = datasets.Array2D((2, 2), "int8")
+    extra = {"grid": grids, "square": [np.eye(2, dtype="int8")] * 3}
+    datasets.Dataset.from_dict(COLUMNS | extra, features).save_to_disk(
+        tmp_path / "saved", num_shards=2
+    )
+    expected = [
+        r | {"grid": g, "square": extra["square"][0]} for r, g in zip(EXPECTED, grids, strict=True)
+    ]
+    assert_records(rb.open(tmp_path / "saved"), expected)
+
+
+def test_a_stream_cut_between_batches_is_an_error(file):
+    path = file(COLUMNS, pa.ipc.new_stream)
+    path.write_bytes(path.read_bytes()[:-8])
+    with pytest.raises(rb.CorruptFileError, match="end marker"):
+        rb.open(path)
+
+
+@pytest.mark.parametrize(
+    ("values", "field", "filled"),
+    [
+        ([1, None, 3], rb.Tensor("int64", default=-1), np.int64(-1)),
+        ([True, None, True], rb.Tensor("bool", default=False), np.bool_(False)),
+        (["a", None, "c"], rb.Text(default="?"), "?"),
+        ([[1], None, [3]], rb.Tensor("int64", (None,), default=[]), np.array([], int)),
+        ([[1], [2, None], [3]], rb.Tensor("int64", (None,), default=9), np.array([2, 9])),
+        ([["a"], ["b", None], []], rb.List(rb.Text(default="?")), ["b", "?"]),
+        ([["a"], None, []], rb.List(rb.Text(), default=[]), []),
+        (
+            pa.array([[1, 2], None, [3, 4]], pa.list_(pa.int8(), 2)),
+            rb.Tensor("int8", (2,), default=7),
+            np.full(2, 7, "int8"),
+        ),
+    ],
+)
+def test_nulls_are_an_error_that_points_to_default(file, values, field, filled):
+    path = file({"x": values})
+    rb.open(path)[[0, 2]]
+    with pytest.raises(rb.SchemaError, match=r"record 1, field 'x'.*default="):
+        rb.open(path)[:]
+    assert_same(rb.open(path, {"x": field})[1]["x"], filled)
+
+
+def test_a_null_struct_hides_its_members(file):
+    with pytest.raises(rb.SchemaError, match=r"record 1, field 'p/x'.*default="):
+        rb.open(file({"p": [{"x": 1}, None]}))[1]
+
+
+def test_lists_of_lists_become_one_array_only_if_even(file):
+    path = file({"x": [[[1, 2, 3], [4, 5, 6]], [], [[1, 2], [3, 4, 5, 6]], [[1, 2]] * 3]})
+    for shape in [(None, 3), (None, None)]:
+        dataset = rb.open(path, {"x": rb.Tensor("int64", shape)})
+        assert dataset[0]["x"].tolist() == [[1, 2, 3], [4, 5, 6]]
+        assert dataset[1]["x"].shape == (0, shape[1] or 0)
+        with pytest.raises(rb.SchemaError, match=r"record 2.*differ in length"):
+            dataset[2]
+    with pytest.raises(rb.SchemaError, match=r"record 3.*\(3, 2\)"):
+        rb.open(path, {"x": rb.Tensor("int64", (None, 3))})[3]
+
+
+def test_tensor_extension_types(tmp_path):
+    values = np.arange(24, dtype="float32").reshape(2, 3, 4)
+    storage = pa.struct([("data", pa.list_(pa.int8())), ("shape", pa.list_(pa.int32(), 2))])
+    name = {"ARROW:extension:name": "arrow.variable_shape_tensor", "ARROW:extension:metadata": "{}"}
+    varying = pa.array([{"data": [1, 2], "shape": [2, 1]}, {"data": [], "shape": [0, 5]}], storage)
+    fixed = pa.FixedShapeTensorArray.from_numpy_ndarray(values)
+    schema = pa.schema([("fixed", fixed.type), pa.field("varying", storage, metadata=name)])
+    feather.write_feather(
+        pa.table([fixed, varying], schema=schema), tmp_path / "data", "uncompressed"
+    )
+    batch = rb.open(tmp_path / "data")[:]
+    assert_same(batch["fixed"], values)
+    assert_same(list(batch["varying"]), [np.array([[1], [2]], "int8"), np.empty((0, 5), "int8")])
+
+
+def test_a_type_that_cannot_be_read_can_be_left_out(file):
+    path = file({"price": [decimal.Decimal("1.5")], "day": [datetime.date(1970, 1, 3)]})
+    with pytest.raises(rb.SchemaError, match=r"'price'.*decimal.*fields="):
+        rb.open(path)
+    assert_records(rb.open(path, ["day"]), [{"day": np.int32(2)}])
+
+
+def test_offsets_that_point_outside_are_an_error(file):
+    path = file({"x": pa.array([[1] * 77, [2]], pa.list_(pa.int8()))})
+    path.write_bytes(
+        path.read_bytes().replace(
+            np.int32([0, 77, 78]).tobytes(), np.int32([0, 10**9, 78]).tobytes()
+        )
+    )
+    with pytest.raises(rb.CorruptFileError, match="record 0, field 'x'"):
+        rb.open(path)[0]
