@@ -41,7 +41,7 @@ def whole_number(name: str, value: Any, low: int, high: int) -> int:
 
 
 def numbered_lines(path: PathLike, what: str) -> Iterator[tuple[int, str]]:
-    """The lines of a plain or gzipped file that are neither blank nor comments, stripped."""
+    """The lines of a plain or gzipped file that are not blank, stripped."""
     file = existing_file(path, what)
     opener: Any = gzip.open if file.suffix in (".gz", ".bgz") else open
     try:
@@ -49,7 +49,7 @@ def numbered_lines(path: PathLike, what: str) -> Iterator[tuple[int, str]]:
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE), ""), 1):
                 if len(line) == MAX_LINE:
                     raise UsageError(f"{place(path)}, line {number}: too long for a {what}.")
-                if (line := line.strip()) and not line.startswith("#"):
+                if line := line.strip():
                     yield number, line
     except (UnicodeError, OSError, EOFError, zlib.error) as error:
         raise UsageError(
@@ -107,7 +107,8 @@ def sample_numbers(
         source, entries = "samples", [("", wanted)]
     elif isinstance(wanted, str | os.PathLike):
         source = place(wanted)
-        entries = [(f", line {n}", line) for n, line in numbered_lines(wanted, "sample list")]
+        lines = numbered_lines(wanted, "sample list")
+        entries = [(f", line {number}", line) for number, line in lines if line[0] != "#"]
     else:
         source, entries = "samples", [(f"[{n}]", name) for n, name in enumerate(wanted)]
     chosen: dict[str, int] = {}

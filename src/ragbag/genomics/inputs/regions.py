@@ -19,7 +19,18 @@ Regions: TypeAlias = PathLike | Iterable[Sequence[Any]]
 
 REGION = np.dtype([("contig", "i4"), ("start", "i4"), ("end", "i4"), ("is_minus", "?")])
 
-STRAND_COLUMN = 5
+BED_COLUMNS = (0, 1, 2, 5)
+"""Where the contig, start, end and strand are, unless a header line says otherwise."""
+_HEADINGS = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"(chr(om(osome)?)?|contig|seq)[_ ]?(names?|id)?",
+        r"(?!thick|cds|block).*(start|begin).*",
+        r"(?!thick|cds|block).*(end|stop).*",
+        "strand",
+    )
+]
+_SPACED_NUMBER = re.compile(r"[0-9]+( [0-9]{3})+")
 _STRANDS = {"+": False, ".": False, "": False, "-": True}
 _TRACK_LINE = re.compile(r"(track|browser)(\s+[^\s\d]|$)")
 # Besides digits: 1,000 from a genome browser, 100.0 from pandas and 1e+05 from R. With more
@@ -64,45 +75,60 @@ def _listed_rows(regions: Any) -> Iterator[tuple[str, str, Any, Any, Any]]:
 
 
 def _bed_rows(path: PathLike) -> Iterator[tuple[str, str, int, int, str]]:
-    strand_column, is_first = STRAND_COLUMN, True
+    places: tuple[int, ...] = BED_COLUMNS
+    has_begun = False
     for number, line in numbered_lines(path, "BED file"):
-        if _TRACK_LINE.match(line):
+        where, columns = f", line {number}", _columns(line.lstrip("# "))
+        if _TRACK_LINE.match(line) or not any(columns):
             continue
-        where, columns = f", line {number}", _columns(line)
-        if not any(columns):
+        if not has_begun and (named := _header(columns, is_comment=line[0] == "#")):
+            places = named
             continue
-        if len(columns) < 3:
+        if line[0] == "#":
+            continue
+        has_begun = True
+        if len(columns) <= max(places[:3]):
             raise UsageError(
                 f"{place(path)}{where}: expected a contig, a start and an end, with tabs or "
                 f"spaces between them; found {line[:80]!r}."
             )
-        contig, start, end = columns[:3]
-        names = [column.lower() for column in columns] if is_first else []
-        is_first = False
-        if names and "start" in names[1] and ("end" in names[2] or "stop" in names[2]):
-            strand_column = names.index("strand") if "strand" in names else strand_column
-            continue
-        if len(columns) <= strand_column and columns[-1] in ("+", "-"):
+        contig, start, end, strand = (columns[at] if at < len(columns) else "" for at in places)
+        span = _position(start, path, where), _position(end, path, where)
+        if not strand and columns[-1] in ("+", "-"):
             raise UsageError(
-                f"{place(path)}{where}: column {len(columns)} looks like a strand, which BED has "
-                f"in column {strand_column + 1}. Move it, or add a header line that names it."
+                f"{place(path)}{where}: column {len(columns)} looks like a strand, but that is "
+                f"column {places[3] + 1}. Move it, or add a header line that names it."
             )
-        strand = columns[strand_column] if len(columns) > strand_column else ""
-        yield where, contig, _position(start, path, where), _position(end, path, where), strand
+        yield where, contig, *span, strand
+
+
+def _header(columns: list[str], *, is_comment: bool) -> tuple[int, ...] | None:
+    """Where a header line puts the contig, start, end and strand. None for any other line."""
+    contig, start, end, strand = (
+        next((at for at, name in enumerate(columns) if heading.fullmatch(name)), None)
+        for heading in _HEADINGS
+    )
+    if start is None or end is None or any(name.isdigit() for name in columns):
+        return None
+    if is_comment and (contig, start, end) != BED_COLUMNS[:3]:  # only words about the file
+        return None
+    return contig or 0, start, end, BED_COLUMNS[3] if strand is None else strand
 
 
 def _columns(line: str) -> list[str]:
-    """Only a name can hold spaces, and only where tabs divide the columns."""
-    columns = line.split("\t")
-    if len(columns) < 3 or any(" " in column.strip() or not column for column in columns[:3]):
+    """Where tabs divide the columns, a name can hold spaces and a cell can be empty."""
+    columns = [column.strip() for column in line.split("\t")]
+    has_spaces = any(" " in cell and not _SPACED_NUMBER.fullmatch(cell) for cell in columns[:3])
+    has_wide_gaps = "" in columns[:3] and (len(columns) == 4 or columns.count("") > 1)
+    if len(columns) < 3 or has_wide_gaps or (has_spaces and any(map(str.isdigit, line))):
         columns = line.split()
-    return [column.strip().strip('"') for column in columns]
+    return [column.strip('"') for column in columns]
 
 
 def _position(text: str, path: PathLike, where: str) -> int:
     if not _POSITION.fullmatch(text):
         raise UsageError(
-            f"{place(path)}{where}: columns 2 and 3 must be the start and the end, as whole "
-            f"numbers from 0; found {text[:40]!r}."
+            f"{place(path)}{where}: found {text[:40]!r}, but the start and the end must be whole "
+            "numbers from 0, written out in digits."
         )
     return int(text if text.isdigit() else decimal.Decimal(text.replace(",", "")))

@@ -119,7 +119,8 @@ def draw(key: int, counter: int) -> int:
     bits = key + counter * _GOLDEN
     bits = (bits ^ shift_right(bits, 30)) * _MIX_1
     bits = (bits ^ shift_right(bits, 27)) * _MIX_2
-    return shift_right(bits ^ shift_right(bits, 31), 1)
+    drawn: int = shift_right(bits ^ shift_right(bits, 31), 1)
+    return drawn
 
 
 @kernel

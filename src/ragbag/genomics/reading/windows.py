@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ragbag.errors import UsageError
@@ -17,7 +19,9 @@ ANCHORS = ("start", "center", "end", "tss")
 def window_length(length: int | None, regions: Array | None) -> int:
     """The length that was asked for, or else the one that all regions have."""
     if length is None:
-        sizes = [] if regions is None else np.unique(regions["end"] - regions["start"].astype(int))
+        sizes: Any = (
+            [] if regions is None else np.unique(regions["end"] - regions["start"].astype(int))
+        )
         if len(sizes) != 1:
             raise UsageError("give length=: only regions of one length can do without it.")
         length = sizes[0]
