@@ -38,6 +38,24 @@ def test_golden_store(tmp_path):
         assert text(second[0]["haplotypes"]) == ["GACC", "NNNN"]
 
 
+def test_packed_reference_pages(tmp_path):
+    rng, page = random.Random(0), 2**18
+    letters = "CGTa" + "A" * 60 + "".join(rng.choices("ACGTacgt", k=4 * page - 64))
+    letters = letters[:page] + "NR" + letters[page + 2 :]
+    contigs = {"1": letters[: 2 * page + 1001], "2": letters[2 * page + 1001 :]}
+    cohort = Cohort(tmp_path, contigs, [f"2 71 {contigs['2'][70:75]} {contigs['2'][70]} 1|0"])
+    pages = rb.open(cohort.store / "reference")[:4]["data"]
+    assert [len(each) / page for each in pages] == [3 / 8, 1, 3 / 8, 1]
+    assert (pages[0][:16], pages[0][page // 4]) == (b"\5" + bytes(7) + b"\6" + bytes(7), 8)
+    for name, bases in contigs.items():
+        shorter = bases[:71] + bases[75:] if name == "2" else bases
+        found = cohort.open([(name, 0, len(bases))], soft_mask="keep")[0]["haplotypes"]
+        assert text(found) == [shorter.ljust(len(bases), "N"), bases]
+        starts = [*rng.sample(range(len(bases) - 99), 200), page - 1050, page - 50]
+        found = cohort.open([(name, start, start + 99) for start in starts])[:]["haplotypes"]
+        assert text(found[:, 1]) == [bases[start : start + 99].upper() for start in starts]
+
+
 def frequencies(kind, rng, sites):
     return {
         "even": np.full(sites, 0.05),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ragbag.genomics.kernels import lines
 from ragbag.genomics.kernels.calls import (
     ABSENT,
     APPLIED,
@@ -14,12 +15,19 @@ from ragbag.genomics.kernels.calls import (
     SNV,
     call_at,
 )
+from ragbag.genomics.kernels.lines import LINE
 from ragbag.kernels.jit import helper, inline
 from ragbag.kernels.memory import copy_bytes, fill_bytes, load_u8, store_u8, store_u32, word_at
 
 PAGE_BITS = 18
 PAGE = 1 << PAGE_BITS
 """The bases in one record of the stored reference."""
+CASE_BITS_AT = PAGE // 4
+PACKED_PAGE_BYTES = CASE_BITS_AT + PAGE // 8
+"""A whole page of only A, C, G and T has two bits for each base, then one for its case."""
+
+UPPER, KEEP, TO_N = range(3)
+"""What becomes of the reference's lower case."""
 
 N = ord("N")
 NOWHERE = -1
@@ -83,6 +91,26 @@ def _first_base(row: Any, edits: int, edits_end: int) -> int:
 
 
 @inline
+def is_packed(job: Any, page: int) -> bool:
+    return bool(word_at(job.pages, 2 * page + 1) < PAGE and page != job.last_page)
+
+
+@inline
+def _unpack(job: Any, target: int, page: int, start: int, count: int) -> None:
+    """Writes whole lines: it puts back the letters before `target`, and spoils some after."""
+    lead = start & (LINE - 1)
+    first, spare = target - lead, job.scratch
+    lines.keep_bits(spare, target - LINE, -1)
+    for at in range(0, lead + count, LINE):
+        lines.unpack(first + at, page + ((start - lead + at) >> 2), 0)
+    if job.soft_mask != UPPER:
+        for at in range(0, lead + count, LINE):
+            cases = page + CASE_BITS_AT + ((start - lead + at) >> 3)
+            lines.lower_where(first + at, first + at, cases)
+    lines.keep_bits(target - LINE, spare, -1)
+
+
+@helper
 def _copy_reference(job: Any, row: Any, target: int, start: int, count: int) -> None:
     end = start + count
     while start < end:
@@ -94,11 +122,13 @@ def _copy_reference(job: Any, row: Any, target: int, start: int, count: int) -> 
             page, within = place >> PAGE_BITS, place & (PAGE - 1)
             step = min(end - start, row.contig_end - start, PAGE - within)
             source = word_at(job.pages, 2 * page)
-            if source:
-                copy_bytes(target, source + within, step)
-            else:
+            if not source:
                 store_u8(job.wanted + page, 1)
                 job.lacks_pages = 1
+            elif is_packed(job, page):
+                _unpack(job, target, source, within, step)
+            else:
+                copy_bytes(target, source + within, step)
         target += step
         start += step
 

@@ -8,7 +8,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from ragbag.kernels.memory import CACHE_LINE, I8, I32, I64, call, operation, pointer
+from ragbag.kernels.memory import CACHE_LINE, I1, I8, I32, I64, call, operation, pointer
 
 LINE = CACHE_LINE
 LOWER_CASE = 0x20
@@ -119,6 +119,27 @@ def weigh_one_channel(builder: Any, source: Any, weights: Any) -> Any:
 @_step
 def add(builder: Any, source: Any, other: Any) -> Any:
     return builder.add(_load(builder, source), _load(builder, other))
+
+
+def _flags(builder: Any, address: Any) -> Any:
+    """A word's bits, one to a lane."""
+    word = builder.load(pointer(builder, address, I64), align=1)
+    return builder.bitcast(word, ir.VectorType(I1, LINE))
+
+
+@_step
+def unpack(builder: Any, source: Any, _: Any) -> Any:
+    """64 letters from two words: the low bits of their places in ACGT, then the high bits."""
+    low, high = _flags(builder, source), _flags(builder, builder.add(source, I64(8)))
+    a, c, g, t = (ir.VectorType(I8, LINE)([letter] * LINE) for letter in b"ACGT")
+    return builder.select(high, builder.select(low, t, g), builder.select(low, c, a))
+
+
+@_step
+def lower_where(builder: Any, source: Any, flags: Any) -> Any:
+    letters = _load(builder, source)
+    lowered = builder.or_(letters, _all(letters, LOWER_CASE))
+    return builder.select(_flags(builder, flags), lowered, letters)
 
 
 def _widener(itemsize: int) -> Step:

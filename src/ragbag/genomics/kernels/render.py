@@ -9,7 +9,16 @@ from __future__ import annotations
 from typing import Any
 
 from ragbag.genomics.kernels import lines
-from ragbag.genomics.kernels.assemble import PAGE, PAGE_BITS, assemble, choose_edits, trace
+from ragbag.genomics.kernels.assemble import (
+    KEEP,
+    PAGE,
+    PAGE_BITS,
+    TO_N,
+    assemble,
+    choose_edits,
+    is_packed,
+    trace,
+)
 from ragbag.genomics.kernels.blocks import ROW_BYTES, row_at
 from ragbag.genomics.kernels.calls import CALL_BYTES
 from ragbag.genomics.kernels.lines import LINE, LOWER_CASE
@@ -22,7 +31,6 @@ STAGING_BYTES = 42 * STRIDE
 """Tokens of two haplotypes (2), four weights for each (8), and elements of up to 8 bytes (32)."""
 
 BYTES, TOKENS, CHANNELS_LAST, CHANNELS_FIRST = range(4)
-UPPER, KEEP, TO_N = range(3)
 ALL_BITS = 0xFF
 
 JOB, job_at = struct(
@@ -39,11 +47,13 @@ JOB, job_at = struct(
     "marks_missing",
     "pages",  # each reference page's address and size; address 0 until it is loaded
     "wanted",  # a byte for each page, that asks for it to be loaded
+    "last_page",
     "lacks_pages",
     "streams",  # whether the output is too large to stay in the cache
     "scratch",  # STAGING_BYTES, then room for two windows with a line to spare around each
     "ahead",  # reference bases to fetch for the next row, while this one is written
     "ahead_end",
+    "ahead_step",
 )
 
 
@@ -54,13 +64,13 @@ def _write(job: Any, target: int, source: int, size: int, mask: int) -> None:
         done = -target & (LINE - 1)
         for at in range(done):
             store_u8(target + at, load_u8(source + at) & mask)
-        ahead, ahead_end = job.ahead, job.ahead_end
+        ahead, ahead_end, step = job.ahead, job.ahead_end, job.ahead_step
         while done + LINE <= size:
             lines.stream_line(target + done, source + done, mask)
             done += LINE
             if ahead < ahead_end:
                 lines.prefetch_far(ahead)
-                ahead += LINE // 2
+                ahead += step
         job.ahead = ahead
     elif size >= LINE:
         for at in range(0, size - LINE, LINE):
@@ -163,7 +173,10 @@ def _look_ahead(job: Any, row: Any) -> None:
         place = row.offset + start
         page, within = word_at(job.pages, 2 * (place >> PAGE_BITS)), place & (PAGE - 1)
         if page:
-            job.ahead, job.ahead_end = page + within, page + min(within + job.length + LINE, PAGE)
+            shift = 2 * is_packed(job, place >> PAGE_BITS)
+            job.ahead = page + (within >> shift)
+            job.ahead_end = page + (min(within + job.length, PAGE) >> shift) + LINE
+            job.ahead_step = LINE // 2 >> shift
 
 
 @kernel
@@ -174,7 +187,7 @@ def render(
     job = job_at(address)
     length = job.length
     sequence_bytes = length * job.itemsize * (4 if job.form >= CHANNELS_LAST else 1)
-    windows, window_bytes = job.scratch + STAGING_BYTES + LINE, (length + 2 * LINE) & -LINE
+    windows, window_bytes = job.scratch + STAGING_BYTES + LINE, (length + 3 * LINE) & -LINE
     for number in range(count):
         row = row_at(rows + number * ROW_BYTES)
         _look_ahead(job, row_at(rows + min(number + 1, count - 1) * ROW_BYTES))

@@ -28,7 +28,7 @@ FindCalls: TypeAlias = Callable[[slice], tuple[Array, Int64Array]]
 
 THREAD_BYTES = 2 * 2**20
 """The least output that is worth waking a thread for."""
-STREAM_BYTES = 4 * 2**20
+STREAM_BYTES = 2 * 2**20
 """From this size on, output goes straight to main memory."""
 
 HIT, UNKNOWN = 4, 1
@@ -174,13 +174,14 @@ class Format:
     ) -> bool:
         """False if pages of the reference must be loaded first."""
         calls, bounds = found
-        scratch = buffers.empty((kernels.STAGING_BYTES + 2 * self.length + 8 * LINE,), _UINT8)
+        scratch = buffers.empty((kernels.STAGING_BYTES + 2 * self.length + 9 * LINE,), _UINT8)
         job = self._job.copy()
         words = job.data
         words[_MEMBER["scratch"]] = address_of(scratch) + -address_of(scratch) % LINE
         words[_MEMBER["levels"]] = 0 if self._levels is None else address_of(self._levels)
         words[_MEMBER["pages"]] = address_of(reference.pages.spans)
         words[_MEMBER["wanted"]] = address_of(reference.pages.wanted)
+        words[_MEMBER["last_page"]] = len(reference.pages.spans) - 1
         words[_MEMBER["streams"]] = streams
         kernels.render(
             address_of(job),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -56,8 +56,8 @@ class PageFile(Pages):
         if not path.is_file():
             raise NotFoundError(f"{place(path)} is missing. Make a store with rb.genomics.build.")
         self.records = ragbag.open(path)
-        self.sizes: Int64Array | None = None
-        """What each page's size must be, for kernels that rely on it."""
+        self.fits: Callable[[Int64Array, Int64Array], Array] = lambda numbers, sizes: sizes > 0
+        """Whether pages have sizes that kernels can rely on."""
         with self.checking():
             require(self.records.schema == {FIELD: Bytes()}, "it has other fields")
             self.description: dict[str, Any] = json.loads(self.records[-1][FIELD])
@@ -72,8 +72,7 @@ class PageFile(Pages):
     def _locate(self, numbers: Int64Array) -> Int64Array:
         spans: Int64Array = self.records.source.spans(FIELD, numbers)
         with self.checking():
-            require(spans[:, 1].all(), "a record is empty")
-            require(self.sizes is None or (spans[:, 1] == self.sizes[numbers]).all(), "a bad size")
+            require(self.fits(numbers, spans[:, 1]).all(), "a record has the wrong size")
         return spans
 
     @contextlib.contextmanager

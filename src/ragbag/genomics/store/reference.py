@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,16 @@ from ragbag.batch.ragged import offsets_of
 from ragbag.genomics.inputs.arguments import ContigNames
 from ragbag.genomics.inputs.fasta import Fasta
 from ragbag.genomics.inputs.limits import MAX_POSITION
-from ragbag.genomics.kernels.assemble import PAGE
+from ragbag.genomics.kernels.assemble import CASE_BITS_AT, PACKED_PAGE_BYTES, PAGE
 from ragbag.genomics.kernels.blocks import ROW
+from ragbag.genomics.kernels.lines import LOWER_CASE
 from ragbag.genomics.store.pages import PageFile, Pages, PageWriter, require
 from ragbag.kernels.memory import address_of
 from ragbag.progress import Progress
 from ragbag.schema.dtypes import Array, Int64Array
 
 FOLDER = KIND = "reference"
+_ACGT = np.frombuffer(b"ACGT", np.uint8)
 NAME_DIGITS = 16
 PATTERN = "[0-9a-f]" * NAME_DIGITS + ".arrow"
 """The file is named by the start of its checksum."""
@@ -39,21 +42,44 @@ class Reference:
         self.rows["origin"], self.rows["contig_end"] = origins, ends
 
     def bases_at(self, contig: int, positions: Int64Array) -> Array:
-        """The letters at some positions of a contig, as stored; 0 beyond its ends."""
+        """The letters at some positions of a contig, in either case; 0 beyond its ends."""
         row = self.rows[contig]
         letters = np.zeros(len(positions), np.uint8)
         inside = np.flatnonzero((positions >= row["origin"]) & (positions < row["contig_end"]))
         pages, within = np.divmod(positions[inside] + row["offset"], PAGE)
         cuts = [*np.flatnonzero(np.diff(pages, prepend=-1)).tolist(), len(pages)]
         for start, stop in itertools.pairwise(cuts):
-            letters[inside[start:stop]] = self.pages.view(pages[start])[within[start:stop]]
+            letters[inside[start:stop]] = self._letters(pages[start], within[start:stop])
         return letters
+
+    def _letters(self, number: int, places: Int64Array) -> Array:
+        page = self.pages.view(number)
+        if len(page) == PAGE or number == len(self.pages.spans) - 1:
+            return page[places]
+        words = page[:CASE_BITS_AT].view("<i8").reshape(-1, 2)[places >> 6]
+        low, high = words.T >> (places & 63) & 1
+        letters: Array = _ACGT[low + 2 * high]
+        return letters
+
+
+def _stored_pages(pages: Iterable[bytes]) -> Iterator[bytes]:
+    """Pack the pages that allow it: reading them then takes a quarter of the memory traffic."""
+    for page, following in itertools.pairwise(itertools.chain(pages, [None])):
+        assert page is not None
+        if following is None or page.translate(None, b"ACGTacgt"):
+            yield page
+            continue
+        letters = np.frombuffer(page, np.uint8)
+        # In ASCII, bits 1 and 2 of A, C, G and T are 00, 10, 11 and 01.
+        planes = (letters ^ letters >> 1) & 2, letters & 4, letters & LOWER_CASE
+        low, high, case = (np.packbits(plane, bitorder="little").view("<u8") for plane in planes)
+        yield np.stack([low, high], 1).tobytes() + case.tobytes()
 
 
 def write_reference(fasta: Fasta, store: Path) -> Reference:
     digest, path = hashlib.sha256(), store / FOLDER / "new.arrow"
     with PageWriter(path) as out, Progress("copying the reference") as progress:
-        for page in fasta.pages(progress.advance):
+        for page in _stored_pages(fasta.pages(progress.advance)):
             digest.update(page)
             out.add(page)
         digest.update(repr(fasta.contigs).encode())
@@ -72,13 +98,16 @@ def open_reference(store: Path, checksum: str) -> Reference:
         require(file.description["sha256"] == checksum, "it is another reference")
         reference = Reference(file, dict(file.description["contigs"]), checksum)
         require(len(file.spans) == -(-reference.size // PAGE), "pages are missing")
-    file.sizes = np.minimum(PAGE, reference.size - PAGE * np.arange(len(file.spans)))
+    last, last_size = divmod(reference.size - 1, PAGE)
+    file.fits = lambda numbers, sizes: np.where(
+        numbers == last, sizes == last_size + 1, (sizes == PAGE) | (sizes == PACKED_PAGE_BYTES)
+    )
     return reference
 
 
 def load_reference(fasta: Fasta) -> Reference:
     """Hold a FASTA file in memory, for users who have no store."""
-    return Reference(_HeldPages(list(fasta.pages())), fasta.contigs, "")
+    return Reference(_HeldPages(list(_stored_pages(fasta.pages()))), fasta.contigs, "")
 
 
 class _HeldPages(Pages):
