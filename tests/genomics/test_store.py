@@ -146,16 +146,17 @@ def test_kernels_stay_inside_damaged_blocks(dense, tmp_path):
     rng, refused = random.Random(1), 0
     for _ in range(FUZZ_CASES):
         ds = rng.choice(datasets)
-        pages = ds.source.store._file
-        block = rng.randrange(len(pages.spans) - 2)
-        data = mutate(pages.view(block), rng)
+        store, pages = ds.source.store, ds.source.store._file
+        block = rng.randrange(len(store._layouts))
+        data = mutate(pages.records[block]["data"], rng)
         memory[size - len(data) : size] = np.frombuffer(data, np.uint8)
-        pages.spans[block] = guard.value - len(data), len(data)
+        spans = pages.records.source.spans("data", np.arange(len(store._layouts)))
+        spans[block] = guard.value - len(data), len(data)
+        pages._locate, store._layouts["base"] = spans.__getitem__, 0
         try:
             assert len(ds[:]["sample"]) == len(ds)
         except rb.Error:
             refused += 1
-        pages.spans[block] = 0
     assert FUZZ_CASES / 10 < refused < FUZZ_CASES
 
 

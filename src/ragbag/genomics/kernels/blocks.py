@@ -13,12 +13,18 @@ from ragbag.genomics.kernels.calls import (
     SNV,
     call_at,
 )
-from ragbag.kernels.jit import helper, inline, kernel
+from ragbag.genomics.kernels.layout import (
+    FIELD_BITS,
+    HEADER_BYTES,
+    LAYOUT_BYTES,
+    MAX_LOW_BITS,
+    layout_at,
+)
+from ragbag.kernels.jit import inline, kernel
 from ragbag.kernels.memory import (
-    WORD,
+    CACHE_LINE,
     load_i64,
     load_u8,
-    load_u32,
     prefetch,
     prefetch_range,
     set_word,
@@ -29,16 +35,12 @@ from ragbag.kernels.memory import (
     word_at,
 )
 
-HEADER_BYTES = 24
-FIELD_BITS = 56
-"""The widest field: what one unaligned load is sure to hold."""
 MISSING_CODE = 4
 """Lower codes are SNVs to A, C, G and T. Higher ones point into the block's heap."""
 FIRST_HEAP_CODE = 5
 ANCHORED = 16
 """In a heap item's kind: the first base of REF stays."""
 MAX_VARINT_BYTES = 5
-MAX_LOW_BITS = 16
 SHORT_RUN_BITS = FIELD_BITS - MAX_LOW_BITS
 SHORT_RUN = (1 << SHORT_RUN_BITS) - 1
 """A Rice code whose run of zeros ends within these bits comes whole with one load."""
@@ -67,24 +69,15 @@ SEARCH, search_at = struct(
     "starts",  # for each block, its first position
     "reaches",  # the last base that any of its entries touches, plus one
     "horizons",  # the greatest reach of the blocks before it on the contig
-    "spans",  # its address and size; address 0 until it is loaded
+    "layouts",  # its LAYOUT
     "wanted",  # a byte that asks for it to be loaded
-    "haplotypes",
     "letters",  # the address of "ACGT"
     "length",
-    "layout",  # scratch
     "block",  # out: the one that is damaged
 )
 
-LAYOUT, layout_at = struct(
-    *("base", "entries", "longest", "patterns", "commons"),
-    *("position_bits", "code_bits", "number_bits", "pattern_bits", "offset_bits", "low_bits"),
-    *("table", "numbers", "dictionary", "people", "lists", "limit"),  # each section's first bit
-)
-
-LOOK_AHEAD = 3
-"""Rows between the steps of fetching a block, each of which needs what the one before fetched."""
-FETCH_HEADER, FETCH_TABLES, FETCH_LISTS = 3, 2, 1
+LOOK_AHEAD = 4
+"""How many rows ahead blocks are brought into the cache."""
 MAX_FETCHED_BLOCKS = 8
 MAX_FETCHED_TABLE_BYTES = 2048
 
@@ -151,54 +144,18 @@ def _next_common(base: int, numbers: int, number_bits: int, pattern: int) -> int
 
 
 @inline
-def _read_header(search: Any, block: int, layout: Any) -> bool:
-    """Fill in a loaded block's layout. False if its sections do not fit inside it."""
-    base, size = word_at(search.spans, 2 * block), word_at(search.spans, 2 * block + 1)
-    if size < HEADER_BYTES + WORD:
-        return False
-    entries, patterns, heap_bytes = load_u32(base), load_u32(base + 8), load_u32(base + 12)
-    position_bits, code_bits = load_u8(base + 16), load_u8(base + 17)
-    commons, number_bits = load_u8(base + 18), load_u8(base + 19)
-    pattern_bits, offset_bits, low_bits = load_u8(base + 20), load_u8(base + 21), load_u8(base + 22)
-    table = 8 * (HEADER_BYTES + heap_bytes)
-    numbers = table + entries * (position_bits + code_bits)
-    dictionary = numbers + commons * number_bits
-    people = dictionary + patterns * commons
-    lists = people + search.haplotypes * (offset_bits + pattern_bits) + offset_bits
-    limit = 8 * (size - WORD)  # the last word is padding, so any bit up to here can be loaded
-    layout.base, layout.entries, layout.longest = base, entries, load_u32(base + 4)
-    layout.patterns, layout.commons = patterns, commons
-    layout.position_bits, layout.code_bits, layout.number_bits = (
-        position_bits,
-        code_bits,
-        number_bits,
-    )
-    layout.pattern_bits, layout.offset_bits, layout.low_bits = pattern_bits, offset_bits, low_bits
-    layout.table, layout.numbers, layout.dictionary = table, numbers, dictionary
-    layout.people, layout.lists, layout.limit = people, lists, limit
-    return bool(
-        (lists <= limit)
-        & (max(commons, pattern_bits, offset_bits) <= FIELD_BITS)
-        & (max(position_bits, code_bits, number_bits) <= 32)
-        & (low_bits <= MAX_LOW_BITS)
-    )
-
-
-@inline
 def _person(layout: Any, haplotype: int) -> tuple[int, int]:
     """The bit at which a haplotype's list begins, and the one at which its pattern is."""
     at = layout.people + haplotype * (layout.offset_bits + layout.pattern_bits)
     return layout.lists + _bits(layout.base, at, layout.offset_bits), at + layout.offset_bits
 
 
-@helper
+@inline
 def _read_block(
     search: Any, block: int, haplotype: int, low: int, high: int, out: int, out_end: int
 ) -> int:
     """Append the calls that may touch `low` to `high`. Gives the new end, or minus a status."""
-    layout = layout_at(search.layout)
-    if not _read_header(search, block, layout):
-        return -DAMAGED
+    layout = layout_at(search.layouts + block * LAYOUT_BYTES)
     base, entries, longest, commons = layout.base, layout.entries, layout.longest, layout.commons
     table, numbers, number_bits = layout.table, layout.numbers, layout.number_bits
     position_bits, code_bits, low_bits = layout.position_bits, layout.code_bits, layout.low_bits
@@ -255,7 +212,7 @@ def _read_range(
             break
         if word_at(search.reaches, block) <= low:
             continue
-        if not word_at(search.spans, 2 * block):
+        if not layout_at(search.layouts + block * LAYOUT_BYTES).base:
             store_u8(search.wanted + block, 1)
             is_loaded = False
             continue
@@ -296,28 +253,22 @@ def _read_window(search: Any, row: Any, haplotype: int, out: int, out_end: int) 
         after += lost_after * is_short_after
 
 
-@helper
-def _fetch(search: Any, row: Any, copies: int, step: int) -> None:
+@inline
+def _fetch(search: Any, row: Any) -> None:
     """Bring what a row will read into the cache. Shuffled reads would mostly wait for it."""
-    first, start = row.first_block, row.anchor - row.left
-    layout = layout_at(search.layout)
-    stop = min(first + row.block_count, row.near_block + MAX_FETCHED_BLOCKS)
+    end = row.anchor - row.left + search.length
+    stop = min(row.first_block + row.block_count, row.near_block + MAX_FETCHED_BLOCKS)
     for block in range(row.near_block, stop):
-        base = word_at(search.spans, 2 * block)
-        if not base or word_at(search.starts, block) >= start + search.length:
+        if word_at(search.starts, block) >= end:
             return
-        if step == FETCH_HEADER:
-            prefetch_range(base, HEADER_BYTES)
-        elif not _read_header(search, block, layout):
-            return
-        elif step == FETCH_TABLES:
-            prefetch_range(base, min(layout.people >> 3, MAX_FETCHED_TABLE_BYTES))
-            person_bits = layout.offset_bits + layout.pattern_bits
-            prefetch_range(base + ((layout.people + row.haplotype * person_bits) >> 3), 3 * WORD)
-        else:
-            at, end = _person(layout, row.haplotype)[0], _person(layout, row.haplotype + copies)[0]
-            prefetch(base + (at >> 3))
-            prefetch(base + (end >> 3))
+        layout = layout_at(search.layouts + block * LAYOUT_BYTES)
+        prefetch_range(layout.base, min(layout.people >> 3, MAX_FETCHED_TABLE_BYTES))
+        person = layout.people + row.haplotype * (layout.offset_bits + layout.pattern_bits)
+        prefetch(layout.base + (person >> 3))
+        # Only what has just been asked for says where the lists are, so this is a guess.
+        lists = layout.base + (layout.lists >> 3) + (row.haplotype * layout.list_size >> 8)
+        prefetch(lists - CACHE_LINE // 2)
+        prefetch(lists + CACHE_LINE // 2)
 
 
 @kernel
@@ -327,14 +278,11 @@ def find_calls(
     """List the calls of `copies` haplotypes for each row: all that can reach its window."""
     search = search_at(address)
     out, status = calls, DONE
-    for number in range(-FETCH_HEADER * LOOK_AHEAD, count):
-        for step in (FETCH_HEADER, FETCH_TABLES, FETCH_LISTS):
-            if 0 <= number + step * LOOK_AHEAD < count:
-                _fetch(
-                    search, row_at(rows + (number + step * LOOK_AHEAD) * ROW_BYTES), copies, step
-                )
-        for copy in range(copies if number >= 0 else 0):
-            row = row_at(rows + number * ROW_BYTES)
+    for number in range(count):
+        row = row_at(rows + number * ROW_BYTES)
+        if number + LOOK_AHEAD < count:
+            _fetch(search, row_at(rows + (number + LOOK_AHEAD) * ROW_BYTES))
+        for copy in range(copies):
             end = _read_window(search, row, row.haplotype + copy, out, calls + room * CALL_BYTES)
             if end == -NOT_LOADED:  # go on, to learn of every block that is needed
                 status = NOT_LOADED

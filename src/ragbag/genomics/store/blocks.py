@@ -16,8 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ragbag.batch.ragged import offsets_of
-from ragbag.genomics.kernels.blocks import ANCHORED, FIELD_BITS, FIRST_HEAP_CODE
+from ragbag.genomics.kernels.blocks import ANCHORED, FIRST_HEAP_CODE
 from ragbag.genomics.kernels.calls import APPLIED, MISSING, SNV
+from ragbag.genomics.kernels.layout import FIELD_BITS
 from ragbag.kernels.memory import WORD
 from ragbag.schema.dtypes import Array, Int64Array
 

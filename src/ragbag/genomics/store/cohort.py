@@ -17,6 +17,7 @@ from ragbag.genomics.inputs.arguments import PathLike
 from ragbag.genomics.inputs.limits import MAX_POSITION
 from ragbag.genomics.kernels import blocks as kernels
 from ragbag.genomics.kernels.calls import ABSENT, CALL
+from ragbag.genomics.kernels.layout import LAYOUT, read_headers
 from ragbag.genomics.store.blocks import Block
 from ragbag.genomics.store.pages import FIELD, PageFile, PageWriter, require
 from ragbag.genomics.store.reference import Reference, open_reference
@@ -79,7 +80,7 @@ class Store:
         self._room = FIRST_ROOM
         with file.checking():
             self.samples: list[str] = list(file.description["samples"])
-            require(all(type(name) is str for name in self.samples), "bad sample names")
+            require({*map(type, self.samples)} == {str}, "bad sample names")
             self.checksum = str(file.description["sha256"])
             self.report = Report(**file.description["report"])
             self.reference = open_reference(self.path, file.description["reference"])
@@ -100,6 +101,7 @@ class Store:
         require(len(contigs) == len(self._file.spans) - 2, "blocks are missing")
         self.rows = self.reference.rows.copy()
         """For each contig, a kernel's row with the contig's own members filled in."""
+        self._layouts = np.zeros(len(contigs), LAYOUT)
         self._horizons, self._keys = np.zeros((2, len(contigs)), np.int64)
         cuts = [*np.flatnonzero(np.diff(contigs, prepend=-1)).tolist(), len(contigs)]
         for first, stop in itertools.pairwise(cuts):
@@ -135,10 +137,8 @@ class Store:
 
     def find_calls(self, rows: Array, copies: int, length: int) -> tuple[Array, Int64Array]:
         """The calls near each row's window, and where each haplotype's begin."""
-        tables = self._starts, self._reaches, self._horizons, self._file.spans, self._file.wanted
-        layout = np.empty(1, kernels.LAYOUT)
-        settings = 2 * len(self.samples), address_of(_LETTERS), length, address_of(layout), 0
-        search = np.array([*map(address_of, tables), *settings])
+        tables = self._starts, self._reaches, self._horizons, self._layouts, self._file.wanted
+        search = np.array([*map(address_of, tables), address_of(_LETTERS), length, 0])
         bounds = np.zeros(len(rows) * copies + 1, np.int64)
         room = self._room * len(bounds)
         while True:
@@ -157,12 +157,27 @@ class Store:
                 self._room = max(FIRST_ROOM, 2 * count // len(bounds))
                 return calls[:count], bounds
             if status == kernels.DAMAGED:
-                raise CorruptFileError(
-                    f"{place(self._file.path, int(search[-1]))}: this block of calls is damaged. "
-                    "Copy the store again, or build it again."
-                )
-            self._file.load_wanted()
+                raise self._damaged(search[-1])
+            self._load_wanted()
             room *= 4 if status == kernels.OUT_OF_ROOM else 1
+
+    def _load_wanted(self) -> None:
+        blocks = self._file.load_wanted()
+        layouts = np.zeros(len(blocks), LAYOUT)
+        layouts["base"], layouts["limit"] = self._file.spans[blocks].T
+        sound = read_headers(address_of(layouts), len(blocks), 2 * len(self.samples))
+        if sound < len(blocks):
+            raise self._damaged(blocks[sound])
+        for member in reversed(
+            LAYOUT.names or ()
+        ):  # to other threads, a base means it is all there
+            self._layouts[member][blocks] = layouts[member]
+
+    def _damaged(self, block: int) -> CorruptFileError:
+        return CorruptFileError(
+            f"{place(self._file.path, int(block))}: this block of calls is damaged. "
+            "Copy the store again, or build it again."
+        )
 
     def is_haploid(self, rows: Array, positions: Int64Array) -> Array:
         """Whether each row's sample has one copy at that row's position."""

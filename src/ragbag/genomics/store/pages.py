@@ -37,8 +37,10 @@ class Pages:
         self.spans[numbers, 1] = found[:, 1]
         self.spans[numbers, 0] = found[:, 0]
 
-    def load_wanted(self) -> None:
-        self.load(np.flatnonzero(self.wanted.copy()))
+    def load_wanted(self) -> Int64Array:
+        numbers = np.flatnonzero(self.wanted.copy())
+        self.load(numbers)
+        return numbers
 
     def view(self, number: int) -> Array:
         """A page's bytes, valid while this object lives."""
