@@ -1,11 +1,13 @@
 import json
 import re
+import shutil
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import ragbag as rb
+from ragbag.cli import lengths
 
 
 def flip(path, *offsets):
@@ -159,6 +161,32 @@ def test_images_are_suggested_measured_drawn_and_copied_untouched(ragbag, tmp_pa
         assert "3 images" in ragbag("head", path, "--plot", sheet).out
         red, green, _ = np.asarray(pillow.open(sheet)).T
         assert ((red > 190) & (green < 10)).any()
+
+
+def test_several_formats_at_once(ragbag, sample, tmp_path):
+    paths = [tmp_path / "copy.arrow", tmp_path / "copy.tfrecord"]
+    assert [ragbag("convert", sample, path).code for path in paths] == [0, 0]
+    assert "arrow; tfrecord" in ragbag("info", *paths).out
+    assert "200 records in 2 files" in ragbag("verify", *paths).out
+    assert "200 records" in ragbag("convert", *paths, tmp_path / "both.arrow").out
+
+
+def test_verify_finds_a_missing_shard(ragbag, sample, tmp_path):
+    assert ragbag("convert", sample, f"{tmp_path}/train/", "--shard-size", "4KB").code == 0
+    (shard := sorted((tmp_path / "train").glob("*.arrow"))[1]).unlink()
+    result = ragbag("verify", tmp_path / "train")
+    assert result.code == 1 and shard.name in result.out + result.err
+
+
+def test_a_url_is_sampled_from_its_first_files(ragbag, sample, tmp_path, monkeypatch):
+    monkeypatch.setattr(lengths, "FETCHED_BYTES", 1)
+    assert ragbag("convert", sample, f"{tmp_path}/train/", "--shard-size", "4KB").code == 0
+    archive = shutil.make_archive(tmp_path / "data", "zip", tmp_path, "train")
+    url, option = "zip://train/", ("--storage-option", f"fo={archive}")
+    report = json.loads(ragbag("info", url, "--json", *option).out)
+    assert report["records"] == 100
+    assert report["lengths"]["tokens"][0]["records"] == report["files"][0]["records"] < 100
+    assert ragbag("verify", url, *option).code == 0
 
 
 def test_bench_times_each_way(ragbag, sample):

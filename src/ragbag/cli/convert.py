@@ -8,10 +8,12 @@ from typing import Annotated, Any
 import typer
 
 import ragbag
-from ragbag.cli.opening import Opener, files_of, parse_storage_options
+from ragbag.cli.files import skipped_in
+from ragbag.cli.opening import Opener, parse_storage_options
 from ragbag.cli.output import counted, say
 from ragbag.errors import UsageError
 from ragbag.formats.registry import TFRECORD, format_by_name
+from ragbag.storage.client import without_credentials
 
 
 def convert(
@@ -63,16 +65,14 @@ def convert(
         "storage_options": parse_storage_options(target_storage or opener.storage),
     }
     ds = opener.open()
-    if format_by_name(target, format) != TFRECORD:
-        options["metadata"] = ds.metadata
-    elif ds.metadata:
+    if ds.metadata and format_by_name(target, format) == TFRECORD:
         say("The metadata is not copied: TFRecord has no place for it.", err=True)
     count = ragbag.write(target, ds, overwrite=overwrite, **options)
-    skipped = files_of(ds).skipped
+    skipped = skipped_in(ds)
     for message in skipped:
         say(f"Skipped: {message}", err=True)
     losses = f", and skipped {counted(len(skipped), 'damaged place')}" if skipped else ""
-    say(f"Wrote {counted(count, 'record')} to {target}{losses}.")
+    say(f"Wrote {counted(count, 'record')} to {without_credentials(target)}{losses}.")
 
 
 def _codecs(texts: list[str]) -> str | dict[str, str] | None:

@@ -6,7 +6,7 @@ import contextlib
 import shlex
 from collections import defaultdict
 
-from ragbag.cli.opening import files_of
+from ragbag.cli.files import file_sources
 from ragbag.cli.output import say, say_table
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import MissingExtraError, SchemaError
@@ -22,7 +22,7 @@ USUAL_DTYPES = ("float32", "float16", "uint8", "float64")
 
 def fitting_types(ds: Dataset) -> dict[str, list[Field]]:
     """For each undeclared bytes field, the types that would fit, the likeliest first."""
-    hints = files_of(ds).hints()
+    hints = file_sources(ds)[0].hints()
     samples: dict[str, list[bytes]] = {name: [] for name in hints}
     # A record that cannot be read only ends the sample.
     with contextlib.suppress(SchemaError, MissingExtraError):

@@ -8,7 +8,8 @@ from typing import Any
 from rich.filesize import decimal
 
 from ragbag.cli import hints, lengths
-from ragbag.cli.opening import AsJson, Opener, files_of
+from ragbag.cli.files import describe
+from ragbag.cli.opening import AsJson, Opener
 from ragbag.cli.output import counted, say, say_json, say_table
 from ragbag.schema import Field, Schema, Tensor
 from ragbag.schema.notation import format_field, format_schema
@@ -22,7 +23,7 @@ def info(
 ) -> None:
     """Show a dataset's records, size, fields and lengths."""
     ds, why_raw = opener.open_or_raw()
-    files, schema, fitting = files_of(ds).describe(), ds.schema, hints.fitting_types(ds)
+    files, schema, fitting = describe(ds), ds.schema, hints.fitting_types(ds)
     size = sum(file["bytes"] for file in files)
     report = {
         "records": len(ds),
@@ -93,7 +94,7 @@ def _say_fields(report: dict[str, Any], schema: Schema) -> None:
     else:
         say("There are no fields.")
     if measured and min(measured) < report["records"]:
-        say(f"Lengths are from a random sample of at least {counted(min(measured), 'record')}.")
+        say(f"Lengths are from a sample of at least {counted(min(measured), 'record')}.")
     for problem in problems:
         say(f"Not measured: {problem}")
 

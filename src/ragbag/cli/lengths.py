@@ -21,6 +21,7 @@ SAMPLE_BYTES = 2**30
 DECODED_BYTES = 2**27
 """Likewise for fields that must be built to be measured, such as images."""
 
+FETCHED_BYTES = 2**28
 BATCH_BYTES, BATCH_RECORDS = 2**24, 8192
 
 
@@ -29,11 +30,7 @@ def measure(ds: Dataset) -> dict[str, list[dict[str, Any]]]:
     units = {name: _unit(field) for name, field in ds.schema.items() if _varies(field)}
     if not units or not len(ds):
         return {}
-    placement = ds.source.placement()
-    stored_bytes = int(placement.sizes.sum()) if placement else 0
-    affordable = SAMPLE_BYTES * len(ds) // (stored_bytes * len(units) + 1)
-    count = min(len(ds), MAX_SAMPLE, max(MIN_SAMPLE, affordable))
-    sample = np.random.default_rng(0).choice(len(ds), count, replace=False)
+    sample = _sample(ds, len(units))
     found: dict[str, list[dict[str, Any]]] = {}
     for name, unit in units.items():
         if unit is not None:
@@ -42,6 +39,21 @@ def measure(ds: Dataset) -> dict[str, list[dict[str, Any]]]:
             except SchemaError as error:  # such as nulls, which need a default
                 found[name] = [{"problem": str(error)}]
     return found | _measure_axes(ds.select(sample), [name for name in units if name not in found])
+
+
+def _sample(ds: Dataset, fields: int) -> Int64Array:
+    """Random records, in random order. Of files that must be fetched, only the first are used."""
+    records, size = len(ds), 0
+    if placement := ds.source.placement():
+        ends = placement.sizes.cumsum()
+        files = len(ends)
+        if placement.room is not None:
+            holding_records = int(np.argmax(placement.starts > 0))
+            files = max(holding_records, int(ends.searchsorted(FETCHED_BYTES)))
+        records, size = int(placement.starts[files]), int(ends[files - 1])
+    affordable = SAMPLE_BYTES * records // (size * fields + 1)
+    count = min(records, MAX_SAMPLE, max(MIN_SAMPLE, affordable))
+    return np.random.default_rng(0).choice(records, count, replace=False)
 
 
 def _varies(field: Field) -> bool:

@@ -7,6 +7,7 @@ import functools
 import inspect
 import json
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias
 
@@ -15,7 +16,6 @@ import typer
 from ragbag.dataset.dataset import Dataset
 from ragbag.dataset.open import open as open_dataset
 from ragbag.errors import CorruptFileError, Error, SchemaError, UsageError, place
-from ragbag.formats.files import FileSource
 from ragbag.schema import Bytes, Field, Text
 from ragbag.schema.merge import Declared, unknown_field
 from ragbag.schema.notation import parse_field
@@ -56,6 +56,14 @@ Storage: TypeAlias = Annotated[
     list[str] | None,
     _option("--storage-option", metavar="KEY=VALUE", help="An fsspec option, such as `anon=true`."),
 ]
+Index: TypeAlias = Annotated[
+    str | None,
+    _option(
+        "--index",
+        metavar="PATH",
+        help="A path or URL for an index that machines share.",
+    ),
+]
 AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -70,6 +78,7 @@ class Opener:
     raw: Raw = False
     split: Split = None
     storage: Storage = None
+    index: Index = None
     skip_corrupt: bool = False
     """Not a shared option: the commands that want it set it."""
 
@@ -106,14 +115,17 @@ class Opener:
         return declared | {n: _with_default(n, types[n], text) for n, text in defaults.items()}
 
     def _open(self, fields: Declared | None) -> Dataset:
-        return open_dataset(
-            self.paths[0] if len(self.paths) == 1 else self.paths,
-            fields=fields,
-            raw=self.raw,
-            split=self.split,
-            on_corrupt="skip" if self.skip_corrupt else "raise",
-            storage_options=parse_storage_options(self.storage),
-        )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "skipped")  # the commands list every place themselves
+            return open_dataset(
+                self.paths[0] if len(self.paths) == 1 else self.paths,
+                fields=fields,
+                raw=self.raw,
+                split=self.split,
+                on_corrupt="skip" if self.skip_corrupt else "raise",
+                storage_options=parse_storage_options(self.storage),
+                index=self.index,
+            )
 
 
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -176,9 +188,3 @@ def _with_default(name: str, field: Field | None, text: str) -> Field:
         )
     except (ValueError, TypeError) as error:
         raise UsageError(f"{place(field=name)}: {text!r} is no default for {field}.") from error
-
-
-def files_of(ds: Dataset) -> FileSource:
-    """The files behind a dataset that `Opener` opened."""
-    assert isinstance(ds.source, FileSource)
-    return ds.source

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 import typer
 from rich.filesize import decimal
 
-from ragbag.cli.opening import Opener, files_of
+from ragbag.cli.files import describe, file_sources, skipped_in
+from ragbag.cli.opening import Opener
 from ragbag.cli.output import counted, say
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import CorruptFileError, Error
@@ -27,11 +28,15 @@ def verify(opener: Opener) -> None:
     try:
         try:
             ds, _ = opener.open_or_raw()
-            files = files_of(ds).describe()
+            files = describe(ds)
         except CorruptFileError as error:
             ds = _open_past_damage(opener, error)
-        report(files_of(ds).skipped)
-        report(files_of(ds).verify())
+            places = tuple(message.partition(": ")[0] for message in skipped_in(ds))
+            if not str(error).startswith(places):  # such as a missing shard
+                report([str(error)])
+        report(skipped_in(ds))
+        for source in file_sources(ds):
+            report(source.verify())
     except CorruptFileError as error:
         report([str(error)])
     if problems:
@@ -49,6 +54,4 @@ def _open_past_damage(opener: Opener, first: CorruptFileError) -> Dataset:
         ds, _ = dataclasses.replace(opener, skip_corrupt=True).open_or_raw()
     except Error:
         raise first from None
-    if not files_of(ds).skipped:
-        raise first
     return ds
