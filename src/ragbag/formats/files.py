@@ -129,6 +129,8 @@ class FileSource(Source):
         number = len(self.shards)
         self._residency = self._residency or Residency(self._load)
         is_cached = is_converted or self.files[number].is_remote
+        if self.files[number].is_remote:  # a copy sent to another machine need not fetch it
+            self.files[number] = self.files[number].replace(summary=summary)
         self._residency.add(number, summary.size if is_cached else 0)
         self._next_check = 0.0
         self._append(Shard(summary.count, summary.digest, NOTHING, NOTHING), summary.size)

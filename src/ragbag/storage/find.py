@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,6 +17,8 @@ from ragbag.storage.manifest import SHARD
 from ragbag.storage.threads import in_parallel
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
+Described: TypeAlias = Callable[[Location, Listing, str | None], list[File] | None]
+"""Gives a split's files if the folder is one that a format describes in its own way."""
 
 HUGGING_FACE_STATE = "state.json"
 FOLDERS_SHOWN = 10
@@ -41,6 +43,7 @@ def find_files(
     *,
     split: str | None = None,
     check: bool = True,
+    described: Described | None = None,
 ) -> list[File]:
     """The files in order: a list's as given, a manifest's as committed, and others by name."""
     named = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
@@ -49,17 +52,25 @@ def find_files(
     locations = [locate(path, storage_options) for path in named]
 
     def files_of(location: Location) -> list[File]:
-        return files_at(location, split=split, check=check)
+        return files_at(location, split=split, check=check, described=described)
 
     is_local = isinstance(locations[0], LocalLocation)
     found = map(files_of, locations) if is_local else in_parallel(files_of, locations, remote=True)
     return [file for files in found for file in files]
 
 
-def files_at(location: Location, *, split: str | None = None, check: bool = True) -> list[File]:
+def files_at(
+    location: Location,
+    *,
+    split: str | None = None,
+    check: bool = True,
+    described: Described | None = None,
+) -> list[File]:
     if (matches := location.matches()) is not None:
         return _matching(location, matches, split, check)
     listing = location.listing()
+    if listing and described and (files := described(location, listing, split)):
+        return files
     if split is not None:
         if listing is None:
             location.file()

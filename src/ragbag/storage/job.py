@@ -133,7 +133,7 @@ class Job:
                 return
             mine = [name for name in listing.files if job_of(name, SHARD, HIDDEN_SHARD) == self._id]
             self._folder.delete(mine)
-            if writers_have_stopped or self._path:
+            if writers_have_stopped:
                 self._folder.delete([names.marker_name(self._id)])
             if self._path and self._made_folder and self._mode != "append":
                 self._path.rmdir()

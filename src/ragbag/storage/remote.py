@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import glob
 import os
 import secrets
@@ -85,7 +86,9 @@ class RemoteFile(File):
 
 
 def _version(info: dict[str, Any]) -> str:
-    return next((str(info[key]).strip('"') for key in VERSION_KEYS if info.get(key)), "")
+    mark = next((info[key] for key in VERSION_KEYS if info.get(key)), "")
+    # A listing and a look at one file may give the same time in different types.
+    return str(mark.timestamp() if isinstance(mark, datetime.datetime) else mark).strip('"')
 
 
 class RemoteLocation(Location):
@@ -95,7 +98,8 @@ class RemoteLocation(Location):
 
     @property
     def parent(self) -> RemoteLocation:
-        return RemoteLocation(self.client, self.path.rstrip("/").rpartition("/")[0])
+        above = self.path.rstrip("/").rpartition("/")[0]
+        return RemoteLocation(self.client, f"{above}/" if self.client.is_web else above)
 
     def __truediv__(self, name: str) -> RemoteLocation:
         part = quote(name) if self.client.is_web else name
