@@ -245,3 +245,9 @@ def test_without_a_tag_raw_bytes_are_bytes(tmp_path):
 def test_too_many_features_are_refused(file):
     with pytest.raises(rb.Error, match="limit of 65536"):
         rb.open(file(example({f"{n:x}": None for n in range(140_000)})))
+
+
+def test_files_whose_short_lists_vary_in_length(file):
+    first = file(example({"x": [1]}), example({"x": [1, 2]}), name="first")
+    second = file(example({"x": [1, 2]}), name="second")
+    assert rb.open([second, first, first]).schema == {"x": rb.Tensor("int64", (None,))}

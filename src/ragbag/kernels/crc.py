@@ -11,6 +11,7 @@ from numba.core import cgutils
 
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
+    CACHE_LINE,
     I8,
     I32,
     I64,
@@ -20,6 +21,8 @@ from ragbag.kernels.memory import (
     load_i64,
     load_u8,
     operation,
+    prefetch,
+    prefetch_range,
     shift_right,
 )
 from ragbag.schema.dtypes import Array
@@ -110,12 +113,22 @@ def _skip_lane(state: int) -> int:
     return skipped & ALL_ONES
 
 
-@helper
+@inline
 def crc32c(address: int, size: int, previous: int) -> int:
     """The CRC of `size` bytes, continuing the `previous` one (0 to start)."""
+    return crc32c_fetching(address, size, previous, 0, 0)
+
+
+@helper
+def crc32c_fetching(address: int, size: int, previous: int, wanted: int, wanted_end: int) -> int:
+    """`crc32c`, while it prefetches another range bit by bit, so that the two waits overlap."""
     state = previous ^ ALL_ONES
     end = address + size
     while end - address >= 3 * LANE:
+        if wanted < wanted_end:
+            for line in range(0, 3 * LANE, CACHE_LINE):
+                prefetch(wanted + line)
+            wanted += 3 * LANE
         first = second = third = 0
         for offset in range(0, LANE, WORD):
             first = add_word(first, load_i64(address + offset))
@@ -123,6 +136,7 @@ def crc32c(address: int, size: int, previous: int) -> int:
             third = add_word(third, load_i64(address + offset + 2 * LANE))
         state = _skip_lane(_skip_lane(_skip_lane(state) ^ first) ^ second) ^ third
         address += 3 * LANE
+    prefetch_range(wanted, wanted_end - wanted)
     while end - address >= WORD:
         state = add_word(state, load_i64(address))
         address += WORD

@@ -71,7 +71,7 @@ class Usage:
         self.proto_dtype = _agreed(self.proto_dtype, other.proto_dtype)
         if self.rank == UNSET:
             self.axes = other.axes
-        elif self.rank == other.rank and self.axes != other.axes:
+        elif self.rank == other.rank >= 0 and self.axes != other.axes:
             self.axes = [a if a == b else None for a, b in zip(self.axes, other.axes, strict=True)]
         self.rank = _agreed(self.rank, other.rank)
 

@@ -22,12 +22,13 @@ from ragbag.formats.tfrecord.kernels.wire import (
     FIXED32,
     MALFORMED_TAG,
     MORE,
+    SIZED,
     VARINT,
     read_field,
 )
 from ragbag.kernels.gather import NO_SCRATCH, OK, has_scratch, header_at
 from ragbag.kernels.jit import helper, inline
-from ragbag.kernels.memory import copy_bytes, load_u8, set_word, struct
+from ragbag.kernels.memory import copy_bytes, load_u8, load_u16, load_u32, set_word, struct
 
 MALFORMED, OTHER_MESSAGE, WRONG_KIND, NOT_ONE_VALUE, NOT_A_TENSOR, WRONG_DTYPE, NO_SHAPE = range(
     FIRST_MESSAGE_STATUS, FIRST_MESSAGE_STATUS + 7
@@ -39,6 +40,9 @@ NO_KIND, BYTES, FLOATS, INT64S = range(4)
 ONE_BYTES = 4  # a bytes list of one value, which `read_feature` has unwrapped
 
 UNPACKED_FLOAT, UNPACKED_INT64 = 1 << 3 | FIXED32, 1 << 3 | VARINT
+
+SHORT_ENTRY_BYTES = 6  # three headers of a tag and a one-byte size
+TAGS_AND_TOP_BITS = 0x80FF80FF  # of two such headers
 
 TAG_KEY = 0  # every key table starts with the name of the schema tag
 
@@ -79,20 +83,16 @@ def walk_example(table: int, walk_address: int, address: int, end: int) -> int:
         is_example = True
         space = FEATURE if tag == FIELD_1 else FEATURE_LIST
         while entry < address:
-            tag, start, entry = read_field(entry, address)
-            if tag == MALFORMED_TAG:
-                return MALFORMED
-            key = key_end = value = value_end = 0
-            if tag == FIELD_1:
-                key_tag, key, key_end = read_field(start, entry)
-                value_tag, value, value_end = read_field(key_end, entry)
-                if key_tag != FIELD_1 or value_tag != FIELD_2 or value_end != entry:
-                    status, key, key_end, value, value_end = _read_odd_entry(table, start, entry)
-                    if status != OK:
-                        return status
-            if not key:
-                walk.unknown_fields += 1
-                continue
+            key, key_end, value, value_end = _read_short_entry(entry, address)
+            if key:
+                entry = value_end
+            else:
+                status, key, key_end, value, value_end, entry = _read_entry(table, entry, address)
+                if status != OK:
+                    return status
+                if not key:
+                    walk.unknown_fields += 1
+                    continue
             number = number_of(walk.keys, key, key_end - key, space)
             if number == NOT_FOUND:
                 walk.skipped_keys += 1
@@ -103,6 +103,34 @@ def walk_example(table: int, walk_address: int, address: int, end: int) -> int:
                 walk.met_count += 1
             slot.stamp, slot.start, slot.end = walk.stamp, value, value_end
     return OK if is_example else OTHER_MESSAGE
+
+
+@inline
+def _read_short_entry(address: int, end: int) -> tuple[int, int, int, int]:
+    """The key's and the value's range, for a usual entry whose sizes are one byte; else zeros."""
+    if end - address >= SHORT_ENTRY_BYTES:
+        head = load_u32(address)
+        size, key_size = (head >> 8) & 0xFF, head >> 24
+        key, entry_end = address + 4, address + 2 + size
+        value = key + key_size + 2
+        is_short = head & TAGS_AND_TOP_BITS == FIELD_1 | FIELD_1 << 16 and value <= entry_end <= end
+        if is_short and load_u16(value - 2) == FIELD_2 | (entry_end - value) << 8:
+            return key, key + key_size, value, entry_end
+    return 0, 0, 0, 0
+
+
+@inline
+def _read_entry(table: int, address: int, end: int) -> tuple[int, int, int, int, int, int]:
+    """Status, the key's range, the value's range and the entry's end. Key 0 if there is none."""
+    tag, start, end = read_field(address, end)
+    if tag != FIELD_1:
+        return MALFORMED if tag == MALFORMED_TAG else OK, 0, 0, 0, 0, end
+    key_tag, key, key_end = read_field(start, end)
+    value_tag, value, value_end = read_field(key_end, end)
+    status = OK
+    if key_tag != FIELD_1 or value_tag != FIELD_2 or value_end != end:
+        status, key, key_end, value, value_end = _read_odd_entry(table, start, end)
+    return status, key, key_end, value, value_end, end
 
 
 @helper
@@ -128,6 +156,14 @@ def _read_odd_entry(table: int, address: int, end: int) -> tuple[int, int, int, 
 
 
 @inline
+def is_short_run(address: int, end: int, kind: int) -> bool:
+    """Whether a Feature is one short run of this kind, which then starts four bytes in."""
+    size = end - address
+    expected = kind << 3 | SIZED | (size - 2) << 8 | FIELD_1 << 16 | (size - 4) << 24
+    return 4 <= size < MORE and load_u32(address) == expected
+
+
+@inline
 def read_feature(table: int, address: int, end: int) -> tuple[int, int, int]:
     """A Feature's kind (or minus a status) and the range of its values.
 
@@ -135,6 +171,9 @@ def read_feature(table: int, address: int, end: int) -> tuple[int, int, int]:
     """
     if address == end:
         return NO_KIND, end, end
+    kind = (load_u8(address) >> 3) & 3
+    if kind != NO_KIND and is_short_run(address, end, kind):
+        return ONE_BYTES if kind == BYTES else kind, address + 4, end
     list_tag, values, list_end = read_field(address, end)
     if list_end == end and (list_tag == FIELD_1 or list_tag == FIELD_2 or list_tag == FIELD_3):
         kind = list_tag >> 3

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ragbag.kernels.crc import ALL_ONES, add_word, crc32c
+from ragbag.kernels.crc import ALL_ONES, add_word, crc32c, crc32c_fetching
 from ragbag.kernels.gather import FIRST_FORMAT_STATUS, OK
 from ragbag.kernels.jit import inline
 from ragbag.kernels.memory import WORD, load_i64, load_u32, store_i64, store_u32
@@ -37,14 +37,14 @@ def check_header(record: int, end: int) -> int:
 
 
 @inline
-def check_record(record: int, end: int) -> int:
+def check_record(record: int, end: int, wanted: int, wanted_end: int) -> int:
+    """Check both CRCs, and meanwhile prefetch the range that is wanted next."""
     status = check_header(record, end)
     if status != OK:
         return status
     payload, length = record + HEADER_BYTES, load_i64(record)
-    return (
-        OK if masked(crc32c(payload, length, 0)) == load_u32(payload + length) else BAD_PAYLOAD_CRC
-    )
+    crc = crc32c_fetching(payload, length, 0, wanted, wanted_end)
+    return OK if masked(crc) == load_u32(payload + length) else BAD_PAYLOAD_CRC
 
 
 @inline

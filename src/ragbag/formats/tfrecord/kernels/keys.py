@@ -15,7 +15,7 @@ NOT_FOUND = -1
 SLOTS_PER_KEY = 8  # sparse, as a collision costs a mispredicted branch
 MIX = -0x61C8864680B583EB  # the golden ratio, as an int64
 
-TABLE, table_at = struct("slots", "slot_mask", "keys", "count", "capacity")
+TABLE, table_at = struct("slots", "slot_mask", "slot_shift", "keys", "count", "capacity")
 KEY, key_at = struct("address", "size_and_space", "ending")
 KEY_BYTES = KEY.itemsize
 
@@ -27,18 +27,20 @@ def number_of(table_address: int, address: int, size: int, space: int) -> int:
     size_and_space = 2 * size + space
     ending = last_bytes(address + size, min(size, WORD)) if size else 0
     mixed = (ending ^ size_and_space) * MIX
-    for start in range(0, size - WORD, WORD):
+    start = 0
+    while start < size - WORD:
         mixed = (mixed ^ shift_right(mixed, 32) ^ load_i64(address + start)) * MIX
-    slot = shift_right(mixed, 40) & table.slot_mask
+        start += WORD
+    slot = shift_right(mixed, table.slot_shift)
 
     while word_at(table.slots, slot) != NOT_FOUND:
         number: int = word_at(table.slots, slot)
         key = key_at(table.keys + number * KEY_BYTES)
         if key.ending == ending and key.size_and_space == size_and_space:
-            difference = 0
-            for start in range(0, size - WORD, WORD):
-                difference |= load_i64(address + start) ^ load_i64(key.address + start)
-            if not difference:
+            start, known = 0, key.address
+            while start < size - WORD and load_i64(address + start) == load_i64(known + start):
+                start += WORD
+            if start >= size - WORD:
                 return number
         slot = (slot + 1) & table.slot_mask
 
@@ -62,11 +64,14 @@ class KeyTable:
 
     def __init__(self, keys: list[tuple[bytes, int]], spare: int = 0) -> None:
         self.capacity = len(keys) + spare
-        self._slots = np.full(1 << (SLOTS_PER_KEY * self.capacity).bit_length(), NOT_FOUND)
+        bits = (SLOTS_PER_KEY * self.capacity + 1).bit_length()
+        self._slots = np.full(1 << bits, NOT_FOUND)
         self._keys = np.zeros(self.capacity, KEY)
         self._names = np.frombuffer(bytes(WORD) + b"".join(name for name, _ in keys), np.uint8)
         slots, rows = address_of(self._slots), address_of(self._keys)
-        self._table = np.array([(slots, len(self._slots) - 1, rows, 0, self.capacity)], TABLE)
+        self._table = np.array(
+            [(slots, len(self._slots) - 1, 64 - bits, rows, 0, self.capacity)], TABLE
+        )
         self.address = address_of(self._table)
         name_address = address_of(self._names) + WORD
         for name, space in keys:

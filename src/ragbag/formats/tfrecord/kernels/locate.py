@@ -30,8 +30,9 @@ from ragbag.kernels.shards import find_shard, row_for
 
 NO_KEY = -1
 WALK_BYTES = example.WALK.itemsize
-PREFETCH_RECORD_BYTES = 4096
-PREFETCH_AHEAD_BYTES = 4096
+FAR_RECORDS, NEAR_RECORDS = 8, 2
+HEAD_BYTES = 256
+MAX_PREFETCH_BYTES = 16 * 2**10
 
 DESCRIPTOR, descriptor_at = struct("data", "size", "offsets")
 PLAN, plan_at = struct(
@@ -69,16 +70,14 @@ def locate(table: int, plan_address: int, shards: int, indices: int, rows: int, 
     walk.keys, walk.slots = plan.keys, walk_address + WALK_BYTES
     _find_records(shards, indices, count, found)
 
-    prefetched = ahead = 0
     for position in range(count):
         record, extent = word_at(found, 2 * position), word_at(found, 2 * position + 1)
-        ahead -= min(extent, PREFETCH_RECORD_BYTES)
-        while prefetched < count and ahead < PREFETCH_AHEAD_BYTES:
-            size = min(word_at(found, 2 * prefetched + 1), PREFETCH_RECORD_BYTES)
-            prefetch_range(word_at(found, 2 * prefetched), size)
-            prefetched, ahead = prefetched + 1, ahead + size
-
-        status = framing.check_record(record, record + extent)
+        # A record's start is asked for early, which also finds its page. The rest follows later.
+        far, near = min(position + FAR_RECORDS, count - 1), min(position + NEAR_RECORDS, count - 1)
+        prefetch_range(word_at(found, 2 * far), min(word_at(found, 2 * far + 1), HEAD_BYTES))
+        wanted, wanted_size = word_at(found, 2 * near), word_at(found, 2 * near + 1)
+        wanted_end = wanted + min(wanted_size, MAX_PREFETCH_BYTES)
+        status = framing.check_record(record, record + extent, wanted + HEAD_BYTES, wanted_end)
         if status == OK:
             payload, row = record + framing.HEADER_BYTES, row_for(rows, position)
             status = _put_record(

@@ -8,16 +8,22 @@ from ragbag.formats.tfrecord.kernels import example, framing
 from ragbag.formats.tfrecord.kernels.keys import FEATURE, KEY_BYTES, NOT_FOUND, key_at, number_of
 from ragbag.formats.tfrecord.kernels.keys import table_at as key_table_at
 from ragbag.formats.tfrecord.kernels.tensor_proto import NOT_PROTO, read_tensor
-from ragbag.formats.tfrecord.kernels.wire import MORE, count_varints, decode_varints
+from ragbag.formats.tfrecord.kernels.wire import (
+    MORE,
+    MORE_IN_EACH_BYTE,
+    count_varints,
+    decode_varints,
+    last_bytes,
+)
 from ragbag.kernels.crc import add_word
 from ragbag.kernels.gather import NO_SCRATCH, OK, has_scratch, header_at
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
     WORD,
+    count_ones,
     load_i64,
     load_u8,
     load_u32,
-    prefetch_range,
     set_word,
     struct,
     word_at,
@@ -74,8 +80,8 @@ def scan_records(
         if status != OK:
             return status, count
         payload, length = record + framing.HEADER_BYTES, load_i64(record)
-        prefetch_range(record + READ_AHEAD, min(length, READ_AHEAD))
-        status = framing.check_record(record, data + size)
+        ahead = record + READ_AHEAD
+        status = framing.check_record(record, data + size, ahead, ahead + length)
         if status != OK:
             return status, count
 
@@ -153,7 +159,12 @@ def _note_feature(table: int, scan: Any, address: int, start: int, end: int) -> 
     if kind == example.FLOATS:
         count = size >> 2 if size & 3 == 0 else -1
     elif kind == example.INT64S:
-        count = count_varints(start, size) if size == 0 or load_u8(end - 1) < MORE else -1
+        if 0 < size <= WORD:
+            count = size - count_ones(last_bytes(end, size) & MORE_IN_EACH_BYTE)
+        else:
+            count = count_varints(start, size)
+        if size and load_u8(end - 1) >= MORE:
+            return example.MALFORMED
         if statistics.rank == UNSET or (statistics.rank >= 0 and not _all_vary(statistics, count)):
             is_shape = 0 <= count <= MAX_RANK and decode_varints(start, size, scan.shape) == count
             _note_shape(address, scan.shape, count if is_shape else MIXED)

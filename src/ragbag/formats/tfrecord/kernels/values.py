@@ -53,10 +53,14 @@ def put_usual_feature(
     table: int, column: Any, row: int, binding: Any, start: int, end: int
 ) -> bool:
     """The short way for one list of one run. If it declines, `put_feature` takes over."""
-    list_tag, values, list_end = read_field(start, end)
-    tag, start, run_end = read_field(values, end)
-    if list_tag != binding.kind << 3 | SIZED or tag != FIELD_1 or list_end != end or run_end != end:
-        return False
+    if example.is_short_run(start, end, binding.kind):
+        start += 4
+    else:
+        list_tag, values, list_end = read_field(start, end)
+        tag, start, run_end = read_field(values, end)
+        is_one_run = tag == FIELD_1 and list_end == run_end == end
+        if list_tag != binding.kind << 3 | SIZED or not is_one_run:
+            return False
     size = end - start
     if binding.kind == INT64S:
         if not has_scratch(table, WORD * size):
