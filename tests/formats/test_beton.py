@@ -86,12 +86,34 @@ def test_shared_files(shared, unpack):
         assert record["label"] == images["label"][index]
 
 
-def test_a_jpeg_is_a_clear_error_and_other_fields_still_read(shared, unpack):
-    path = unpack("rgb_jpg", shared / "beton")
-    with pytest.raises(rb.SchemaError, match=r"record 0, field 'image'.*JPEG"):
-        rb.open(path)[0]
-    labels = np.load(shared / "beton" / "rgb_jpg.npz")["label"]
-    assert rb.open(path, ["label"])[:]["label"].tolist() == labels.tolist()
+def test_shared_jpegs(shared, unpack):
+    pytest.importorskip("simplejpeg")
+    ds = rb.open(unpack("rgb_jpg", shared / "beton"))
+    expected = np.load(shared / "beton" / "rgb_jpg.npz")
+    assert ds.schema["image"] == rb.Image()
+    for index, record in enumerate(ds):
+        assert np.abs(record["image"] - expected[f"image_{index}"].astype(int)).max() <= 7
+        assert record["label"] == expected["label"][index]
+
+
+def test_jpegs_and_raw_images_mix(unpack, tmp_path):
+    pytest.importorskip("simplejpeg")
+    path, make = unpack("some_jpegs"), RECIPES["some_jpegs"][1]["image"][1]
+    ds, stored = rb.open(path), rb.open(path, {"image": rb.Bytes()})[:]["image"]
+    are_jpegs = [data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9") for data in stored]
+    assert 0 < sum(are_jpegs) < len(ds) and not list(ds.source.verify())
+    for index, image in enumerate(ds[:]["image"]):
+        assert np.abs(image - make(index).astype(int)).max() <= (7 if are_jpegs[index] else 0)
+    with pytest.raises(rb.SchemaError, match=r"rb.Image"):
+        rb.open(path, {"image": rb.Tensor("uint8", (None, None, 3))})[:]
+
+    both = rb.open([path, unpack("unaligned")], {"image": rb.Image(4, crop="center")})
+    assert both[:]["image"].shape == (len(ds) + 7, 4, 4, 3)
+    rb.write(tmp_path / "copy.arrow", ds)
+    copy = rb.open(tmp_path / "copy.arrow")
+    np.testing.assert_array_equal(copy[:]["image"].values, ds[:]["image"].values)
+    copied = rb.open(tmp_path / "copy.arrow", {"image": rb.Bytes()})[:]["image"]
+    assert [a == b for a, b in zip(copied, stored, strict=True)] == are_jpegs
 
 
 def test_foreign_dtypes_are_bytes_and_cut_names_stay_apart(unpack):

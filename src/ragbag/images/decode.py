@@ -35,7 +35,7 @@ def decode_images(field: Image, images: Sequence[bytes | Array], chances: Array)
     try:
         sizes = np.empty((len(images), 2), np.int64)
         for row, image in enumerate(images):
-            sizes[row] = codecs.measure(image) if isinstance(image, bytes) else image.shape[:2]
+            sizes[row] = codecs.measure(image) if isinstance(image, bytes) else _size_of(image)
         column: Any
         if field.size:
             column = buffers.empty((len(images), *field.size, channels), field.dtype)
@@ -54,6 +54,11 @@ def decode_images(field: Image, images: Sequence[bytes | Array], chances: Array)
     return column
 
 
+def _size_of(pixels: Array) -> tuple[int, ...]:
+    codecs.check_size(*pixels.shape[:2])
+    return pixels.shape[:2]
+
+
 class _Decoder:
     """Decodes one image after another in the same working memory."""
 
@@ -66,6 +71,7 @@ class _Decoder:
         field, pixels = self._field, None
         if not isinstance(image, bytes):
             pixels = codecs.with_channels(image, field.channels)
+            pixels = pixels if self._is_uint8 else pixels * np.uint16(257)
         elif self._is_uint8 and image.startswith(codecs.JPEG_MAGIC):
             if flip or not size == out.shape[:2] == (box[2], box[3]):
                 pixels, box = self._decode_part(image, size, box, out.shape)
@@ -106,7 +112,7 @@ class _Decoder:
 
     def _resample(self, out: Array, pixels: Array, box: Box, *, flip: bool) -> None:
         top, left, height, width = box
-        rows, columns, channels = out.shape
+        rows, columns, _ = out.shape
         is_copy = (height, width) == (rows, columns) and top % 1 == left % 1 == 0
         if is_copy and not flip:
             out[...] = pixels[int(top) : int(top) + rows, int(left) : int(left) + columns]

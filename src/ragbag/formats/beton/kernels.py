@@ -6,6 +6,8 @@ from typing import Any
 
 from ragbag.kernels.gather import (
     FIRST_FORMAT_STATUS,
+    LISTS,
+    NO_ENTRIES,
     NO_SCRATCH,
     OK,
     PREFETCH_BYTES,
@@ -14,6 +16,7 @@ from ragbag.kernels.gather import (
     has_scratch,
     header_at,
     put,
+    put_list,
     put_missing,
     put_shaped,
 )
@@ -32,7 +35,7 @@ from ragbag.kernels.shards import find_shard, row_for
 
 OUTSIDE = FIRST_FORMAT_STATUS  # found: the pointer; expected: the size
 NOT_TERMINATED = FIRST_FORMAT_STATUS + 1  # likewise
-NOT_RAW = FIRST_FORMAT_STATUS + 2  # found: the image's mode
+WRONG_MODE = FIRST_FORMAT_STATUS + 2  # found: the image's mode
 
 # What a field has in a row.
 ABSENT = 0  # nothing: this file lacks it
@@ -54,7 +57,7 @@ BLOCK = 32
 
 # A shard's descriptor is a FILE, then a SLOT for each field that was opened.
 FILE, file_at = struct("start", "rows", "row_size", "blobs_start", "blobs_end")
-SLOT, slot_at = struct("kind", "offset", "size", "rank", "shape")
+SLOT, slot_at = struct("kind", "offset", "size", "rank", "shape", "listed_sizes")
 FILE_BYTES, SLOT_BYTES = FILE.itemsize, SLOT.itemsize
 
 
@@ -74,8 +77,11 @@ def _put_blob(table: int, column: Any, row: int, file: Any, slot: Any, entry: in
     pointer, size = _blob(slot, entry)
     shape, rank = slot.shape, slot.rank
     if slot.kind == IMAGE:
-        if load_u8(entry) != RAW_MODE:
-            return fail(table, NOT_RAW, column.number, load_u8(entry), 0)
+        mode = load_u8(entry)
+        if mode == JPEG_MODE and slot.listed_sizes and not column.rank:
+            size = word_at(slot.listed_sizes, (entry - file.rows) // file.row_size)
+        elif mode != RAW_MODE:
+            return fail(table, WRONG_MODE, column.number, mode, 0)
         shape, rank = header_at(table).scratch, IMAGE_RANK
         set_word(shape, 0, load_u16(entry + HEIGHT_AT))
         set_word(shape, 1, load_u16(entry + WIDTH_AT))
@@ -89,7 +95,14 @@ def _put_blob(table: int, column: Any, row: int, file: Any, slot: Any, entry: in
         if size == 0 or load_u8(address + size - 1):
             return fail(table, NOT_TERMINATED, column.number, pointer, size)
         size -= 1
-    return _put_value(table, column, row, address, size, shape, rank)
+    if column.kind == LISTS:  # an image to decode: its mode and size, then its bytes
+        first = put_list(table, column, row, 2)
+        if first < 0:
+            return NO_ENTRIES
+        items = column_of(table, column.number + 1)
+        put(table, items, first, entry, IMAGE_POINTER_AT)
+        return put(table, items, first + 1, address, size)
+    return _put_value(table, column, row, address, size, shape, rank if column.rank else 0)
 
 
 @inline
@@ -136,7 +149,9 @@ def locate(
                 descriptor, row = word_at(descriptors, member), row_for(rows, first + member)
                 slot = slot_at(descriptor + slot_offset)
                 entry = word_at(file_rows, member) + slot.offset
-                if slot.kind == ABSENT:
+                if slot.kind == ABSENT and column.kind == LISTS:
+                    status = OK if put_list(table, column, row, 0) >= 0 else NO_ENTRIES
+                elif slot.kind == ABSENT:
                     status = put_missing(table, column, row)
                 elif slot.kind == IN_ROW:
                     status = _put_value(table, column, row, entry, slot.size, 0, 0)

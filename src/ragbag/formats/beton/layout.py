@@ -7,6 +7,7 @@ of every blob. A row holds numbers, and pointers to blobs. There is no magic and
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 import struct
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ import numpy as np
 
 from ragbag.errors import CorruptFileError, LimitError, SchemaError, place
 from ragbag.formats.beton import kernels
-from ragbag.schema import Bytes, Field, Json, Tensor
+from ragbag.schema import Bytes, Field, Image, Json, Tensor
 from ragbag.schema.dtypes import DTYPES, Array
 from ragbag.storage.files import File
 
@@ -109,6 +110,9 @@ class Beton:
         self.blobs = data[self.table_start :].view(BLOB).reshape(self.count, len(self.blob_names))
         """Each record's blobs in field order. The records are in the order they were written."""
         self._check_array_sizes()
+        for name, stored in self.fields.items():
+            if stored.kind == kernels.IMAGE and self._are_jpegs(stored).any():
+                self.fields[name] = dataclasses.replace(stored, field=Image())
 
     def _damaged(self, offset: int, problem: str, field: str | None = None) -> NoReturn:
         where = place(self.name, field=field)
@@ -175,6 +179,19 @@ class Beton:
             self._damaged(self.table_start, f"the table of blobs lacks record {wrong.argmax()}")
         return blobs
 
+    def listed_sizes(self, name: str) -> Array:
+        """The size of a field's blob in each record. For a JPEG, only the table has it."""
+        return self.blobs_by_record()["size"][:, self.blob_names.index(name)].copy()
+
+    def _column(self, stored: Stored, dtype: str, offset: int = 0) -> Array:
+        """One number from each row."""
+        start = self.rows_start + stored.offset + offset if self.count else 0
+        return np.ndarray(self.count, dtype, self.data, start, (self.row_size,))
+
+    def _are_jpegs(self, stored: Stored) -> Array:
+        are_jpegs: Array = self._column(stored, "u1") == kernels.JPEG_MODE
+        return are_jpegs
+
     def conflicts(self) -> Iterator[str]:
         """Pointers and sizes are stored twice, in the rows and in the table. Compare the two."""
         if not (self.blob_names and self.count):
@@ -196,14 +213,10 @@ class Beton:
 
     def _claimed(self, stored: Stored, listed_sizes: Array) -> tuple[Array, Array | int]:
         """The pointers and sizes that the rows give for a field."""
-
-        def column(dtype: str, offset: int = 0) -> Array:
-            start = self.rows_start + stored.offset + offset
-            return np.ndarray(self.count, dtype, self.data, start, (self.row_size,))
-
+        column = functools.partial(self._column, stored)
         if stored.kind != kernels.IMAGE:
             return column("<i8"), stored.size if stored.kind == kernels.FIXED else column("<i8", 8)
         widths, heights = column("<u2", kernels.WIDTH_AT), column("<u2", kernels.HEIGHT_AT)
         raw_sizes = widths.astype(np.int64) * heights * kernels.CHANNELS
-        is_jpeg = column("u1") == kernels.JPEG_MODE  # only the table has a JPEG's size
+        is_jpeg = self._are_jpegs(stored)
         return column("<i8", kernels.IMAGE_POINTER_AT), np.where(is_jpeg, listed_sizes, raw_sizes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,17 +11,18 @@ import numpy as np
 from ragbag.batch.gather import Gather
 from ragbag.errors import CorruptFileError, Error, SchemaError, UsageError, place
 from ragbag.formats.beton import kernels
-from ragbag.formats.beton.layout import REMEDY, Beton, Stored
-from ragbag.formats.decode import Reading, reading
+from ragbag.formats.beton.layout import REMEDY, Beton
+from ragbag.formats.decode import Reading, decoder, reading
 from ragbag.formats.files import FileSource, Plan, ReadOptions, Shard
 from ragbag.kernels.crc import checksum
 from ragbag.kernels.memory import address_of
-from ragbag.schema import Field, Tensor
+from ragbag.schema import Bytes, Field, Image, List, Tensor
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.merge import cannot_read_as, disagreement, reading_field, unknown_field, widen
 from ragbag.storage.files import File
 
 DIGEST_BYTES = 2**16
+IMAGE_ENTRY = struct.Struct("<BHH")  # mode, width, height
 
 
 class BetonPlan(Plan):
@@ -38,13 +40,12 @@ class BetonPlan(Plan):
     def explain(self, status: int, gather: Gather, file: File, shard: Shard, record: int) -> Error:
         _, field, found, size = gather.fault
         where = place(file.name, record, self.names[field])
-        if status == kernels.NOT_RAW and found == kernels.JPEG_MODE:
+        if status == kernels.WRONG_MODE and found == kernels.JPEG_MODE:
             return SchemaError(
-                f"{where}: this image is a JPEG, and only raw images are read from .beton files. "
-                "Leave the field out with fields=."
+                f"{where}: this image is a JPEG, so it is no rb.Tensor. Declare rb.Image()."
             )
         problem = {
-            kernels.NOT_RAW: f"its row gives the unknown image mode {found}",
+            kernels.WRONG_MODE: f"its row gives the unknown image mode {found}",
             kernels.OUTSIDE: f"its row puts {size} bytes at offset {found}, outside the pages",
             kernels.NOT_TERMINATED: f"the JSON at offset {found} lacks its closing NUL",
         }[status]
@@ -68,6 +69,7 @@ class BetonSource(FileSource):
         readings = {name: self._reading(name, wanted) for name, wanted in declared.items()}
         self.plan = BetonPlan(readings, list(readings))
         self._shapes: dict[tuple[Any, ...], Int64Array] = {}
+        self._listed_sizes: list[Int64Array] = []
         for beton in opened:
             self.add(self._shard(beton) if beton else _no_records())
         self.probe()
@@ -87,6 +89,15 @@ class BetonSource(FileSource):
         if wanted is None or wanted.default is None:
             for lacking in (beton for beton in self.betons if name not in beton.fields):
                 raise unknown_field(name, lacking.fields, lacking.name)
+        are_images = all(
+            b.fields[name].kind == kernels.IMAGE for b in self.betons if name in b.fields
+        )
+        if holders and are_images:
+            has_jpegs = any(field == Image() for _, field in holders)
+            if isinstance(wanted, Image) or (wanted is None and has_jpegs):
+                return _image_reading(wanted or Image())
+            if has_jpegs and wanted == Bytes():
+                return reading(wanted, wanted)
         stored = holders[0][1] if holders else wanted
         assert stored is not None
         for file, field in holders:
@@ -103,19 +114,24 @@ class BetonSource(FileSource):
         start = address_of(beton.data)
         words = [start, start + beton.rows_start, beton.row_size, beton.rows_end, beton.table_start]
         for name in self.plan.names:
-            words += self._slot(beton.fields.get(name))
+            words += self._slot(beton, name)
         # The start of the rows and of the pages tells files apart without reading them whole.
         first_blob = int(beton.blobs["pointer"][:1].clip(0, beton.table_start).sum())
         parts = (beton.data[at : at + DIGEST_BYTES] for at in (0, beton.rows_start, first_blob))
         digest = "-".join(str(checksum(part)) for part in parts)
         return Shard(beton.count, digest, np.array(words, np.int64), beton.data)
 
-    def _slot(self, stored: Stored | None) -> list[int]:
+    def _slot(self, beton: Beton, name: str) -> list[int]:
+        stored = beton.fields.get(name)
         if stored is None:
             return [kernels.ABSENT] + [0] * (len(kernels.SLOT) - 1)
         shape = stored.field.shape if isinstance(stored.field, Tensor) else ()
         sizes = self._shapes.setdefault(shape, np.array([size or 0 for size in shape], np.int64))
-        return [stored.kind, stored.offset, stored.size, len(shape), address_of(sizes)]
+        listed = 0
+        if isinstance(stored.field, Image):
+            self._listed_sizes.append(beton.listed_sizes(name))
+            listed = address_of(self._listed_sizes[-1])
+        return [stored.kind, stored.offset, stored.size, len(shape), address_of(sizes), listed]
 
     def make_plan(self, names: Sequence[str]) -> Plan:
         return BetonPlan({name: self.plan.readings[name] for name in names}, self.plan.names)
@@ -126,6 +142,25 @@ class BetonSource(FileSource):
     def verify(self) -> Iterator[str]:
         conflicts = [message for beton in self.betons for message in beton.conflicts()]
         yield from conflicts or super().verify()
+
+
+def _image_reading(field: Image) -> Reading:
+    """Each record's image is a JPEG or bare pixels, as its writer chose."""
+    decode = decoder(field, field.storage)
+    assert decode is not None
+
+    def image_of(parts: list[bytes]) -> Any:
+        if not parts:  # its file lacks the field
+            return field.default
+        mode, width, height = IMAGE_ENTRY.unpack(parts[0])
+        if mode == kernels.JPEG_MODE:
+            return parts[1]
+        return np.frombuffer(parts[1], np.uint8).reshape(height, width, kernels.CHANNELS)
+
+    gathered = List(Bytes())
+    return Reading(
+        field, gathered, lambda rows, request: decode(list(map(image_of, rows)), request)
+    )
 
 
 def _no_records() -> Shard:

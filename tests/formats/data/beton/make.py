@@ -40,6 +40,7 @@ RECIPES = {
     ),
     "numbers": (9, {"i": ("int", np.int64), "f": ("float", lambda i: np.float64(-i / 3))}),
     "unaligned": (7, {"image": ("image", image), "blob": ("bytes", lambda i: b"x" * i)}),
+    "some_jpegs": (20, {"image": ("jpeg", lambda i: image(i) // 8), "i": ("int", np.int64)}),
     "two_images": (
         7,
         {"a": ("image", image), "b": ("image", lambda i: image(i, 0)), "i": ("int", np.int64)},
@@ -69,6 +70,7 @@ def main():
 
     plain = {
         "image": fields.RGBImageField,
+        "jpeg": lambda: fields.RGBImageField("smart", smart_threshold=40, jpeg_quality=98),
         "bytes": fields.BytesField,
         "int": fields.IntField,
         "float": fields.FloatField,
