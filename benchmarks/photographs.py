@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import io
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
+BATCH, SIDE, CENTRE_FRACTION = 64, 224, 224 / 256
 SIZES = [(500, 375)] * 5 + [(375, 500)] * 2 + [(500, 333)] * 2 + [(333, 500), (300, 225)]
 LARGE = (1600, 1200)
 ONE_LARGE_IN = 64
@@ -28,13 +30,19 @@ def photograph(rng: np.random.Generator, width: int, height: int) -> Image.Image
     return Image.fromarray(np.clip(pixels, 0, 255).astype(np.uint8))
 
 
-def jpegs(count: int, seed: int = 0) -> list[bytes]:
+def save(folder: Path, count: int) -> None:
     """Half keep all their colour at quality 96, and half are subsampled at quality 90."""
-    rng, files = np.random.default_rng(seed), []
+    rng = np.random.default_rng(0)
+    folder.mkdir()
     for number in range(count):
         size = LARGE if number % ONE_LARGE_IN == 1 else SIZES[rng.integers(len(SIZES))]
         quality, subsampling = (90, "4:2:0") if number % 2 else (96, "4:4:4")
-        file = io.BytesIO()
-        photograph(rng, *size).save(file, "JPEG", quality=quality, subsampling=subsampling)
-        files.append(file.getvalue())
-    return files
+        picture = photograph(rng, *size)
+        picture.save(folder / f"{number:05}.jpg", quality=quality, subsampling=subsampling)
+
+
+def load(folder: Path | str) -> Iterator[tuple[bytes, tuple[int, int]]]:
+    """Each file's bytes, and its height and width."""
+    for path in sorted(Path(folder).iterdir()):
+        with Image.open(path) as picture:
+            yield path.read_bytes(), (picture.height, picture.width)
