@@ -17,3 +17,9 @@ MAX_BATCH_BYTES = 64 * 2**30
 
 MAX_IMAGE_PIXELS = 2**27
 """Height times width of one image."""
+
+MAX_INFLATED_BYTES = 2**31 - 1
+"""One zlib-encoded TFDS value, once inflated."""
+
+MAX_DESCRIPTION_BYTES = 256 * 2**20
+"""A file that describes data, such as features.json or a list of class names."""

@@ -14,6 +14,7 @@ from ragbag.errors import SchemaError, UsageError, place
 from ragbag.formats.files import ReadOptions
 from ragbag.formats.registry import Format, formats_of
 from ragbag.formats.shared_index import with_summaries
+from ragbag.formats.tfds.folder import tfds_files
 from ragbag.schema.merge import FieldsArgument, parse_fields
 from ragbag.storage.files import File, PathArgument
 from ragbag.storage.find import StorageOptions, find_files, locate
@@ -38,7 +39,8 @@ def open(
     if on_corrupt not in ("raise", "skip"):
         raise UsageError(f"on_corrupt must be 'raise' or 'skip', not {on_corrupt!r}.")
     options = ReadOptions(parse_fields(fields), raw, on_corrupt == "skip")
-    files = find_files(path, storage_options, split=split, check=not options.skip_corrupt)
+    check = not options.skip_corrupt
+    files = find_files(path, storage_options, split=split, check=check, described=tfds_files)
     formats = formats_of(files)
     if isinstance(path, str | os.PathLike):
         _refuse_mixture(files, formats)

@@ -49,10 +49,10 @@ def decoder(field: Field, gathered: Field) -> Decoder | None:
     if isinstance(gathered, List):
         if isinstance(field, Tensor):
             items = decoder(field, gathered.item)
-            return functools.partial(_stack, field, items and functools.partial(_each_item, items))
+            return functools.partial(_stack, field, items and functools.partial(each_item, items))
         assert isinstance(field, List)
         items = decoder(field.item, gathered.item)
-        return items and functools.partial(_each_item, items)
+        return items and functools.partial(each_item, items)
     if isinstance(field, Json):
         return _parse_json
     if isinstance(field, Tensor) and isinstance(gathered, Tensor) and field.dtype != gathered.dtype:
@@ -94,11 +94,11 @@ def _decode_videos(field: Video, column: list[Any], request: Request) -> Any:
     if request.encoded:
         return column
     chances = np.repeat(draw_chances(field.item, request), list(map(len, column)), axis=0)
-    frames = _each_item(lambda items, _: decode_images(field.item, items, chances), column, request)
+    frames = each_item(lambda items, _: decode_images(field.item, items, chances), column, request)
     return _stack(field, None, frames, request)
 
 
-def _each_item(decode: Decoder, column: Any, request: Request) -> Any:
+def each_item(decode: Decoder, column: Any, request: Request) -> Any:
     if isinstance(column, Nested):
         items, offsets = column.items, column.offsets
     else:

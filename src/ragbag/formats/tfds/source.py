@@ -1,0 +1,155 @@
+"""Reading TFRecord shards as their features.json describes them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ragbag.batch.columns import Batch
+from ragbag.errors import BadValueError, SchemaError, place
+from ragbag.formats.files import ReadOptions
+from ragbag.formats.tfds.bind import Binding, bind_leaf
+from ragbag.formats.tfds.features import Leaf, leaves_of
+from ragbag.formats.tfrecord.bind import bind_fields
+from ragbag.formats.tfrecord.infer import field_keys
+from ragbag.formats.tfrecord.plan import TFRecordPlan
+from ragbag.formats.tfrecord.source import TFRecordSource
+from ragbag.formats.tfrecord.survey import Survey
+from ragbag.progress import Progress
+from ragbag.schema import Field, Tensor
+from ragbag.schema.dtypes import Int64Array
+from ragbag.schema.fields import leaf_of
+from ragbag.schema.merge import Declared, cannot_read_as, unknown_field
+from ragbag.source import Request
+from ragbag.storage.files import File
+from ragbag.storage.threads import in_parallel
+
+CHECKED_AT_ONCE_BYTES = 64 * 2**20
+"""A larger split's shards are indexed, and their counts checked, only when they are first read."""
+
+MEASURED_AT_ONCE = 64
+
+
+class TFDSSource(TFRecordSource):
+    """Its files come from `tfds_files`, which gives them their counts and the description."""
+
+    def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
+        features = (files[0].metadata or {}).get("features")
+        for file in files:
+            if (file.metadata or {}).get("features") != features:
+                raise SchemaError(
+                    f"{place(file.name)} has other features than {place(files[0].name)}. Open the "
+                    "datasets apart, and join them with rb.concat()."
+                )
+        self._leaves = {leaf.name: leaf for leaf in leaves_of(features)} if features else {}
+        self._bindings: dict[str, Binding] = {}
+        if options.skip_corrupt:  # what is sound has to be counted
+            files = [file.replace(summary=None) for file in files]
+        super().__init__(files, options)
+        is_small = sum(file.size for file in files) <= CHECKED_AT_ONCE_BYTES
+        for number, file in enumerate(files):
+            # No read would ever reach a shard that is said to be empty.
+            if (is_small and not file.is_remote) or (file.size and not self.shards[number].count):
+                self.shard(number)
+
+    def _may_start_early(self) -> bool:
+        return False  # with the counts known, every file is added at once
+
+    def bind(self) -> TFRecordPlan:
+        if self.options.raw:
+            return super().bind()
+        wanted = self.options.fields or dict.fromkeys(self._names())
+        described = {name: self._bind_described(name, field) for name, field in wanted.items()}
+        others = self._bind_others({n: field for n, field in wanted.items() if not described[n]})
+        self._bindings = {name: described[name] or others[name] for name in wanted}
+        parts = {n: part for each in self._bindings.values() for n, part in each.parts.items()}
+        plan = TFRecordPlan(parts, Survey())
+        plan.schema = {name: binding.field for name, binding in self._bindings.items()}
+        plan.is_random = any(field.is_random for field in plan.schema.values())
+        return plan
+
+    def _names(self) -> list[str]:
+        """A feature that ragbag does not know is given as the keys that it is stored under."""
+        names = []
+        for leaf in self._leaves.values() or [Leaf()]:
+            if leaf.item:
+                names.append(leaf.name)
+                continue
+            prefix = leaf.name and f"{leaf.name}/"
+            names += [key for key in field_keys(self._whole_survey) if f"{key}/".startswith(prefix)]
+        return names
+
+    def _bind_described(self, name: str, wanted: Field | None) -> Binding | None:
+        leaf = self._leaves.get(name)
+        if leaf is None or leaf.item is None:
+            return None
+        field = wanted or leaf.field
+        binding = bind_leaf(leaf, field)
+        if binding is None and isinstance(leaf.item, Tensor) and isinstance(leaf_of(field), Tensor):
+            raise cannot_read_as(self.files[0].name, name, leaf.field, field)
+        return binding
+
+    def _bind_others(self, wanted: Declared) -> dict[str, Binding]:
+        """What features.json does not cover is read as in any other TFRecord."""
+        if not wanted:
+            return {}
+        first_keys = field_keys(self._survey_of(self.files[:1]))
+        for name, field in wanted.items():
+            is_known = name in self._leaves or name in first_keys or not self.options.fields
+            if self._leaves and not is_known and field is None:  # say so before a long scan
+                raise unknown_field(name, self._leaves, self.files[0].name)
+        bound = bind_fields(self._whole_survey, wanted, self.files[0].name, raw=False)
+        return {name: Binding(each.reading.field, {name: each}) for name, each in bound.items()}
+
+    @cached_property
+    def _whole_survey(self) -> Survey:
+        return self._survey_of(self.files)
+
+    def _survey_of(self, files: list[File]) -> Survey:
+        survey = Survey()
+        with Progress("indexing", sum(file.size for file in files)) as progress:
+            found = in_parallel(lambda file: self.summarise(file, self.options, progress), files)
+            for file, summary in zip(files, found, strict=True):
+                survey.add(file.name, summary.facts)
+        return survey
+
+    def read(self, request: Request) -> list[Batch]:
+        batches = super().read(request)
+        if len(self.plan.names) > len(self.plan.schema):
+            for number, batch in enumerate(batches):
+                self._join_parts(batch, _one_batch_of(request, number))
+        return batches
+
+    def _join_parts(self, batch: Batch, request: Request) -> None:
+        for name, binding in self._bindings.items():
+            if binding.join and binding.parts.keys() <= batch.keys():
+                try:
+                    batch[name] = binding.join(batch, request)
+                except BadValueError as error:
+                    where = self.where(int(request.indices[error.row]), name)
+                    raise SchemaError(f"{where}: {error}") from None
+                for part in binding.parts.keys() - {name}:
+                    del batch[part]
+
+    def lengths(self, name: str, indices: Int64Array) -> Int64Array:
+        binding = self._bindings.get(name)
+        if binding is None or binding.join is None:
+            return super().lengths(name, indices)
+        lengths = np.empty(len(indices), np.int64)
+        for start in range(0, len(indices), MEASURED_AT_ONCE):
+            part = indices[start : start + MEASURED_AT_ONCE]
+            column = self.read(Request(part, (0, len(part)), encoded=True))[0][name]
+            found = list(map(len, column)) if isinstance(column, list) else column.lengths
+            lengths[start : start + len(part)] = found
+        return lengths
+
+
+def _one_batch_of(request: Request, number: int) -> Request:
+    indices = request.indices[request.bounds[number] : request.bounds[number + 1]]
+    positions = request.positions[number : number + 1]
+    return dataclasses.replace(
+        request, indices=indices, bounds=(0, len(indices)), positions=positions
+    )
