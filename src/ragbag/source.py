@@ -64,6 +64,9 @@ class Source(abc.ABC):
     is_random = False
     """Whether `read` uses the request's seed."""
 
+    skipped: Sequence[str] = ()
+    """A message for each damaged place that was left out."""
+
     @property
     @abc.abstractmethod
     def schema(self) -> Schema: ...

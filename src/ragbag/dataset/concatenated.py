@@ -32,6 +32,7 @@ class Concatenated(Source):
         self.parts = list(parts)
         self.starts = offsets_of([len(part) for part in parts])
         self.is_random = any(part.is_random for part in parts)
+        self.skipped = [message for part in parts for message in part.skipped]
         self._schemas = [part.schema for part in parts]
         self._schema = _common_schema(self._schemas)
 

@@ -57,6 +57,12 @@ class Dataset:
         """What was given as `metadata=` when the data was written."""
         return self.source.metadata
 
+    @property
+    def skipped(self) -> list[str]:
+        """With `on_corrupt="skip"`, a message for each damaged place that was left out."""
+        len(self.source)  # damage is found while files are counted
+        return list(self.source.skipped)
+
     def __len__(self) -> int:
         return len(self.source)
 

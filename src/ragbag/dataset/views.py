@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -38,6 +38,10 @@ class View(Source):
     @property
     def metadata(self) -> dict[str, Any]:
         return self.inner.metadata
+
+    @property
+    def skipped(self) -> Sequence[str]:  # type: ignore[override]
+        return self.inner.skipped
 
     def __len__(self) -> int:
         return len(self.inner)

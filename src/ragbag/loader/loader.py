@@ -97,6 +97,11 @@ class Loader:
         return self._batch_size
 
     @property
+    def sampler(self) -> Loader:
+        """Itself. Lightning, and loops written for torch, call `loader.sampler.set_epoch(n)`."""
+        return self
+
+    @property
     def epoch(self) -> int:
         """The epoch that is running or, between loops, that the next `for` will run."""
         if self._run is None or self._run.is_running:
