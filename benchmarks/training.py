@@ -1,5 +1,6 @@
 """Batching by size reads the `tokens` workload from one TFRecord file, beside tf.data's
-`bucket_by_sequence_length` with 32 buckets. The cost of ranks, mixing and resume is measured
+`bucket_by_sequence_length` with 32 buckets, and beside its plain padded batches of 256.
+The cost of ranks, mixing and resume is measured
 against the plain shuffled rate on the same file. Mixing quality is the mean number of classes in a
 batch of 256, from 100 classes stored one after another; the files of those rows are only modelled,
 as the order depends on nothing but their sizes."""
@@ -7,8 +8,8 @@ as the order depends on nothing but their sizes."""
 from __future__ import annotations
 
 import itertools
-import time
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ import tensorflow as tf
 
 import ragbag as rb
 from benchmarks import workloads
-from benchmarks.harness import BOUND, CPUS, Row, Timed, prepared, race, scaled, wanted, warm
+from benchmarks.harness import BOUND, CPUS, Row, prepared, race, scaled, wanted, warm
 from benchmarks.peers import tensorflow_records as peer
 from benchmarks.workloads import BATCH, Varying, Workload
 from ragbag.batch.columns import split_batch
@@ -45,18 +46,28 @@ def _counting(batches: Iterable[Any], count: int) -> Any:
     return lambda: sum(1 for _ in batches) and count
 
 
-def _bucketed(path: Path) -> Any:
-    """Parsed in batches and then taken apart, which beats parsing one record at a time."""
+def _tf_data(path: Path, record_bytes: float, token_bytes: float) -> dict[str, Any]:
+    """Buckets go by serialized size, so that parsing is by the batch: the fastest way found."""
     feature = {"tokens": tf.io.RaggedFeature(tf.int64)}
-    parsed = peer.pipeline(
-        [path], lambda batch: tf.io.parse_example(batch, feature)["tokens"], ROW, shuffle=True
-    )
+
+    def parse(batch: Any) -> Any:
+        return tf.io.parse_example(batch, feature)["tokens"].to_tensor()
+
     tops = np.unique(np.geomspace(16, ROW, BUCKETS).round().astype(int))
-    records = parsed.unbatch().map(tf.identity)  # the map makes each ragged row a plain tensor
-    batches = records.bucket_by_sequence_length(
-        lambda tokens: tf.shape(tokens)[0], (tops[:-1] + 1).tolist(), (TOKENS // tops).tolist()
+    records = tf.data.TFRecordDataset(str(path), buffer_size=8 * 2**20)
+    buckets = records.shuffle(peer.SHUFFLE_RECORDS).bucket_by_sequence_length(
+        tf.strings.length,
+        (tops[:-1] * token_bytes).astype(int).tolist(),
+        (TOKENS // tops).tolist(),
+        no_padding=True,
     )
-    return batches.prefetch(CPUS * peer.PREFETCH_BATCHES)
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    bucketed = buckets.map(parse, CPUS, deterministic=False).prefetch(peer.PREFETCH_BATCHES)
+    return {
+        "tf.data, buckets": bucketed.with_options(options),
+        "tf.data, no buckets": peer.pipeline([path], parse, record_bytes, shuffle=True),
+    }
 
 
 def _by_size(workload: Workload, path: Path) -> Iterator[Row]:
@@ -68,16 +79,23 @@ def _by_size(workload: Workload, path: Path) -> Iterator[Row]:
     }
     if not loaders:
         return
-    bucketed, real = _bucketed(path), workload.columns["tokens"].values
-    total = bucketed.reduce(np.int64(0), lambda so_far, batch: so_far + tf.reduce_sum(batch))
-    assert total == real.sum()
+    real = workload.columns["tokens"].values
+    theirs = _tf_data(path, workload.record_bytes, path.stat().st_size / len(real))
+
+    def add_up(batches: Any) -> int:
+        """Inside TensorFlow, which spares it the cost of handing each batch to Python."""
+        assert batches.reduce(np.int64(0), lambda total, x: total + tf.reduce_sum(x)) == expected
+        return count
+
+    expected = real.sum()
     rates = race({name: _counting(loader, count) for name, loader in loaders.items()}, rounds=5)
-    # Counted inside TensorFlow, which spares it the cost of handing each batch to Python.
-    rates |= race({"tf": lambda: int(bucketed.reduce(0, lambda n, _: n + 1)) and count}, rounds=2)
+    rates |= race({name: partial(add_up, batches) for name, batches in theirs.items()}, rounds=2)
     for name, loader in loaders.items():
-        yield Row(name, rates[name], "tf.data", rates["tf"], target=5, headline=name != "packing")
+        for other, target in zip(theirs, (5, None), strict=True):
+            is_headline = target is not None and name == "token budget"
+            yield Row(name, rates[name], other, rates[other], target=target, headline=is_headline)
         sums, cells = np.sum([(b["tokens"].sum(), b["tokens"].size) for b in loader], axis=0)
-        assert sums == real.sum()
+        assert sums == expected
         waste, most = 100 * (1 - len(real) / cells), 2 if name == "packing" else 5
         yield Row(f"{name}, padding", waste, BOUND, most, "%", target=1, smaller_is_better=True)
 
@@ -119,6 +137,12 @@ def _resuming() -> Iterator[Row]:
         lengths = workloads.lognormal_lengths(np.random.default_rng(0), count, 1, 64, median=8)
         Workload("short", {"tokens": Varying(np.ones(lengths.sum(), "u1"), lengths)}).write(path)
 
+    def resume(path: Path, size: Any, state: dict[str, Any]) -> int:
+        resumed = rb.Loader(rb.open(path), size, shuffle=True)
+        resumed.load_state_dict(state)
+        next(iter(resumed))
+        return 1
+
     for name, size in (("batches of 256", BATCH), ("budget", BUDGET), ("packing", PACK)):
         if not wanted(case := f"open and resume at 90% of {count:,} records, {name}"):
             continue
@@ -127,14 +151,7 @@ def _resuming() -> Iterator[Row]:
         for _ in itertools.islice(loader, len(loader) * 9 // 10):
             pass
 
-        def resume(path: Path = path, size: Any = size, state: Any = loader.state_dict()) -> Timed:  # noqa: B008
-            start = time.perf_counter()
-            resumed = rb.Loader(rb.open(path), size, shuffle=True)
-            resumed.load_state_dict(state)
-            next(iter(resumed))
-            return Timed(1, time.perf_counter() - start)
-
-        seconds = 1 / race({case: resume}, rounds=2)[case]
+        seconds = 1 / race({case: partial(resume, path, size, loader.state_dict())}, rounds=2)[case]
         yield Row(case, seconds, BOUND, 1, "s", target=1, smaller_is_better=True)
 
 

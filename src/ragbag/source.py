@@ -103,6 +103,10 @@ class Source(abc.ABC):
         """`min(wanted, len(self))`, which files can answer before all of them are indexed."""
         return min(wanted, len(self))
 
+    def is_counted(self) -> bool:
+        """Whether `len` and `placement` would answer without indexing more files."""
+        return True
+
     def placement(self) -> Placement | None:
         return None
 

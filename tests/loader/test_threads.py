@@ -119,8 +119,19 @@ def test_stored_order_starts_before_the_records_are_counted():
         def count_up_to(self, wanted):
             return wanted
 
+        def is_counted(self):
+            return False
+
     loader = rb.Loader(rb.Dataset(Uncounted(0)).map(lambda batch: batch), 2, rank=1, world_size=2)
     assert ids(itertools.islice(loader, 3)) == [[2, 3], [6, 7], [10, 11]]
+
+
+def test_files_that_are_still_being_indexed_give_the_same_batches(tmp_path, cache):
+    for part in range(12):
+        records = ({"id": 5 * part + number} for number in range(5))
+        rb.write(tmp_path / f"{part:02}.tfrecord", records)
+    options = {"batch_size": 2, "rank": 6, "world_size": 7}
+    assert ids(rb.Loader(rb.open(tmp_path), **options)) == ids(rb.Loader(numbers(60), **options))
 
 
 def test_stats_show_who_waits():

@@ -55,11 +55,8 @@ def test_epoch_of_five_times_the_cache_fetches_each_file_once_and_ahead_of_need(
 @pytest.mark.parametrize("size", [32, rb.Budget("tokens", 200)])
 def test_unshuffled_pass_announces_files_ahead_without_thrashing(size):
     dataset = remote()
-    loader, events = rb.Loader(dataset, size), dataset.source.events
-    while not any(kind == "expect" for kind, _ in events):  # until a thread has found the files
-        next(iter(loader))
-    events.clear()
-    list(loader)
+    list(rb.Loader(dataset, size))
+    events = dataset.source.events
     assert downloads(events) <= FILES
     assert len(set().union(*(files for kind, files in events if kind == "expect"))) > 0.8 * FILES
 

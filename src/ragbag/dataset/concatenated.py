@@ -20,6 +20,7 @@ from ragbag.dataset.kernels.route import sort_by_part
 from ragbag.dataset.views import Mapped, View
 from ragbag.errors import SchemaError, place
 from ragbag.formats.files import FileSource, Plan
+from ragbag.formats.residency import TooScatteredError
 from ragbag.kernels.memory import address_of
 from ragbag.schema import Field, Schema
 from ragbag.schema.dtypes import Int64Array
@@ -78,7 +79,7 @@ class Concatenated(Source):
         plan, indices = self.shared_plan, request.indices
         if plan is not None:
             # Read apart, each part fills a missing value, or words an error, in its own way.
-            with contextlib.suppress(SchemaError):
+            with contextlib.suppress(SchemaError, TooScatteredError):
                 columns = plan.layout.locate(len(indices), _locate, self, indices, None).finish()
                 return split_batch(dict(zip(plan.names, columns, strict=True)), request.bounds)
         return split_batch(self._read_apart(request), request.bounds)

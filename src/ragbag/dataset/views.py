@@ -175,6 +175,9 @@ class Mapped(View):
     def count_up_to(self, wanted: int) -> int:
         return self.inner.count_up_to(wanted)
 
+    def is_counted(self) -> bool:
+        return self.inner.is_counted()
+
 
 def has_lengths(field: Field | None) -> bool:
     field = field and field.delivered

@@ -193,6 +193,9 @@ class FileSource(Source):
                 self.add_more(everything=False)
         return min(wanted, self._count)
 
+    def is_counted(self) -> bool:
+        return len(self.shards) == len(self.files)
+
     def read(self, request: Request) -> list[Batch]:
         plan, indices = self.plan, request.indices
         try:

@@ -96,6 +96,8 @@ class Loader:
     def batch_size(self) -> int | Budget | Pack:
         return self._batch_size
 
+    batch_sampler = None  # Lightning looks for one wherever it finds a sampler
+
     @property
     def sampler(self) -> Loader:
         """Itself. Lightning, and loops written for torch, call `loader.sampler.set_epoch(n)`."""

@@ -107,10 +107,10 @@ class StoredPlan(Plan):
 
     @property
     def known_steps(self) -> int | None:
-        return None if self._whole is None else self._whole.steps
+        return self.steps if self._source.is_counted() else None
 
     def take(self, rank: int, first: int, stop: int) -> Steps:
-        if self._whole is None:
+        if not self._source.is_counted():
             size, stride = self._batching.size, self._batching.size * self._batching.ranks
             beyond_short_steps = (stop + MAX_SHORT_STEPS) * stride
             if self._source.count_up_to(beyond_short_steps) == beyond_short_steps:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import itertools
-import threading
 from functools import cached_property
 from typing import Any
 
@@ -42,7 +40,6 @@ class Planner:
         self._groups: dict[Batching, Groups] = {}
         self._latest: tuple[Any, Plan, Windows | None] | None = None
         self._stored_windows: Windows | None = None
-        self._is_finding_windows = False
         if shuffle is True:
             _refuse_thrashing(source.placement())
 
@@ -154,18 +151,13 @@ class Planner:
         return Windows(placement, 2 * total + WINDOW_BYTES, placement.starts[[0, -1]], None)
 
     def _windows_as_stored(self) -> Windows | None:
-        """None until the files are counted, which a thread waits for so that no read has to."""
-        if not self._is_finding_windows:
-            self._is_finding_windows = True
-            threading.Thread(target=self._find_windows, name="ragbag", daemon=True).start()
+        """None until the files are counted, as no read should wait for that."""
+        if self._stored_windows is None and self.source.is_counted():
+            placement = self._placement()
+            # A file at the end of one of these waits longer for its first read: leave slack.
+            window = window_bytes(placement, _room(placement) // 2)
+            self._stored_windows = Windows(placement, window, placement.starts[[0, -1]], None)
         return self._stored_windows
-
-    def _find_windows(self) -> None:
-        with contextlib.suppress(Exception):  # the read that meets the fault will report it
-            if placement := self.source.placement():
-                # A file at the end of one of these waits longer for its first read: leave slack.
-                window = window_bytes(placement, _room(placement) // 2)
-                self._stored_windows = Windows(placement, window, placement.starts[[0, -1]], None)
 
 
 def _overflows(placement: Placement) -> bool:

@@ -47,12 +47,14 @@ Read = Callable[[Task], None]
 
 def read_ahead(read: Read, first: int, steps: int | None, threads: int) -> Generator[Task]:
     """Finished tasks, in order, from step `first` up to `steps` or to the first short task."""
-    # The first batch is read here and now: it is wanted at once, and it shows what a step costs.
+    # One batch comes first: it is wanted at once, and it shows what a step costs. Even it is read
+    # in a thread, so that no map sees the consumer's thread-local settings, such as autocast.
     task = Task(first, first + 1)
-    _run(read, task)
     pending: collections.deque[Task] = collections.deque()
     crew = _Crew(read, threads)
     try:
+        crew.give(task)
+        task.done.acquire()
         while task.error is None and len(task.batches) == task.stop - task.first:
             size, depth = _next_size(task, threads)
             start = (pending[-1] if pending else task).stop

@@ -35,8 +35,6 @@ class Reader:
     def __call__(self, task: Task) -> None:
         try:
             self._read(task, task.first, task.stop)
-        except KeyboardInterrupt:
-            raise
         except BaseException:
             if task.stop - task.first == 1:
                 raise

@@ -17,7 +17,7 @@ FEWEST_BLOCKS, MOST_BLOCKS = 2**12, 2**20
 SAMPLE_BYTES = 256 * 2**10
 
 WINDOW_BYTES = 256 * 2**20
-FEWEST_BLOCKS_IN_WINDOW = 16
+FEWEST_BLOCKS_IN_WINDOW = 64
 SHARE_OF_ROOM = 4
 """Three windows can be held at once: one being finished, one in use and one being fetched."""
 
