@@ -154,14 +154,13 @@ def _beside_peer():
 _MEASURE = """
 import json, sys
 from pathlib import Path
-from benchmarks.genomics import build, read
+from benchmarks.genomics import build, race, read
 
 inputs, store = map(Path, sys.argv[2:])
 if sys.argv[1] == "build":
     figure = build(inputs, store)
 else:
-    bases, seconds = read(inputs, store, 16384, "onehot")
-    figure = bases / seconds
+    figure = race({"": lambda: read(inputs, store, 16384, "onehot")})[""]
 peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
 print(json.dumps([figure, int(peak) / 1000]))
 """

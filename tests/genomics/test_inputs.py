@@ -182,6 +182,16 @@ def test_a_download_cut_between_blocks(files, tmp_path):
         rb.genomics.build(packed, *files[1:])
 
 
+@pytest.mark.parametrize(
+    "cut", ["M", "MT\t4\t.", "MT\t4\t.\tGC\tG", "MT\t4\t.\tGC\tG\t.\t.\t.\tGT\t0|1"]
+)
+def test_a_file_cut_inside_a_line(files, cut):
+    write_vcf(files[0], ["1", "MT"], RECORDS[:1])
+    files[0].write_text(files[0].read_text() + cut)
+    with pytest.raises(rb.Error, match="after '1' position 2: a record is malformed"):
+        rb.genomics.build(*files)
+
+
 def test_no_variants(files):
     write_vcf(files[0], ["1"], [])
     rb.genomics.build(*files)

@@ -102,6 +102,12 @@ def test_genotypes(tmp_path):
     ].tolist() == [1, 3]
 
 
+def test_filtered_records_keep_their_place_among_genotypes(tmp_path):
+    cohort = Cohort(tmp_path, "ACGT", ["1 2 C G 1|1 FILTER=q", "1 2 C T 0|1"], pass_only=True)
+    record = cohort.open([("1", 0, 4)], encoding="genotypes")[0]
+    assert record["genotypes"].tolist() == [[0, 0], [0, 1]]
+
+
 def test_more_alleles_than_int8_numbers(tmp_path):
     alts = ",".join("A" + "C" * count for count in range(1, 201))
     cohort = Cohort(tmp_path, "AG", [f"1 1 A {alts} 200|3"])

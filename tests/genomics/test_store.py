@@ -188,6 +188,30 @@ def test_damage_under_valid_checksums(tmp_path):
     assert refused > FUZZ_CASES // 30
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_damaged_inputs(tmp_path):
+    cohort, rng, refused = golden_cohort(tmp_path), random.Random(3), 0
+    bed = tmp_path / "genes.bed"
+    bed.write_text("chr\tstart\tend\n1\t0\t16\tx\t0\t-\nX\t1\t3\n")
+    bcf = tmp_path / "calls.bcf"
+    bcftools.view("-Ou", "-o", str(bcf), str(cohort.vcf), catch_stdout=False)
+    for _ in range(FUZZ_CASES // 20):
+        file = rng.choice([cohort.vcf, bcf, cohort.fasta, bed])
+        sound = file.read_bytes()
+        starts = [at for at, byte in enumerate(sound) if byte == ord("\n")]
+        at = rng.choice([rng.randrange(len(sound)), rng.choice(starts) + rng.randrange(20)])
+        inserted = bytes(rng.choices(b"\0\xff\n\t >:-.,/|<*09AN", k=rng.randrange(3)))
+        file.write_bytes(sound[:at] + inserted + sound[at + rng.randrange(3) :])
+        try:
+            calls = bcf if file == bcf else cohort.vcf
+            rb.genomics.build(calls, cohort.fasta, cohort.store, overwrite=True)
+            assert cohort.open(bed, 9)[:]["haplotypes"].shape[1:] == (2, 9)
+        except rb.Error:
+            refused += 1
+        file.write_bytes(sound)
+    assert refused > FUZZ_CASES // 100
+
+
 def test_a_newer_store_is_refused(tmp_path):
     file = shutil.copytree(GOLDEN, tmp_path / "store") / "variants.arrow"
     records = [each.replace(b'"version":1', b'"version":2') for each in rb.open(file)[:]["data"]]

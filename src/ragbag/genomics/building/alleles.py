@@ -10,6 +10,7 @@ import numpy as np
 
 from ragbag.batch.ragged import offsets_of, runs
 from ragbag.errors import UsageError
+from ragbag.genomics.inputs.limits import MAX_POSITION
 from ragbag.genomics.kernels.calls import (
     APPLIED,
     CALL,
@@ -129,11 +130,12 @@ def check_ref(sites: Sites, reference: Reference, *, is_extract: bool = False) -
     offsets, forms = offsets_of(list(map(len, refs))), np.array(sites.form_numbers)
     sizes = np.diff(offsets)[forms]
     written = np.frombuffer(b"".join(refs), np.uint8)[runs(offsets[forms], sizes)] & _UPPER
-    found = reference.bases_at(sites.contig, runs(np.array(sites.positions), sizes)) & _UPPER
+    positions = runs(np.array(sites.positions), sizes)
+    found = reference.bases_at(sites.contig, positions) & _UPPER
     # VCF has no ambiguity codes: it writes one of their bases, or N.
     differs = (written != found) & ~_IS_AMBIGUOUS[found]
     if is_extract:
-        differs &= (found != 0) & (found != ord("N"))
+        differs &= (found != 0) & (found != ord("N")) | (positions < 0)
     last = reference.rows[sites.contig]["contig_end"]
     if differs.any():
         starts = offsets_of(sizes)
@@ -145,5 +147,5 @@ def check_ref(sites: Sites, reference: Reference, *, is_extract: bool = False) -
             f"{instead}. Use the assembly that the variants were called against."
         )
     ends = np.array([form[0] for form in sites.forms])[forms] + sites.positions
-    if not is_extract and ends.max() > last:
+    if ends.max() > (MAX_POSITION if is_extract else last):
         raise UsageError(f"{sites.place(ends.argmax())}: END lies past the contig's end, {last}.")

@@ -104,7 +104,8 @@ class ContigScan:
     def haploid_stretches(self, contig_end: int) -> Int64Array:
         """Sample, start and end of each run of haploid calls, once the contig is done."""
         samples = np.flatnonzero(self._haploid_since >= 0)
-        last = np.stack([samples, self._haploid_since[samples], samples * 0 + contig_end], 1)
+        starts = self._haploid_since[samples]
+        last = np.stack([samples, starts, np.maximum(starts, contig_end)], 1)
         return np.concatenate([*self._stretches, last])
 
     def _bad_genotype(

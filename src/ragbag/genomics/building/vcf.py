@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from ragbag.genomics.inputs.arguments import (
     sample_numbers,
     some,
 )
-from ragbag.genomics.kernels.calls import NO_COPY
+from ragbag.genomics.kernels.calls import LEFT_OUT, NO_COPY
 from ragbag.genomics.store.report import Report
 from ragbag.schema.dtypes import Array
 
@@ -50,6 +51,7 @@ def open_variants(path: Path, samples: list[str] | None = None) -> Iterator[Any]
     try:
         _check_whole(path)
         file = cyvcf2.VCF(str(path), samples=samples, threads=min(usable_cpus(), MAX_THREADS))
+        file.samples  # noqa: B018 (names that are not text fail here)
     except Exception as error:  # cyvcf2 raises nothing more exact
         raise CorruptFileError(f"{place(path)}: cannot read it as VCF or BCF ({error}).") from error
     with contextlib.closing(file):
@@ -65,13 +67,20 @@ def _check_whole(path: Path) -> None:
                 raise EOFError("it is cut short: copy or download it again")
 
 
-def records_of(file: Any, path: Path) -> Iterator[Any]:
-    record = None
+def records_of(
+    file: Any, path: Path, calls_of: Callable[[Any], Any] = lambda record: None
+) -> Iterator[tuple[str, int, int, str, list[str], Any]]:
+    """Each record's contig, start, end, REF, ALTs and calls."""
+    found = None
     try:
         for record in file:
-            yield record
+            start, end = record.start, record.end
+            if end <= start:  # htslib accepts a line that stops before REF; cyvcf2 would crash
+                raise EOFError("the line has no REF")
+            found = record.CHROM, start, end, record.REF, record.ALT, calls_of(record)
+            yield found
     except Exception as error:
-        where = f"after {record.CHROM!r} position {record.POS}" if record else "its first record"
+        where = f"after {found[0]!r} position {found[1] + 1}" if found else "at its start"
         raise CorruptFileError(f"{place(path)}, {where}: a record is malformed.") from error
 
 
@@ -112,54 +121,53 @@ class Variants:
     def chunks(self, contigs: ContigNames, report: Report) -> Iterator[tuple[Sites, Array]]:
         """Sites with their int16 genotypes, `(records, samples, 3)`. No position is split."""
         size = max(1, min(CHUNK_RECORDS, CHUNK_GENOTYPES // len(self.samples)))
-        seen: list[int] = []
-        previous = -1
+        seen: set[int] = set()
+        current = previous = -1
         for path in self._paths:
             sites, rows, name = Sites("", -1), [], None  # type: ignore[var-annotated]
             # cyvcf2 hands the names to htslib with commas between them, and ^ would negate them.
             is_plain = not any("," in each or each.startswith("^") for each in self.samples)
-            with open_variants(
-                path, self.samples if is_plain and self._is_subset else None
-            ) as file:
+            subset = self.samples if is_plain and self._is_subset else None
+            with open_variants(path, subset) as file:
                 order = sample_numbers(self.samples, file.samples, place(path))
                 columns = slice(None) if order == list(range(len(file.samples))) else order
-                for record in records_of(file, path):
-                    position = record.start
-                    if name != record.CHROM or (len(rows) >= size and position != previous):
+                calls_of = functools.partial(self._genotypes, columns, report)
+                for chrom, position, end, ref, alts, row in records_of(file, path, calls_of):
+                    if chrom != name or (len(rows) >= size and position != previous):
                         if rows:
                             yield sites, np.array(rows)
-                        name = record.CHROM
+                        name = chrom
                         where = f"{place(path)}, {name!r}"
                         contig = contigs.number(name, f"{where} position {position + 1}")
                         sites, rows = Sites(where, contig), []
-                        if seen[-1:] != [contig]:
+                        if contig != current:
                             previous = position + 1 if contig in seen else -1
-                            seen.append(contig)
+                            seen.add(current := contig)
                     if position < previous:
                         raise UsageError(
                             f"{sites.where} position {position + 1}: the records are out of "
                             "order. Sort them with `bcftools sort`, and give each contig once."
                         )
                     previous = position
-                    if (row := self._genotypes(record, columns, report)) is not None:
-                        sites.add(position, record.end, record.REF, record.ALT)
-                        rows.append(row)
+                    sites.add(position, end, ref, alts)
+                    rows.append(row)
             if rows:
                 yield sites, np.array(rows)
 
-    def _genotypes(self, record: Any, columns: Any, report: Report) -> Array | None:
+    def _genotypes(self, columns: Any, report: Report, record: Any) -> Array:
+        """A record that is left out keeps its row, as it counts among those at its position."""
         report.records += 1
         is_failing = record.FILTER is not None
         if is_failing and self._pass_only:
             report.filtered += 1
-            return None
+            return np.full((len(self.samples), 3), LEFT_OUT, np.int16)
         try:
             row: Array = record.genotype.array()[columns]
         except Exception:
-            if "GT" in record.FORMAT:
+            if "GT" in record.FORMAT or not record.FORMAT:
                 raise
             report.without_genotypes += 1
-            return None
+            return np.full((len(self.samples), 3), LEFT_OUT, np.int16)
         report.not_passing += is_failing
         if row.shape[1] == 2:
             row = row.take((0, 0, 1), axis=1)

@@ -37,8 +37,8 @@ KIND = 7
 SNV = 8
 """Added to the kind of an allele that changes exactly one base."""
 
-NO_CALL, NO_COPY = -1, -2
-"""In place of an allele: a missing call, and the padding after a sample's last copy."""
+NO_CALL, NO_COPY, LEFT_OUT = -1, -2, -(2**15)
+"""In place of an allele: a missing call, the padding after a last copy, and a skipped record."""
 
 CLAIM, claim_at = struct(
     "end",  # of the last applied call on this haplotype
@@ -186,7 +186,7 @@ def scan_genotypes(address: int) -> int:
             if max(one, other) >= 0:
                 _note_ploidy(scan, sample, position, is_haploid)
                 scan.haploid += is_haploid
-            if one == 0 and other == 0:
+            if (one == 0 and other == 0) or one == LEFT_OUT:
                 continue
             scan.record, scan.sample = record, sample
             if max(one, other) >= count or min(one, other) < NO_COPY:

@@ -123,8 +123,7 @@ class _Rebuild:
         for path in variant_files(self.alleles):
             source = place(path)
             with open_variants(path, []) as file:
-                for each in records_of(file, path):
-                    yield source, each.CHROM, each.start, each.end, each.REF, each.ALT
+                yield from ((source, *record[:-1]) for record in records_of(file, path))
 
     def __call__(self, batch: Batch) -> Batch:
         batch = dict(batch)
