@@ -170,3 +170,11 @@ def test_offsets_that_point_outside_are_an_error(file):
     )
     with pytest.raises(rb.CorruptFileError, match="record 0, field 'x'"):
         rb.open(path)[0]
+
+
+def test_a_list_that_claims_billions_of_items_takes_no_memory(file):
+    path = file({"x": [["a"] * 77, ["b"]]})
+    sound, forged = np.int32([0, 77, 78]).tobytes(), np.int32([0, 2**31 - 1, 78]).tobytes()
+    path.write_bytes(path.read_bytes().replace(sound, forged))
+    with pytest.raises(rb.CorruptFileError, match="record 0, field 'x'"):
+        rb.open(path)[0]

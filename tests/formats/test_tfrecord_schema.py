@@ -251,3 +251,12 @@ def test_files_whose_short_lists_vary_in_length(file):
     first = file(example({"x": [1]}), example({"x": [1, 2]}), name="first")
     second = file(example({"x": [1, 2]}), name="second")
     assert rb.open([second, first, first]).schema == {"x": rb.Tensor("int64", (None,))}
+
+
+def test_a_tensor_whose_values_are_not_its_own_or_are_a_bomb_is_refused(tf, file):
+    misplaced = tf.make_tensor_proto(0, "int16")
+    misplaced.ClearField("int_val")
+    misplaced.float_val.append(1.5)
+    for proto in (misplaced, tf.make_tensor_proto(1.0, shape=(10**10,))):
+        with pytest.raises(rb.SchemaError, match="raw=True"):
+            rb.open(file(proto.SerializeToString()))

@@ -30,12 +30,15 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if size < SMALLEST_POOLED:
         return np.empty(shape, dtype)
-    if size > MAX_BATCH_BYTES:
+    try:
+        if size > MAX_BATCH_BYTES:
+            raise MemoryError
+        block = _take(_size_class(size))
+    except MemoryError:
         raise LimitError(
-            f"an array of shape {shape} takes {size} bytes, past the limit of {MAX_BATCH_BYTES} "
-            "for one field of a batch. Use smaller batches, or less padding."
-        )
-    block = _take(_size_class(size))
+            f"an array of shape {shape} takes {size} bytes, which is past the memory here or the "
+            f"limit of {MAX_BATCH_BYTES} for one field. Use smaller batches, or less padding."
+        ) from None
     # NumPy makes every view of this array, however derived, hold this array itself.
     lease = np.frombuffer(block, dtype, size // dtype.itemsize)
     watcher = weakref.ref(lease, _give_back)

@@ -140,7 +140,7 @@ class Gather:
             words[column.base + CAPACITY] = capacity
             words[column.base + USED] = 0 if column.is_item else count
             if column.needs_shapes:
-                self._shapes[column.number] = shapes = np.empty(
+                self._shapes[column.number] = shapes = buffers.empty(
                     (capacity, len(column.shape)), INT64
                 )
                 words[column.base + SHAPES] = address_of(shapes)

@@ -46,7 +46,8 @@ class Format:
 TFRECORD = Format("tfrecord", r"\.(tfrecords?|tfrec|tfr)(-\d+-of-\d+)?(\.gz|\.zlib|\.z)?$")
 ARROW = Format("arrow", r"\.(arrow|feather|ipc)$")
 BETON = Format("beton", r"\.beton$")
-FORMATS = (ARROW, BETON, TFRECORD)
+TFDS = Format("tfds", r"(?!)")  # known by its folder, and never by a name
+FORMATS = (ARROW, BETON, TFRECORD, TFDS)
 
 
 def format_by_name(path: str, name: str | None = None) -> Format | None:

@@ -171,7 +171,7 @@ def _levels(contents: Contents, blank: Array, numbers: Int64Array) -> tuple[Arra
     length = np.where(kind == levels.BITS, 8 * size, size // width)
     length -= (kind == levels.OFFSETS) & (length > 0)
     length //= np.where(kind == levels.SHAPES, np.maximum(blank["rank"], 1), 1)
-    length = np.where(kind == levels.REPEAT, ANY_LENGTH // width, length)
+    length = np.where(np.isin(kind, (levels.REPEAT, levels.ABSENT)), ANY_LENGTH // width, length)
     length = np.where(kind == levels.SHAPES, length, np.minimum(length, nodes[..., LENGTH]))
     table["length"] = np.where(has_node, length, ANY_LENGTH)
     table["validity"] = np.where(

@@ -151,6 +151,8 @@ def _put_row(table: int, column: Any, task: Any, step: int, shape: int, packed: 
                 return status
             is_whole_row &= level.kind == levels.REPEAT and level.rank == 0
             if level.is_axis and column.kind == gather.LISTS:
+                if high > level_at(address).length:
+                    return OUT_OF_BOUNDS
                 first = gather.put_list(table, column, entry, high - low)
                 if first < 0:
                     return gather.NO_ENTRIES

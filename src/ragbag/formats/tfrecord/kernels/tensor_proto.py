@@ -12,35 +12,52 @@ from ragbag.formats.tfrecord.kernels.wire import (
     FIELD_4,
     SIZED,
     VARINT,
-    WIRE_TYPE,
     read_field,
     read_varint,
 )
 from ragbag.kernels.jit import helper
 from ragbag.kernels.memory import load_u8, set_word
-from ragbag.limits import MAX_BATCH_BYTES, MAX_RANK
+from ragbag.limits import MAX_BATCH_BYTES, MAX_RANK, MAX_TFRECORD_BYTES
 from ragbag.schema.dtypes import DTYPES, DType
 
 DTYPE_TAG, VERSION_TAG, DIM_SIZE_TAG = 1 << 3 | VARINT, 3 << 3 | VARINT, 1 << 3 | VARINT
 NOT_PROTO = 0
 STRINGS = 7
 
-# TensorFlow's DataType numbers.
-_NAMES = {
-    **{1: "float32", 2: "float64", 3: "int32", 4: "uint8", 5: "int16", 6: "int8", 8: "complex64"},
-    **{9: "int64", 10: "bool", 14: "bfloat16", 17: "uint16", 18: "complex128", 19: "float16"},
-    **{22: "uint32", 23: "uint64", 24: "float8_e5m2", 25: "float8_e4m3fn"},
-    **{26: "float8_e4m3fnuz", 27: "float8_e4m3b11fnuz", 28: "float8_e5m2fnuz"},
-}
-PROTO_DTYPES: dict[int, DType] = {code: DTYPES[name] for code, name in _NAMES.items()}
-ITEMSIZES = np.array(
-    [PROTO_DTYPES[c].itemsize if c in _NAMES else 0 for c in range(max(_NAMES) + 1)]
-)
-ITEMSIZES[STRINGS] = 1
-
 # `tf.make_tensor_proto` may list values in a field for their type, and not give raw content.
-FIRST_TYPED_FIELD, LAST_TYPED_FIELD = 5, 18
-STRING_TAG = 8 << 3 | SIZED
+FLOATS, DOUBLES, INTS, STRING_FIELD, COMPLEX64S, INT64S, BOOLS, COMPLEX128S, HALVES = range(5, 14)
+UINT32S, UINT64S, FLOAT8S = range(16, 19)
+STRING_TAG = STRING_FIELD << 3 | SIZED
+
+# TensorFlow's DataType numbers, each with its dtype and that field.
+_TYPES = {
+    1: ("float32", FLOATS),
+    2: ("float64", DOUBLES),
+    3: ("int32", INTS),
+    4: ("uint8", INTS),
+    5: ("int16", INTS),
+    6: ("int8", INTS),
+    8: ("complex64", COMPLEX64S),
+    9: ("int64", INT64S),
+    10: ("bool", BOOLS),
+    14: ("bfloat16", HALVES),
+    17: ("uint16", INTS),
+    18: ("complex128", COMPLEX128S),
+    19: ("float16", HALVES),
+    22: ("uint32", UINT32S),
+    23: ("uint64", UINT64S),
+    24: ("float8_e5m2", FLOAT8S),
+    25: ("float8_e4m3fn", FLOAT8S),
+    26: ("float8_e4m3fnuz", FLOAT8S),
+    27: ("float8_e4m3b11fnuz", FLOAT8S),
+    28: ("float8_e5m2fnuz", FLOAT8S),
+}
+PROTO_DTYPES: dict[int, DType] = {code: DTYPES[name] for code, (name, _) in _TYPES.items()}
+
+_ITEMSIZES, _LISTED_TAGS = np.zeros((2, max(_TYPES) + 1), np.int64)
+_ITEMSIZES[list(_TYPES)] = [dtype.itemsize for dtype in PROTO_DTYPES.values()]
+_LISTED_TAGS[list(_TYPES)] = [field << 3 | SIZED for _, field in _TYPES.values()]
+_ITEMSIZES[STRINGS], _LISTED_TAGS[STRINGS] = 1, STRING_TAG
 
 
 @helper
@@ -74,20 +91,17 @@ def read_tensor(address: int, end: int, shape: int) -> tuple[int, int, int, int,
                     return not_proto
                 set_word(shape, rank, size)
                 rank, elements = rank + 1, elements * size
-        elif tag == STRING_TAG:
+        elif tag == STRING_TAG and (not values_tag or values_tag == tag):
             values_tag, values, values_end = tag, min(values, field), address
-        elif (
-            tag == FIELD_4 or FIRST_TYPED_FIELD <= tag >> 3 <= LAST_TYPED_FIELD
-        ) and not values_tag:
-            if tag & WIRE_TYPE != SIZED:
-                return not_proto
+        elif tag > VERSION_TAG and not values_tag:
             values_tag, values, values_end = tag, start, address
         elif tag != VERSION_TAG:
             return not_proto
-    if rank < 0 or not 0 < dtype < len(ITEMSIZES) or not ITEMSIZES[dtype]:
+    if rank < 0 or not 0 < dtype < len(_ITEMSIZES) or not _ITEMSIZES[dtype]:
         return not_proto
-    if values_tag == FIELD_4 and values_end - values != elements * ITEMSIZES[dtype]:
-        return not_proto
-    if values_tag and (dtype == STRINGS) != (values_tag == STRING_TAG):
-        return not_proto
-    return dtype, rank, values_tag, values, values_end
+    size = elements * _ITEMSIZES[dtype]
+    if values_tag == FIELD_4:
+        is_sound = values_end - values == size and dtype != STRINGS
+    else:  # one listed value can stand for any number, so this is where a bomb is refused
+        is_sound = values_tag in (0, _LISTED_TAGS[dtype]) and size <= MAX_TFRECORD_BYTES
+    return (dtype, rank, values_tag, values, values_end) if is_sound else not_proto

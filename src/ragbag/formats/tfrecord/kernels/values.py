@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ragbag.formats.tfrecord.kernels import example
+from ragbag.formats.tfrecord.kernels import tensor_proto as proto
 from ragbag.formats.tfrecord.kernels.example import BYTES, FLOATS, INT64S, NO_KIND, ONE_BYTES
 from ragbag.formats.tfrecord.kernels.tensor_proto import NOT_PROTO, STRING_TAG, STRINGS, read_tensor
 from ragbag.formats.tfrecord.kernels.wire import (
@@ -29,7 +30,7 @@ from ragbag.kernels.memory import (
     trailing_zeros,
     word_at,
 )
-from ragbag.limits import MAX_BATCH_BYTES, MAX_RANK
+from ragbag.limits import MAX_RANK
 
 BINDING, binding_at = struct(
     "key",
@@ -43,9 +44,6 @@ BINDING, binding_at = struct(
     "rank",  # of those shapes
 )
 BINDING_BYTES = BINDING.itemsize
-
-# The fields of a TensorProto that hold fixed-width values, and not varints.
-FLOAT_FIELD, DOUBLE_FIELD, COMPLEX64_FIELD, COMPLEX128_FIELD, FLOAT8_FIELD = 5, 6, 9, 12, 18
 
 
 @inline
@@ -193,8 +191,8 @@ def put_bytes(
         return _put_strings(table, column, entry, start, end, elements)
     if tag != FIELD_4:
         size = elements * column.itemsize
-        if size > MAX_BATCH_BYTES or not has_scratch(table, size + WORD * (end - start)):
-            return fail(table, NO_SCRATCH, 0, max(header.found, size), 0)
+        if not has_scratch(table, size + WORD * (end - start)):
+            return NO_SCRATCH
         if not _expand_values(header.scratch, size, column.itemsize, tag >> 3, start, end):
             return fail(table, example.NOT_A_TENSOR, column.number, 0, 0)
         start, end = header.scratch, header.scratch + size
@@ -206,15 +204,13 @@ def put_bytes(
 def _expand_values(target: int, size: int, itemsize: int, field: int, start: int, end: int) -> bool:
     """Make raw content of listed values. The last one repeats, and none at all means zeros."""
     given = end - start
-    if field in (FLOAT_FIELD, DOUBLE_FIELD, COMPLEX64_FIELD, COMPLEX128_FIELD, FLOAT8_FIELD):
+    if field in (proto.FLOATS, proto.DOUBLES, proto.COMPLEX64S, proto.COMPLEX128S, proto.FLOAT8S):
         copy_bytes(target, start, given)
     else:
         count = decode_varints(start, given, target + size)
         given = count * itemsize
-        for value in range(count if given <= size and itemsize <= WORD else 0):
+        for value in range(count if given <= size else 0):
             copy_bytes(target + value * itemsize, target + size + value * WORD, itemsize)
-        if itemsize > WORD and count:
-            return False
     if not 0 <= given <= size or given % itemsize:
         return False
     if given == 0:
