@@ -1,49 +1,53 @@
 """ragbag: write any array, get exactly that array back, and load it fast."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ragbag.batch.nested import Nested
 from ragbag.batch.pad import Pad
 from ragbag.batch.ragged import Ragged
+from ragbag.dataset.combine import concat, mix
 from ragbag.dataset.dataset import Dataset
+from ragbag.dataset.open import open
 from ragbag.errors import CorruptFileError, Error, SchemaError
-from ragbag.schema import Bytes, Json, List, Tensor, Text
+from ragbag.loader import Budget, Loader, Pack
+from ragbag.schema import Bytes, Image, Json, List, Tensor, Text, Video
+from ragbag.writing import Writer, write
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Budget",
     "Bytes",
     "CorruptFileError",
     "Dataset",
     "Error",
+    "Image",
     "Json",
     "List",
+    "Loader",
     "Nested",
+    "Pack",
     "Pad",
     "Ragged",
     "SchemaError",
     "Tensor",
     "Text",
+    "Video",
+    "Writer",
+    "concat",
+    "mix",
+    "open",
+    "write",
 ]
 
-_MODULES = {
-    "open": "dataset.open",
-    "write": "writing",
-    "Writer": "writing",
-    "Loader": "loader",
-    "Budget": "loader",
-    "Pack": "loader",
-    "concat": "dataset.combine",
-    "mix": "dataset.combine",
-    "Image": "schema",
-    "Video": "schema",
-}
+if TYPE_CHECKING:
+    from ragbag import genomics as genomics
+    from ragbag import ray as ray
+else:
 
-
-def __getattr__(name: str) -> Any:
-    if name in ("genomics", "ray"):
-        return importlib.import_module(f"ragbag.{name}")
-    if name in _MODULES:
-        return getattr(importlib.import_module(f"ragbag.{_MODULES[name]}"), name)
-    raise AttributeError(f"module 'ragbag' has no attribute {name!r}")
+    def __getattr__(name):
+        """The extras' modules load at first use."""
+        if name in ("genomics", "ray"):
+            return importlib.import_module(f"ragbag.{name}")
+        raise AttributeError(f"module 'ragbag' has no attribute {name!r}")

@@ -71,4 +71,4 @@ def _bytes_before(column: Any, row: int) -> int:
     if isinstance(column, np.ndarray):
         return int(column[:row].nbytes)
     inner = column.items if isinstance(column, Nested) else column.values
-    return column.offsets.itemsize * row + _bytes_before(inner, column.offsets[row])
+    return int(column.offsets.itemsize) * row + _bytes_before(inner, column.offsets[row])

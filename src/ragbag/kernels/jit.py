@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching, codegen, compiler, registry, types
+from numba import types
+from numba.core import caching, codegen, compiler, registry
 from numba.core.typing import templates
 from numba.extending import lower_builtin
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from llvmlite import ir
@@ -35,6 +35,10 @@ def load_word(table: int, index: int) -> int:
     return ctypes.c_int64.from_address(table + WORD * index).value
 
 
+@overload
+def operation(arity: int) -> Callable[[Any], Callable[..., int]]: ...
+@overload
+def operation(arity: int, result: Any) -> Callable[[Any], Callable[..., Any]]: ...
 def operation(arity: int, result: Any = types.int64) -> Callable[[Any], Callable[..., Any]]:
     """Make an intrinsic of int64 arguments from `emit(context, builder, *arguments)`."""
     signature = result(*[types.int64] * arity)

@@ -115,7 +115,7 @@ class ShardMaker:
 
     def _program(self, contents: Contents) -> tuple[Array, Int64Array, Int64Array, list[Array]]:
         """Levels without buffers, the node of each, where each field's start, and fixed shapes."""
-        nulls = contents.nodes[..., VALIDITY].any(axis=0)
+        nulls = np.asarray(contents.nodes[..., VALIDITY].any(axis=0))
         last = self._last
         if last and last[0] is contents.columns and last[1] == nulls.tobytes():
             return last[2]

@@ -63,7 +63,7 @@ def pack(column: Any, field: Field, codec_name: str) -> Ragged:
             words = (len(raw), *value.shape) if has_shape else (len(raw),)
             frame = codec.compress(raw) if len(raw) > MIN_PACKED_BYTES else raw
             body = frame if len(frame) < len(raw) else raw
-            packed.append(b"".join([struct.pack(f"<{len(words)}q", *words), body]))
+            packed.append(b"".join([struct.pack(f"<{len(words)}q", *words), memoryview(body)]))
         return packed
 
     values = rows_of(column)

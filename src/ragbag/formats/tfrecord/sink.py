@@ -176,7 +176,7 @@ class TFRecordSink(Sink):
             problem = f"names that begin with {TAG_NAME} are reserved. Rename it."
         elif depth > 2:
             problem = "TFRecord nests lists two deep at most. Write .arrow."
-        elif field.steps and not (depth or getattr(field, "shape", ())):
+        elif field.steps and not (depth or (isinstance(field, Tensor) and field.shape)):
             problem = "steps=True needs a List, or a Tensor with a leading axis."
         if problem:
             raise SchemaError(f"{place(self._name, field=name)}: {problem}")

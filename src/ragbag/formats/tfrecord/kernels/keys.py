@@ -46,7 +46,7 @@ def number_of(table_address: int, address: int, size: int, space: int) -> int:
 
     if table.count == table.capacity:
         return NOT_FOUND
-    number = table.count
+    number = int(table.count)
     key = key_at(table.keys + number * KEY_BYTES)
     key.address, key.size_and_space, key.ending = address, size_and_space, ending
     set_word(table.slots, slot, number)

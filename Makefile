@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+EXTRAS := torch,jax,images,genomics,ray,s3,http
+
+.PHONY: demo test lint fuzz bench test-install test-versions
+
+demo: $(VENV)/.core
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.all
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.all
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+fuzz: $(VENV)/.all
+	cd tests && $(BIN)/python -m fuzz
+
+bench: $(VENV)/.all
+	$(BIN)/python -m benchmarks --publish
+
+# These two make environments of their own.
+test-install:
+	PYTHON=$(PYTHON) sh tests/install/clean.sh
+
+test-versions:
+	sh tests/install/versions.sh
+
+$(VENV)/.core: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.all: $(VENV)/.core
+	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]" --group test --group lint
+	touch $@
