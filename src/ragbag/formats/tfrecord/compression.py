@@ -52,7 +52,7 @@ def inflate(data: Array, compression: str) -> Iterator[bytes]:
             given = data[position : position + INPUT_BYTES]
             try:
                 piece = stream.decompress(given.data, OUTPUT_BYTES)
-            except isal_zlib.IsalError as error:
+            except isal_zlib.error as error:  # type: ignore[misc]  # its stub is wrong
                 raise DamagedStreamError(f"the {compression} stream is damaged ({error})") from None
             if not (piece or len(given) or stream.eof):
                 raise DamagedStreamError(f"the {compression} stream is cut short")
