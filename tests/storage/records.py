@@ -1,5 +1,6 @@
 """Records whose every value follows from their number, and ways to check them."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import ragbag as rb
+from ragbag.storage.locks import taking_turns
 
 TESTS = Path(__file__).parents[1]
 
@@ -55,11 +57,10 @@ def shards_in(folder):
 
 def bytes_in(folder):
     total = 0
-    for path in list(folder.iterdir()):
-        try:
-            total += path.stat().st_size
-        except FileNotFoundError:
-            continue
+    with taking_turns(folder):  # or an entry and the one that evicts it could both be counted
+        for path in folder.iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                total += path.stat().st_size
     return total
 
 

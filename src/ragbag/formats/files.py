@@ -244,19 +244,24 @@ class FileSource(Source):
         """Make sure that the files of these records are mapped, and safe to touch."""
         now = monotonic()
         if now > self._next_check:
-            self._watch.check(self._is_unchanged)
+            self._watch.check(self._may_go_on)
             self._next_check = monotonic() + self._watch.interval
         if residency := self._residency:
             residency.last_used = now
             gather.held.append(residency.everything or residency.pin(self._files_of(indices)))
 
-    def _is_unchanged(self, number: int) -> bool:
+    def _may_go_on(self, number: int) -> bool:
+        """For a file that was written to, or only touched, and has kept its size."""
         known = self.shards[number]
+        mapped = self._residency.mapped(number) if self._residency else None
+        has_checksums = (mapped or known).distrust()
         try:
             shard = self.load(number, self.files[number].refreshed())
-            return (shard.count, shard.digest) == (known.count, known.digest)
+        except CorruptFileError:  # its sound records still read, and the others say what is wrong
+            return has_checksums
         except Error:
             return False
+        return (shard.count, shard.digest) == (known.count, known.digest)
 
     def _files_of(self, indices: Int64Array) -> list[int]:
         return sorted(set((self._starts.searchsorted(indices, "right") - 1).tolist()))

@@ -132,6 +132,9 @@ class Residency:
         if is_urgent or self._is_wanted(number):
             self.get(number)
 
+    def mapped(self, number: int) -> Shard | None:
+        return self._alive.get(number)
+
     def get(self, number: int) -> Shard:
         with self._loading.setdefault(number, threading.Lock()):
             # While a read holds the old Shard, the kernels' table must go on pointing to it.

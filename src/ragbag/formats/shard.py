@@ -20,6 +20,10 @@ class Shard:
     data: Array
     """The mapped bytes."""
 
+    def distrust(self) -> bool:
+        """Forget what has been checked. Returns whether checksums will catch any damage."""
+        return False
+
 
 class Unseen(Progress):
     """For work on one shard that goes on beside something else, and so should draw no bar."""

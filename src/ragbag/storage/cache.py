@@ -17,7 +17,7 @@ from ragbag.errors import LimitError, place
 from ragbag.schema.dtypes import Array
 from ragbag.storage.eviction import CLAIM_SUFFIX, make_room
 from ragbag.storage.failures import NO_SPACE, explained
-from ragbag.storage.locks import is_at, lock, release
+from ragbag.storage.locks import is_at, lock, release, taking_turns
 from ragbag.storage.mapping import map_descriptor
 from ragbag.storage.publish import PendingFile
 from ragbag.storage.sizes import format_size, parse_size
@@ -111,7 +111,8 @@ def cached(
             return data
         build(entry)
         data = entry.map()
-        with contextlib.suppress(FileNotFoundError, FileExistsError):  # the cache was deleted
+        # The cache may have been deleted. No listing must fall between the claim and the entry.
+        with contextlib.suppress(FileNotFoundError, FileExistsError), taking_turns(path.parent):
             path.unlink(missing_ok=True)
             os.ftruncate(claim, 0)
             entry.publish(path, overwrite=False, durable=False)

@@ -13,7 +13,7 @@ from ragbag.storage.failures import explained
 from ragbag.storage.mapping import map_descriptor
 
 PathArgument: TypeAlias = str | os.PathLike[str]
-READ_REMEDY = "Check that the file exists and may be read."
+READ_REMEDY = "Check that it may be read or, if it is being replaced, open the data again."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +53,8 @@ class File:
 
     def map(self) -> Array:
         with explained(self.name, READ_REMEDY), open(self.name, "rb", 0) as file:  # noqa: PTH123
-            if not self.is_as(os.fstat(file.fileno())):
+            stat = os.fstat(file.fileno())
+            if (stat.st_size, str(stat.st_mtime_ns)) != (self.size, self.version):
                 raise self.changed()
             return map_descriptor(file.fileno())
 
@@ -62,9 +63,6 @@ class File:
         with explained(self.name, READ_REMEDY), open(self.name, "rb") as file:  # noqa: PTH123
             file.seek(start)
             return file.read(min(size, self.size))
-
-    def is_as(self, stat: os.stat_result) -> bool:
-        return (stat.st_size, str(stat.st_mtime_ns)) == (self.size, self.version)
 
     def changed(self) -> CorruptFileError:
         since = "its manifest or index was written" if self.summary else "it was opened"
@@ -92,9 +90,12 @@ def local_file(path: PathArgument) -> File:
 
 
 def file_of(name: str, real_name: str, stat: os.stat_result) -> File:
+    return File(name, stat.st_size, real_name + stamp_of(stat), str(stat.st_mtime_ns), stat.st_ino)
+
+
+def stamp_of(stat: os.stat_result) -> str:
     # `cp -p` keeps size and mtime, but nothing keeps ctime.
-    key = f"{real_name}|{stat.st_size}|{stat.st_mtime_ns}|{stat.st_ctime_ns}"
-    return File(name, stat.st_size, key, str(stat.st_mtime_ns), stat.st_ino)
+    return f"|{stat.st_size}|{stat.st_mtime_ns}|{stat.st_ctime_ns}"
 
 
 def not_found(name: object) -> NotFoundError:

@@ -9,10 +9,13 @@ import ctypes
 import os
 from collections.abc import Callable
 
-from ragbag.storage.files import File
+from ragbag.storage.files import File, stamp_of
 
 SECONDS_PER_FILE = 1e-4
 """Between checks, so that they take about 2% of a reader's time at most."""
+
+FIRST_FILE_SECONDS = 4e-5
+"""Less than it takes to open a file and rewrite it."""
 
 AT_FDCWD, STATX_BASIC_STATS, STATX_BYTES = -100, 0x7FF, 256
 
@@ -29,10 +32,10 @@ class Watch:
 
     @property
     def interval(self) -> float:
-        return SECONDS_PER_FILE * len(self._files)
+        return FIRST_FILE_SECONDS + SECONDS_PER_FILE * (len(self._files) - 1)
 
-    def check(self, is_same: Callable[[int], bool]) -> None:
-        """`is_same` compares a file's content with what it was, as `touch` alone is no fault."""
+    def check(self, may_go_on: Callable[[int], bool]) -> None:
+        """`may_go_on` looks at the content of a file of the same size, as `touch` is no fault."""
         status = ctypes.create_string_buffer(STATX_BYTES)
         for number, (file, name, before) in self._files.copy().items():
             is_known = _statx and not _statx(AT_FDCWD, name, 0, STATX_BASIC_STATS, status)
@@ -45,8 +48,8 @@ class Watch:
             if stat is None or stat.st_ino != file.inode:
                 self._files.pop(number, None)
                 continue
-            if not file.is_as(stat):
-                if stat.st_size != file.size or not is_same(number):
+            if not file.key.endswith(stamp_of(stat)):
+                if stat.st_size != file.size or not may_go_on(number):
                     raise file.changed()
-                file = file.replace(version=str(stat.st_mtime_ns))
+                file = file.replace(key=stamp_of(stat))
             self._files[number] = file, name, status.raw

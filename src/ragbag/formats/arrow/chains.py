@@ -29,6 +29,13 @@ class ArrowShard(Shard):
     tables: tuple[object, ...]
     """What the descriptor points into."""
 
+    checked: Array
+    """A bit for each block that has matched its checksum."""
+
+    def distrust(self) -> bool:
+        self.checked[:] = 0
+        return bool(self.contents.sums)
+
 
 def gathered_field(stored: Field, wanted: Field) -> Field | None:
     """`reading_field`, and also a Tensor from lists within lists."""
@@ -56,8 +63,7 @@ def _chain(column: Column | None, gathered: Field, nulls: Array) -> tuple[list[S
     if (
         column is None
         or column.field is None
-        or (column.field == UNTYPED
-        and not nulls[column.path[0].node])
+        or (column.field == UNTYPED and not nulls[column.path[0].node])
     ):
         return [Step(levels.ABSENT if column is None else levels.EMPTY, NO_NODE)], None
     stored, leaf = leaf_of(column.field), leaf_of(gathered)
@@ -146,15 +152,16 @@ class ShardMaker:
     def shard(self, contents: Contents) -> ArrowShard:
         starts = np.concatenate([[0], np.cumsum(contents.rows)])
         descriptor, tables = np.zeros((), DESCRIPTOR), (starts,)
+        checked = np.zeros(0, np.uint8)
         if len(contents.rows):
             program = self._program(contents)
             table, checked = _levels(contents, *program[:2])
             places = map(address_of, (starts, table))
             chains, base = address_of(program[2]), address_of(contents.data)
             descriptor[()] = (len(table), *places, table[0].nbytes, chains, base)
-            tables += (program, table, checked)  # type: ignore[assignment]
+            tables += (program, table)  # type: ignore[assignment]
         return ArrowShard(
-            int(starts[-1]), contents.digest, descriptor, contents.data, contents, tables
+            int(starts[-1]), contents.digest, descriptor, contents.data, contents, tables, checked
         )
 
 

@@ -43,12 +43,13 @@ class NotInPlaceError(Exception):
 
 def nodes_of(batch: Any, data: Array, viewed: list[Int64Array]) -> list[tuple[int, ...]]:
     """A batch's nodes, in the order that `columns_of` counts them."""
-    base = address_of(data)
+    # `walk` is a cycle, so it must not hold `data`, which would stay mapped until a collection.
+    base, end = address_of(data), len(data)
 
     def locate(buffer: Any) -> tuple[int, int]:
         if buffer is None or not buffer.size:
             return 0, 0
-        if not 0 < buffer.address - base <= len(data) - buffer.size:
+        if not 0 < buffer.address - base <= end - buffer.size:
             raise NotInPlaceError
         return buffer.address - base, buffer.size
 

@@ -32,6 +32,9 @@ from ragbag.storage.threads import in_parallel
 class TFRecordShard(Shard):
     offsets: Int64Array
 
+    def distrust(self) -> bool:
+        return True  # every read checks
+
 
 class TFRecordSource(FileSource):
     format = "tfrecord"

@@ -1,0 +1,85 @@
+"""Writing a folder of shards with Ray tasks."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Iterable
+from typing import Any
+
+import ray
+
+from ragbag.ray.blocks import from_block
+from ragbag.schema.merge import FieldsArgument, parse_fields
+from ragbag.storage.files import PathArgument
+from ragbag.writing.folder import FolderTarget
+from ragbag.writing.shards import Part, ShardTarget
+from ragbag.writing.writer import BaseWriter, Writer
+
+
+class Datasink(ray.data.Datasink):  # type: ignore[misc]
+    """One job on a folder, for `write_datasink`. The options are those of `rb.Writer`.
+
+    Each attempt at a task stores shards under names of its own, and the driver commits only those
+    of the attempts that Ray accepted. So a retry duplicates nothing, and a failure shows nothing.
+    """
+
+    def __init__(
+        self,
+        path: PathArgument,
+        fields: FieldsArgument = None,
+        overwrite: bool = False,
+        **options: Any,
+    ) -> None:
+        self._declared, self.count = parse_fields(fields), 0
+        self._writer = Writer(f"{os.fspath(path).rstrip('/')}/", fields, overwrite, **options)
+        assert isinstance(self._writer.target, FolderTarget)
+        self._folder = self._writer.target
+        self._sharding = self._folder.sharding
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The job itself stays with the driver."""
+        return {"_declared": self._declared, "_sharding": self._sharding}
+
+    def get_name(self) -> str:
+        return "Ragbag"
+
+    def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, Part]:
+        shards = ShardTarget(self._sharding, f"-{ctx.task_idx:06d}-{secrets.token_hex(4)}")
+        with BaseWriter(self._sharding.depot.folder.name, self._declared, shards) as writer:
+            for block in blocks:
+                writer.extend(from_block(block))
+        return ctx.task_idx, shards.part
+
+    def on_write_complete(self, write_result: Any) -> None:
+        parts = [part for _, part in sorted(write_result.write_returns, key=lambda each: each[0])]
+        self._folder.parts += parts
+        self._writer.close()
+        self.count = sum(part.count for part in parts)
+
+    def on_write_failed(self, error: BaseException) -> None:
+        self._folder.abort(writers_have_stopped=False)
+        self._writer.__exit__(type(error), error, None)
+
+
+def write(
+    path: PathArgument,
+    dataset: Any,
+    fields: FieldsArgument = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> int:
+    """Write a `ray.data.Dataset` to a folder, in its order, and return the number of records."""
+    sink, execution = (
+        Datasink(path, fields, overwrite, **options),
+        dataset.context.execution_options,
+    )
+    before, execution.preserve_order = execution.preserve_order, True
+    try:
+        dataset.write_datasink(sink)
+    except BaseException as error:  # Ray tells the sink of errors, but not of Ctrl-C
+        sink.on_write_failed(error)
+        raise
+    finally:
+        execution.preserve_order = before
+    return sink.count
