@@ -108,6 +108,17 @@ def test_scaled_jpeg_decoding_stays_close_to_a_full_one(opened, side):
     assert errors.mean() < 3
 
 
+@pytest.mark.parametrize("side", [32, 150, 500])
+def test_random_crops_of_a_jpeg_are_those_of_its_pixels(opened, side):
+    jpeg = encoded(scene(375, 500), "JPEG", quality=92)
+    field = rb.Image(side, crop="random", flip=True)
+    crops = [
+        next(iter(rb.Loader(opened([file] * 24, field), 24)))["image"]
+        for file in (jpeg, encoded(by_pillow(jpeg), "PNG"))
+    ]
+    assert gap(*crops).mean((1, 2, 3)).max() < (0.01 if side == 500 else 3.5)
+
+
 def test_a_centre_crop_at_its_own_size_copies_pixels(opened):
     pixels = scene(256, 300)
     files = [encoded(pixels, "PNG"), encoded(pixels, "JPEG", quality=95)]

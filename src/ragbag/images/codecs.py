@@ -54,16 +54,13 @@ def check_size(height: int, width: int) -> None:
         )
 
 
-def decode_jpeg(data: Any, channels: int, out: Array, least: tuple[int, int] = (0, 0)) -> Any:
-    """Decode into `out`, shrunk to the size `least` if given. None if this is left to Pillow."""
+def decode_jpeg(data: Any, channels: int, out: Array, **options: int) -> Any:
+    """Decode into `out`, with simplejpeg's options. None if this file is left to Pillow."""
     jpeg = library("simplejpeg")
     try:
         if channels not in _COLORSPACES or jpeg.decode_jpeg_header(data)[2] in ("CMYK", "YCCK"):
             return None
-        height, width = least
-        return jpeg.decode_jpeg(
-            data, _COLORSPACES[channels], min_height=height, min_width=width, buffer=out
-        )
+        return jpeg.decode_jpeg(data, _COLORSPACES[channels], buffer=out, **options)
     except (ValueError, KeyError) as error:
         # Stray bytes between segments are common and harmless. Pillow would hide worse, as grey.
         if "Corrupt JPEG" in str(error) and "extraneous" not in str(error):

@@ -25,7 +25,7 @@ JPEG_REDUCTIONS = (8, 4, 2)
 """The others that libjpeg offers, such as 8/6, are slower than decoding at full size."""
 
 JPEG_BLOCK = 8
-WORTH_CUTTING_AREA = 0.7
+WORTH_CUTTING_AREA = 0.8
 WORTH_CUTTING_BYTES = 8 * 2**10
 
 
@@ -99,13 +99,14 @@ class _Decoder:
                 data, size = room[start:stop], (cut_size[0], cut_size[1])
                 top, left = top - rows_above, left - columns_before
 
-        factor = 1
+        factor, spare = 1, min(height / wanted[0], width / wanted[1])
         if not self._field.nearest and min(size) >= JPEG_BLOCK:
-            spare = min(height / wanted[0], width / wanted[1])
             factor = next((each for each in JPEG_REDUCTIONS if each <= spare), 1)
         reduced = -(-size[0] // factor), -(-size[1] // factor)
-        room = self._room("pixels", reduced[0] * reduced[1] * channels)
-        pixels = codecs.decode_jpeg(data, channels, room, reduced if factor > 1 else (0, 0))
+        room = self._room("pixels", reduced[0] * reduced[1] * channels + resize.VECTOR)
+        options = {"min_height": reduced[0], "min_width": reduced[1]} if factor > 1 else {}
+        # Shrinking blends neighbours anyway, so subsampled colour need not be smoothed first.
+        pixels = codecs.decode_jpeg(data, channels, room, fastupsample=spare > 1, **options)
         if pixels is None:
             return None, box
         return pixels, (top / factor, left / factor, height / factor, width / factor)
@@ -121,9 +122,11 @@ class _Decoder:
             across = (left + (np.arange(columns) + 0.5) * width / columns).astype(np.intp)
             out[...] = pixels.take(down, 0).take(across[::-1] if flip else across, 1)
         elif self._is_uint8:
-            pixels = np.ascontiguousarray(pixels)
+            padded = self._room("pixels", pixels.size + resize.VECTOR)
+            if address_of(pixels) != address_of(padded):
+                padded[: pixels.size].reshape(pixels.shape)[...] = pixels
             room = self._room("weights", resize.room_for(*pixels.shape[:2], rows, columns))
-            source, target = address_of(pixels), address_of(out)
+            source, target = address_of(padded), address_of(out)
             resize.resize(
                 *(source, *pixels.shape, *map(float, box)),
                 *(target, rows, columns, flip, address_of(room)),

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ragbag.images.kernels import huffman
+from ragbag.images.kernels import huffman, scouts
 from ragbag.images.kernels.huffman import LONGEST_CODE, TABLE_BYTES, copy_bits, read_dc, skip_ac
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
@@ -19,6 +19,7 @@ from ragbag.kernels.memory import (
     fill_bytes,
     load_i64,
     load_u8,
+    load_u32,
     set_word,
     store_i64,
     store_u8,
@@ -51,20 +52,26 @@ BLOCK, block_at = struct("dc_table", "ac_table", "component")
 BLOCK_BYTES = BLOCK.itemsize
 
 # The working memory: these, then the bare scan, its cut, and the new file.
+# Until the new file is written, its place holds the scouts' marks.
 BLOCKS = FILE.itemsize
 READ_DC = BLOCKS + MAX_MCU_BLOCKS * BLOCK_BYTES
 WRITTEN_DC = READ_DC + MAX_COMPONENTS * WORD
-TABLES = WRITTEN_DC + MAX_COMPONENTS * WORD
+TRAILS = WRITTEN_DC + MAX_COMPONENTS * WORD
+STATES = TRAILS + scouts.TRAILS_BYTES
+TABLES = STATES + MAX_MCU_BLOCKS * scouts.BLOCK_STATES_BYTES
 SCAN = TABLES + 2 * TABLE_IDS * TABLE_BYTES
 SLACK = 2 * MAX_MCU_BLOCKS * huffman.MAX_BLOCK_BYTES
 """After each of the three, so that bounds need checking only once for each MCU."""
+
+MAX_FILE_BYTES = 2**28
+"""A position must fit in a mark."""
 
 DECLINED = (0, 0, 0, 0, 0, 0)
 
 
 def room_for(size: int) -> int:
     """The working memory for a file of `size` bytes. Stuffing can double the new file."""
-    return SCAN + 4 * (size + SLACK)
+    return SCAN + 4 * size + 5 * SLACK
 
 
 @kernel
@@ -72,10 +79,10 @@ def crop(
     data: int, size: int, room: int, top: int, left: int, height: int, width: int
 ) -> tuple[int, int, int, int, int, int]:
     """Where in `room` the new file starts and stops, then its top, left, height and width."""
-    fill_bytes(room, 0, TABLES)
+    fill_bytes(room, 0, STATES)
     file = file_at(room)
     coded = _read_headers(data, data + size, room)
-    if not coded or not _plan_mcu(room):
+    if size > MAX_FILE_BYTES or not coded or not _plan_mcu(room):
         return DECLINED
     rows, columns = _load_be16(file.frame + 1), _load_be16(file.frame + 3)
     if not (0 <= top < top + height <= rows and 0 <= left < left + width <= columns):
@@ -86,7 +93,11 @@ def crop(
     scan = room + SCAN
     cut, start = scan + size + SLACK, scan + 2 * (size + SLACK)
     scan_bits = 8 * _remove_stuffing(scan, coded, data + size)
-    across = -(-columns // file.mcu_width)
+    across, down = -(-columns // file.mcu_width), -(-rows // file.mcu_height)
+    trails = scouts.trails_at(room + TRAILS)
+    trails.marks, trails.marks_bytes = start, 2 * size // scouts.SCOUTS
+    needed, end = 8 * SCAN + scan_bits * stop_row // down, 8 * SCAN + scan_bits
+    scouts.explore(room, STATES, room + TRAILS, 8 * SCAN, needed, end)
     bits = _copy_mcus(room, cut, scan_bits, across, first_row, stop_row, first, stop)
     if bits > scan_bits:
         return DECLINED
@@ -97,7 +108,8 @@ def crop(
     end = _write_headers(start, room, data, coded, height, width)
     end = _add_stuffing(end, cut, huffman.put_bits(cut, bits, -1, -bits & 7) >> 3)
     _store_be16(end, MARKER << 8 | END_OF_IMAGE)
-    return start - room, end + 2 - room, top, left, height, width
+    # libjpeg takes its quicker path only while plenty of input remains, so give it a tail.
+    return start - room, end + SLACK - room, top, left, height, width
 
 
 @inline
@@ -191,10 +203,16 @@ def _plan_mcu(room: int) -> bool:
         if used >> number & 1:
             if number < TABLE_IDS:
                 huffman.complete_dc(table)
-            if not huffman.fill_first_codes(table):
+            if not huffman.fill_codes(table):
                 return False
-            if number >= TABLE_IDS:
+            if number < TABLE_IDS:
+                huffman.fill_dc_leaps(table)
+            else:
                 huffman.fill_leaps(table)
+    for number in range(file.blocks):
+        block = block_at(room + BLOCKS + number * BLOCK_BYTES)
+        dc, ac = block.dc_table - room, block.ac_table - room
+        scouts.describe_block(room, STATES, number, file.blocks, dc, ac)
     return True
 
 
@@ -282,25 +300,35 @@ def _copy_mcus(
 
 
 @inline
-def _read_block(room: int, block: Any, position: int) -> tuple[int, int]:
-    """Keep track of the DC coefficient. Returns where the AC coefficients start and stop."""
+def _follow_dc(room: int, block: Any, position: int) -> int:
+    """Keep track of the DC coefficient. Returns where the AC coefficients start."""
     difference, start = read_dc(block.dc_table, room + SCAN, position)
-    if start == huffman.INVALID:
-        return start, start
     set_word(room + READ_DC, block.component, word_at(room + READ_DC, block.component) + difference)
-    return start, skip_ac(block.ac_table, room + SCAN, start)
+    return start
+
+
+@inline
+def _read_block(room: int, block: Any, position: int) -> tuple[int, int]:
+    """Where the AC coefficients start and stop."""
+    start = _follow_dc(room, block, position)
+    return start, start if start == huffman.INVALID else skip_ac(block.ac_table, room + SCAN, start)
 
 
 @helper
 def _skip_mcus(room: int, position: int, end: int, count: int) -> int:
     blocks = file_at(room).blocks
     for _ in range(count):
+        marks = scouts.marks_from(room + TRAILS, 8 * SCAN + position, blocks)
         for number in range(blocks):
+            block = block_at(room + BLOCKS + number * BLOCK_BYTES)
             if position > end:
                 return position
-            _, position = _read_block(
-                room, block_at(room + BLOCKS + number * BLOCK_BYTES), position
-            )
+            if not marks:
+                _, position = _read_block(room, block, position)
+            elif _follow_dc(room, block, position) == huffman.INVALID:
+                return huffman.INVALID
+            else:
+                position = load_u32(marks + (number + 1) * scouts.MARK_BYTES) - 8 * SCAN
     return position
 
 

@@ -30,15 +30,22 @@ MAX_BLOCK_BYTES = 4 * COEFFICIENTS
 """A coefficient takes at most 16 bits of code and 15 of value."""
 
 # A table is a definition as in a DHT segment (a count for each code length, then the symbols),
-# then two look-ups by the next WINDOW bits. Both hold 0 for codes that are longer than that.
+# and then look-ups that follow from it.
 WINDOW = 11
 SYMBOLS = LONGEST_CODE
-FIRST_CODES = SYMBOLS + 256 + LONGEST_CODE
-"""16 bits each: the symbol, above the length of its code."""
-LEAPS = FIRST_CODES + (2 << WINDOW)
-"""32 bits each, for all the AC codes that end in the window: from the lowest byte, the bits that
-they and their values take, the coefficients that they pass, and those before the last code."""
+FIRST_LONG = SYMBOLS + 256
+"""The first code that is longer than WINDOW, padded to 16 bits."""
+FIRST_CODES = FIRST_LONG + 16
+"""By the next WINDOW bits, 16 bits each: the symbol above its code's length; 0 for a long code."""
+LONG_CODES, LONG_ENTRIES = FIRST_CODES + (2 << WINDOW), 256 << LONGEST_CODE - WINDOW - 1
+"""The same by the next 16 bits, from FIRST_LONG on."""
+NARROW_LEAPS = LONG_CODES + 2 * LONG_ENTRIES
+LEAPS = NARROW_LEAPS + (4 << WINDOW)
+"""By the next WINDOW bits, 32 bits each, for all the AC codes that end there. From the lowest byte:
+the bits that they and their values take, the coefficients passed, and those before the last code."""
 TABLE_BYTES = LEAPS + (4 << WINDOW)
+STUCK = COEFFICIENTS << 16
+"""The leap of a window that begins a long code."""
 
 INVALID = 1 << 40
 """A position past the end of any scan."""
@@ -82,34 +89,63 @@ def symbol_count(definition: int) -> int:
 
 
 @helper
-def fill_first_codes(table: int) -> bool:
+def fill_codes(table: int) -> bool:
     """False if the definition has more codes than fit."""
-    fill_bytes(table + FIRST_CODES, 0, 2 << WINDOW)
+    fill_bytes(table + FIRST_CODES, 0, NARROW_LEAPS - FIRST_CODES)
     code, symbol = 0, table + SYMBOLS
+    entries, first, index_bits = table + FIRST_CODES, 0, WINDOW
     for length in range(1, LONGEST_CODE + 1):
         count = load_u8(table + length - 1)
         if code + count >= 1 << length:  # the code of all ones is reserved
             return False
-        for number in range(count if length <= WINDOW else 0):
-            spare, entry = WINDOW - length, load_u8(symbol + number) << 8 | length
-            for window in range(code + number << spare, code + number + 1 << spare):
-                store_u16(table + FIRST_CODES + 2 * window, entry)
+        if length == WINDOW + 1:
+            entries, first, index_bits = table + LONG_CODES, code << LONGEST_CODE - length, 16
+            store_u32(table + FIRST_LONG, first)
+        spare = index_bits - length
+        for number in range(count):
+            entry = load_u8(symbol + number) << 8 | length
+            for index in range(code + number << spare, code + number + 1 << spare):
+                store_u16(entries + 2 * (index - first), entry)
         code, symbol = code + count << 1, symbol + count
     return True
 
 
 @helper
 def fill_leaps(table: int) -> None:
+    """A window's leap is its first code's, and then the leap of the narrower window after it."""
+    leaps = table + NARROW_LEAPS  # those of `width` bits begin at entry 2**width
+    store_u32(leaps + 4, 0)
+    for width in range(1, WINDOW + 1):
+        window = 0
+        while window < 1 << width:
+            entry = load_u16(table + FIRST_CODES + 2 * (window << WINDOW - width))
+            length, here = entry & 0xFF, leaps + 4 * ((1 << width) + window)
+            if not 0 < length <= width:
+                store_u32(here, STUCK if width == WINDOW else 0)
+                window += 1
+                continue
+            bits, passed = _bits_of(entry), _coefficients_of(entry)
+            rest = max(width - bits, 0) if passed < COEFFICIENTS else 0
+            for number in range(1 << width - length):
+                later = load_u32(leaps + 4 * ((1 << rest) + (number & (1 << rest) - 1)))
+                is_joined = later != 0 and (later >> 16) + passed < COEFFICIENTS
+                more = later + (passed << 16) if is_joined else 0
+                store_u32(here + 4 * number, (bits | passed << 8) + more)
+            window += 1 << width - length
+
+
+@helper
+def fill_dc_leaps(table: int) -> None:
     for window in range(1 << WINDOW):
-        used = passed = before = 0
-        while used < WINDOW and passed < COEFFICIENTS:
-            entry = load_u16(table + FIRST_CODES + 2 * (window << used & (1 << WINDOW) - 1))
-            if not entry or used + (entry & 0xFF) > WINDOW:
-                break
-            before = passed
-            used, passed = used + _bits_of(entry), passed + _coefficients_of(entry)
-        leap = used | passed << 8 | before << 16
-        store_u32(table + LEAPS + 4 * window, leap if used else COEFFICIENTS << 16)
+        entry = load_u16(table + FIRST_CODES + 2 * window)
+        store_u32(table + LEAPS + 4 * window, _bits_of(entry) | 1 << 8 if entry else STUCK)
+
+
+@inline
+def single_leap(table: int, bits: int, is_dc: bool) -> int:
+    """Over the next code alone or, where no code begins, over one bit and the rest of the block."""
+    entry = _next_code(table, bits)
+    return max(_bits_of(entry), 1) | (1 if is_dc else _coefficients_of(entry)) << 8
 
 
 @inline
@@ -127,18 +163,10 @@ def _coefficients_of(entry: int) -> int:
 def _next_code(table: int, bits: int) -> int:
     """An entry as in FIRST_CODES, or 0 if no code begins so."""
     entry = load_u16(table + FIRST_CODES + 2 * shift_right(bits, 64 - WINDOW))
-    return entry if entry else _long_code(table, bits)
-
-
-@helper
-def _long_code(table: int, bits: int) -> int:
-    code, symbol = 0, table + SYMBOLS
-    for length in range(1, LONGEST_CODE + 1):
-        count, number = load_u8(table + length - 1), shift_right(bits, 64 - length) - code
-        if 0 <= number < count:
-            return load_u8(symbol + number) << 8 | length
-        code, symbol = code + count << 1, symbol + count
-    return 0
+    if entry:
+        return entry
+    number = shift_right(bits, 64 - LONGEST_CODE) - load_u32(table + FIRST_LONG)
+    return load_u16(table + LONG_CODES + 2 * number) if 0 <= number < LONG_ENTRIES else 0
 
 
 @inline

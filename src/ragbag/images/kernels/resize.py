@@ -1,7 +1,8 @@
 """Crop, resize and mirror uint8 pixels in one pass, with an antialiased bilinear filter.
 
-It is Pillow's BILINEAR filter with 8-bit weights, so that a weighted sum fits 16 bits, and one
-64-bit multiplication weighs all the channels of a pixel.
+It is Pillow's BILINEAR filter with 8-bit weights, so that a weighted sum fits 16 bits. Blending
+rows suits vector registers and blending columns does not, so each band of rows is transposed,
+blended as rows once more, and transposed back.
 """
 
 from __future__ import annotations
@@ -11,47 +12,80 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
+    I8,
+    I32,
+    I64,
     WORD,
-    load_i64,
-    operation,
+    copy_bytes,
     pointer,
+    prefetch_range,
     set_word,
-    store_i64,
     word_at,
 )
 
 BITS = 8
-ONE, HALF = 1 << BITS, 1 << BITS - 1
-HALF_IN_EACH_LANE = HALF * 0x0001_0001_0001_0001
-LANE_BYTES, MAX_CHANNELS = 2, 4
+ONE = 1 << BITS
+BAND, MAX_CHANNELS = 16, 4
+VECTOR = BAND * MAX_CHANNELS
+"""The bytes blended at once. The source must be readable for this many past its end."""
 
 
-def _elements(bits: int) -> tuple[Any, Any]:
-    """`word_at` and `set_word` for narrower unsigned values."""
-    kind = ir.IntType(bits)
+@intrinsic  # type: ignore[untyped-decorator]
+def _blend(typing: Any, target: Any, source: Any, stride: Any, weights: Any, taps: Any) -> Any:
+    """Store the weighted sum of `taps` vectors that lie `stride` apart."""
+    narrow, wide = ir.VectorType(I8, VECTOR), ir.VectorType(ir.IntType(16), VECTOR)
 
-    def get(context: Any, builder: Any, table: Any, index: Any) -> Any:
-        value = builder.load(builder.gep(pointer(builder, table, kind), [index]), align=1)
-        return builder.zext(value, index.type)
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        target, source, stride, weights, taps = arguments
+        total = cgutils.alloca_once_value(builder, wide([ONE // 2] * VECTOR))
+        with cgutils.for_range(builder, taps) as loop:
+            row = builder.add(source, builder.mul(stride, loop.index))
+            values = builder.zext(builder.load(pointer(builder, row, narrow), align=1), wide)
+            weight = builder.load(
+                builder.gep(pointer(builder, weights, I64), [loop.index]), align=1
+            )
+            first = builder.insert_element(wide(None), builder.trunc(weight, wide.element), I32(0))
+            everywhere = builder.shuffle_vector(first, first, ir.VectorType(I32, VECTOR)(None))
+            builder.store(builder.add(builder.load(total), builder.mul(values, everywhere)), total)
+        result = builder.trunc(builder.lshr(builder.load(total), wide([BITS] * VECTOR)), narrow)
+        builder.store(result, pointer(builder, target, narrow), align=1)
+        return context.get_dummy_value()
 
-    def put(context: Any, builder: Any, table: Any, index: Any, value: Any) -> None:
-        where = builder.gep(pointer(builder, table, kind), [index])
-        builder.store(builder.trunc(value, kind), where, align=1)
-
-    return operation(2)(get), operation(3, types.void)(put)
+    return types.void(*[types.int64] * 5), emit
 
 
-byte_at, set_byte = _elements(8)
-lane_at, set_lane = _elements(16)
+@intrinsic  # type: ignore[untyped-decorator]
+def _transpose(typing: Any, target: Any, target_stride: Any, source: Any, stride: Any) -> Any:
+    """A square of BAND by BAND bytes, by four perfect shuffles."""
+    line, half = ir.VectorType(I8, BAND), BAND // 2
+    zipped = [index for lane in range(BAND) for index in (lane, BAND + lane)]
+    masks = [ir.VectorType(I32, BAND)(part) for part in (zipped[:BAND], zipped[BAND:])]
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        def places(start: Any, step: Any) -> list[Any]:
+            starts = [builder.add(start, builder.mul(step, I64(row))) for row in range(BAND)]
+            return [pointer(builder, each, line) for each in starts]
+
+        rows = [builder.load(place, align=1) for place in places(*arguments[2:])]
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
+        for row, place in zip(rows, places(*arguments[:2]), strict=True):
+            builder.store(row, place, align=1)
+        return context.get_dummy_value()
+
+    return types.void(*[types.int64] * 4), emit
 
 
 def room_for(height: int, width: int, rows: int, columns: int) -> int:
     """The working memory that `resize` needs, in bytes."""
     filters = 2 * (height + width) + 4 * (rows + columns)
-    return WORD * (filters + width + columns + 4)
+    return WORD * filters + VECTOR + 3 * BAND * (max(width, columns) * MAX_CHANNELS + 2 * VECTOR)
 
 
 @kernel
@@ -77,26 +111,30 @@ def resize(
     down_taps = _make_filters(down, top - first_row, height, used_rows, rows, False)
     across = down + WORD * rows * (1 + down_taps)
     taps = _make_filters(across, left - first_column, width, used_columns, columns, flip)
-    blended = across + WORD * columns * (1 + taps)
-    line = blended + WORD * (used_columns + 1)
+    pitch = (max(used_columns, columns) * channels & -VECTOR) + 2 * VECTOR
+    band = (across + WORD * columns * (1 + taps) & -VECTOR) + VECTOR
+    turned, blended = band + BAND * pitch, band + 2 * BAND * pitch
 
-    stride, pixel_bytes = source_columns * channels, LANE_BYTES * channels
+    stride, pixel_bytes, row_bytes = source_columns * channels, BAND * channels, columns * channels
     corner = source + first_row * stride + first_column * channels
-    for row in range(rows):
-        weights = down + WORD * row * (1 + down_taps)
-        start = corner + word_at(weights, 0) * stride
-        _blend_rows(blended, start, stride, used_columns * channels, weights + WORD, down_taps)
-        if taps == 2:  # with a constant count, the compiler unrolls the sum
-            _blend_columns(line, blended, pixel_bytes, columns, across, 2)
-        elif taps == 3:
-            _blend_columns(line, blended, pixel_bytes, columns, across, 3)
-        elif taps == 4:
-            _blend_columns(line, blended, pixel_bytes, columns, across, 4)
-        else:
-            _blend_columns(line, blended, pixel_bytes, columns, across, taps)
-        out = target + row * columns * channels
-        for value in range(columns * channels):
-            set_byte(out, value, lane_at(line, value) >> BITS)
+    for band_top in range(0, rows, BAND):
+        band_rows = min(BAND, rows - band_top)
+        for row in range(band_rows):
+            entry = down + WORD * (band_top + row) * (1 + down_taps)
+            start = corner + word_at(entry, 0) * stride
+            prefetch_range(target + (band_top + row) * row_bytes, row_bytes)
+            for byte in range(0, used_columns * channels, VECTOR):
+                _blend(band + row * pitch + byte, start + byte, stride, entry + WORD, down_taps)
+        for byte in range(0, used_columns * channels, BAND):
+            _transpose(turned + byte * BAND, BAND, band + byte, pitch)
+        for column in range(columns):  # each store spills into the next pixel, which mends it
+            entry = across + WORD * column * (1 + taps)
+            start = turned + word_at(entry, 0) * pixel_bytes
+            _blend(blended + column * pixel_bytes, start, pixel_bytes, entry + WORD, taps)
+        for byte in range(0, row_bytes, BAND):
+            _transpose(band + byte, pitch, blended + byte * BAND, BAND)
+        for row in range(band_rows):
+            copy_bytes(target + (band_top + row) * row_bytes, band + row * pitch, row_bytes)
 
 
 @inline
@@ -129,29 +167,3 @@ def _make_filters(
             set_word(entry, 1 + tap, weight)
             given += weight
     return taps
-
-
-@inline
-def _blend_rows(lanes: int, row: int, stride: int, count: int, weights: int, taps: int) -> None:
-    weight = word_at(weights, 0)
-    for value in range(count):
-        set_lane(lanes, value, HALF + weight * byte_at(row, value))
-    for tap in range(1, taps):
-        row, weight = row + stride, word_at(weights, tap)
-        for value in range(count if weight else 0):
-            set_lane(lanes, value, lane_at(lanes, value) + weight * byte_at(row, value))
-    for value in range(count + MAX_CHANNELS):
-        set_lane(lanes, value, lane_at(lanes, value) >> BITS)
-
-
-@inline
-def _blend_columns(
-    line: int, lanes: int, pixel_bytes: int, count: int, filters: int, taps: int
-) -> None:
-    """Each store spills into the next pixel, whose own store then mends it."""
-    for _ in range(count):
-        pixel, total = lanes + word_at(filters, 0) * pixel_bytes, HALF_IN_EACH_LANE
-        for tap in range(taps):
-            total += word_at(filters, 1 + tap) * load_i64(pixel + tap * pixel_bytes)
-        store_i64(line, total)
-        line, filters = line + pixel_bytes, filters + WORD * (1 + taps)
