@@ -266,6 +266,7 @@ def test_many_fields_and_a_large_record(store):
 def test_a_pickled_dataset_refuses_a_file_that_was_replaced(store):
     path = store([{"x": 1}])
     dataset = rb.open(path)
+    assert dataset[0]["x"] == 1
     pickled = pickle.dumps(dataset)
     store([{"x": 2}]).replace(path)
     assert dataset[0]["x"] == 1

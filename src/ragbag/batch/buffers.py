@@ -28,7 +28,7 @@ _leased: dict[int, tuple[weakref.ref[Any], memoryview]] = {}
 def empty(shape: tuple[int, ...], dtype: DType) -> Array:
     """`np.empty`, from the pool when large."""
     size = math.prod(shape) * dtype.itemsize
-    if size < SMALLEST_POOLED:
+    if size < SMALLEST_POOLED or dtype.hasobject:
         return np.empty(shape, dtype)
     try:
         if size > MAX_BATCH_BYTES:
@@ -44,6 +44,19 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
     watcher = weakref.ref(lease, _give_back)
     _leased[id(watcher)] = watcher, block
     return lease.reshape(shape)
+
+
+def copy(array: Array) -> Array:
+    if array.nbytes < SMALLEST_POOLED:
+        return array.copy()
+    copied = empty(array.shape, array.dtype)
+    copied[...] = array
+    return copied
+
+
+def concatenate(arrays: list[Array]) -> Array:
+    shape = sum(map(len, arrays)), *arrays[0].shape[1:]
+    return np.concatenate(arrays, out=empty(shape, np.result_type(*{a.dtype for a in arrays})))
 
 
 def _size_class(size: int) -> int:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ragbag.batch import buffers
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.schema import Bytes, Field, Json, List, Tensor, Text
@@ -54,12 +55,12 @@ def join_columns(columns: Sequence[Any]) -> Any:
     if len(columns) == 1:
         return first
     if isinstance(first, np.ndarray):
-        return np.concatenate(columns)
+        return buffers.concatenate(list(columns))
     if isinstance(first, Ragged | Nested):
         offsets = offsets_of(np.concatenate([np.diff(column.offsets) for column in columns]))
         if isinstance(first, Nested):
             return Nested(join_columns([column.items for column in columns]), offsets)
-        values = np.concatenate([column.values for column in columns])
+        values = buffers.concatenate([column.values for column in columns])
         shapes = np.concatenate([c.shapes for c in columns]) if first.field.needs_shapes else None
         return Ragged.unchecked(values, offsets, shapes, first.record_shape)
     return list(itertools.chain.from_iterable(columns))

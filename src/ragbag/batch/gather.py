@@ -38,7 +38,7 @@ class _OutOfRoomError(Exception):
     """The layout now knows to make more room, and the read starts again."""
 
 
-class _Column:
+class Column:
     """A field, or the items of a List field, as the kernels see it."""
 
     def __init__(self, field: Field, number: int, root: int, *, is_item: bool) -> None:
@@ -49,22 +49,30 @@ class _Column:
         self.is_dense = not (self.tensor is None or self.tensor.varying_axes or is_item)
         self.shape: Any = self.tensor.shape if self.tensor else ()
         self.dtype = self.tensor.dtype if self.tensor else UINT8
+        self.fixed_bytes = self.dtype.itemsize * (self.tensor.fixed_size if self.tensor else 1)
         self.needs_shapes = self.tensor is not None and self.tensor.needs_shapes
         self.template = np.array([kernels.VARIES if n is None else n for n in self.shape], INT64)
         self.default = _default_of(field)
-        self.default_shape = np.array(np.shape(self.default), INT64)  # type: ignore[arg-type]
 
-    def describe(self, row: Any) -> None:
-        fixed_bytes = self.dtype.itemsize * (self.tensor.fixed_size if self.tensor else 1)
-        is_fixed = self.tensor is not None and not (self.tensor.varying_axes and fixed_bytes)
+    def words(self) -> tuple[int, ...]:
+        """As the kernels' COLUMN, with zeros for what each read sets."""
+        is_fixed = self.tensor is not None and not (self.tensor.varying_axes and self.fixed_bytes)
         kind = kernels.LISTS if isinstance(self.field, List) else kernels.SPANS
-        row["number"], row["kind"] = self.number, kernels.DENSE if self.is_dense else kind
-        row["itemsize"], row["unit"] = self.dtype.itemsize, fixed_bytes
-        row["width"] = fixed_bytes if is_fixed else kernels.VARIES
-        row["rank"], row["template"] = len(self.shape), address_of(self.template)
+        default = 0, 0, 0
         if self.default is not None:
-            row["default"], row["default_size"] = address_of(self.default), self.default.nbytes
-            row["default_shape"] = address_of(self.default_shape)
+            self._default_shape = np.array(self.default.shape, INT64)
+            default = address_of(self.default), self.default.nbytes, address_of(self._default_shape)
+        return (
+            self.number,
+            kernels.DENSE if self.is_dense else kind,
+            self.dtype.itemsize,
+            self.fixed_bytes if is_fixed else kernels.VARIES,
+            self.fixed_bytes,
+            len(self.shape),
+            address_of(self.template),
+            *default,
+            *(0,) * (COLUMN_WORDS - ENTRIES),
+        )
 
 
 def _default_of(field: Field) -> Array | None:
@@ -80,8 +88,8 @@ class Layout:
     """The columns for some storage fields. Made once; any thread may then gather with it."""
 
     def __init__(self, fields: Sequence[Field]) -> None:
-        self.columns: list[_Column] = []
-        self.roots: list[_Column] = []
+        self.columns: list[Column] = []
+        self.roots: list[Column] = []
         for root, field in enumerate(fields):
             self.roots.append(self._add(field, root, is_item=False))
             while isinstance(field, List):
@@ -92,12 +100,10 @@ class Layout:
         self.scratch_bytes = FIRST_SCRATCH_BYTES
         self.table = np.zeros(HEADER_WORDS + COLUMN_WORDS * len(self.columns), INT64)
         self.table[COLUMNS] = len(self.columns)
-        rows = self.table[HEADER_WORDS:].view(kernels.COLUMN)
-        for column, row in zip(self.columns, rows, strict=True):
-            column.describe(row)
+        self.table[HEADER_WORDS:] = [word for column in self.columns for word in column.words()]
 
-    def _add(self, field: Field, root: int, *, is_item: bool) -> _Column:
-        self.columns.append(_Column(field, len(self.columns), root, is_item=is_item))
+    def _add(self, field: Field, root: int, *, is_item: bool) -> Column:
+        self.columns.append(Column(field, len(self.columns), root, is_item=is_item))
         return self.columns[-1]
 
     def locate(self, count: int, locate: Callable[..., None], *arguments: Any) -> Gather:
@@ -205,8 +211,7 @@ class Gather:
         column = self._layout.roots[0]
         if column.needs_shapes:
             return self._shapes[0][:, column.shape.index(None)].copy()
-        unit = column.dtype.itemsize * (column.tensor.fixed_size if column.tensor else 1)
-        lengths: Int64Array = self._entries[0][:, 1] // unit
+        lengths: Int64Array = self._entries[0][:, 1] // column.fixed_bytes
         return lengths
 
     def finish(self) -> list[Any]:
@@ -231,7 +236,7 @@ class Gather:
                     made[column.number] = self._make_objects(column, spans)
         return [made[column.number] for column in layout.roots]
 
-    def _make_array(self, column: _Column) -> Any:
+    def _make_array(self, column: Column) -> Any:
         words, base = self._words, column.base
         count = words[base + USED]
         values = buffers.empty((words[base + TOTAL] // column.dtype.itemsize,), column.dtype)
@@ -243,7 +248,7 @@ class Gather:
         shapes = self._shapes[column.number][:count] if column.needs_shapes else None
         return Ragged.unchecked(values, offsets, shapes, column.shape)
 
-    def _make_objects(self, column: _Column, spans: Int64Array) -> list[Any]:
+    def _make_objects(self, column: Column, spans: Int64Array) -> list[Any]:
         objects = [None] * len(spans)
         is_text = isinstance(column.field, Text)
         entry = fill_list(id(objects), address_of(spans), len(spans), int(is_text))

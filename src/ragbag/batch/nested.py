@@ -63,5 +63,5 @@ class Nested:
 def rows_of(column: Any) -> list[Any]:
     """A column's values, one for each record. Scalars are arrays of shape ()."""
     if getattr(column, "ndim", None) == 1:
-        return [column[row, ...] for row in range(len(column))]
+        return list(map(column.__getitem__, zip(range(len(column)), itertools.repeat(...))))
     return list(column)

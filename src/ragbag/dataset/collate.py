@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import operator
 import pickle
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +12,12 @@ import numpy as np
 import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
+from ragbag.batch import buffers
 from ragbag.batch.columns import Batch
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of
+from ragbag.batch.record import Record
 from ragbag.batch.tensors import to_numpy, to_torch
-from ragbag.dataset.record import Record
 from ragbag.errors import SchemaError, place
 from ragbag.schema import Shape
 from ragbag.schema.dtypes import DTYPES, as_bits
@@ -28,7 +31,7 @@ def collate_records(records: Sequence[Record], *, collate_fn_map: Any = None) ->
     forms = getattr(records[0], "forms", {})
     batch = {} if torch.utils.data.get_worker_info() is None else _WorkerBatch()
     for name in records[0]:
-        values = [record[name] for record in records]
+        values = list(map(operator.itemgetter(name), records))
         form = forms.get(name)
         is_array = isinstance(values[0], np.ndarray | torch.Tensor)
         try:
@@ -39,7 +42,7 @@ def collate_records(records: Sequence[Record], *, collate_fn_map: Any = None) ->
             elif form is list and not is_array:
                 batch[name] = values
             elif type(values[0]) is np.ndarray:
-                batch[name] = to_torch(np.array(values))
+                batch[name] = _stack(values)
             else:
                 batch[name] = collate(values, collate_fn_map=collate_fn_map)
         except ValueError as error:
@@ -47,8 +50,27 @@ def collate_records(records: Sequence[Record], *, collate_fn_map: Any = None) ->
     return batch
 
 
+def _stack(arrays: list[Any]) -> Any:
+    """In a worker, a large batch is built where it must end up: in shared memory."""
+    first = arrays[0]
+    if first.nbytes * len(arrays) <= MAX_BYTES_BY_VALUE:
+        return to_torch(np.array(arrays))
+    shape = len(arrays), *first.shape
+    dtype = np.result_type(*{array.dtype for array in arrays})
+    if torch.utils.data.get_worker_info() is None:
+        return to_torch(np.stack(arrays, out=buffers.empty(shape, dtype)))
+    storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)  # type: ignore[no-untyped-call]
+    tensor = to_torch(np.empty(0, dtype)).set_(storage).view(shape)
+    np.stack(arrays, out=to_numpy(tensor))
+    return tensor
+
+
 def _ragged(values: list[Any], shape: Shape) -> Ragged:
     arrays = [value if type(value) is np.ndarray else to_numpy(value) for value in values]
+    if len(shape) == 1 and all(array.ndim == 1 for array in arrays):
+        return Ragged.unchecked(
+            np.concatenate(arrays), offsets_of(list(map(len, arrays))), None, shape
+        )
     shapes = np.array([array.shape for array in arrays], np.int64)
     if shapes.shape[1] != len(shape):  # a collate_fn changed the rank
         return Ragged.from_arrays(arrays)

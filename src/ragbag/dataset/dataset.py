@@ -14,8 +14,8 @@ from typing import Any, SupportsIndex, overload
 import numpy as np
 
 from ragbag.batch.columns import Batch, column_bytes
+from ragbag.batch.record import Record, only_record, records_of
 from ragbag.batch.tensors import to_numpy
-from ragbag.dataset.record import Record, only_record, records_of
 from ragbag.dataset.split import split
 from ragbag.dataset.views import Mapped, Selected
 from ragbag.schema import Schema

@@ -8,10 +8,11 @@ from llvmlite import ir
 from numba import types
 
 from ragbag.kernels.jit import gil_kernel
-from ragbag.kernels.memory import I8, I32, I64, call, operation, pointer, prefetch, word_at
+from ragbag.kernels.memory import I8, I32, I64, call, operation, pointer, prefetch_range, word_at
 
 OBJECT = I8.as_pointer()
-PREFETCH_VALUES = 16
+PREFETCH_VALUES = 8
+PREFETCH_BYTES = 512
 
 
 @operation(3)
@@ -44,7 +45,8 @@ def _set_item(context: Any, builder: Any, items: Any, index: Any, item: Any) -> 
 def fill_list(items: int, spans: int, count: int, is_text: int) -> int:
     """Fill the list whose `id` is `items`. Returns how many objects could be made."""
     for entry in range(count):
-        prefetch(word_at(spans, 2 * min(entry + PREFETCH_VALUES, count - 1)))
+        ahead = 2 * min(entry + PREFETCH_VALUES, count - 1)
+        prefetch_range(word_at(spans, ahead), min(word_at(spans, ahead + 1), PREFETCH_BYTES))
         item = _new_object(word_at(spans, 2 * entry), word_at(spans, 2 * entry + 1), is_text)
         if not item:
             return entry

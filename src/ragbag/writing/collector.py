@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ragbag.batch import buffers
 from ragbag.batch.columns import Batch, column_bytes, join_columns, map_arrays
 from ragbag.batch.flat import conform, split_by_bytes
 from ragbag.batch.nested import Nested
@@ -47,7 +48,7 @@ class Collector:
         self.count = 0
         self._encoders: dict[str, Encoder] = {}
         self._adders: list[tuple[str, Callable[[Any], int]]] = []
-        self._loose_rows = self._loose_bytes = self._held_bytes = 0
+        self._loose_rows = self._loose_bytes = self._held_bytes = self._most_loose_rows = 0
         self._held: list[tuple[Batch, Schema]] = []
 
     def append(self, record: Any) -> None:
@@ -57,16 +58,18 @@ class Collector:
             self._start(record, field_of_value)
         name, size = None, 0
         try:
-            if record.keys() != self._encoders.keys():
+            if len(record) != len(self._adders):
                 record = self._completed(record, None)
             for name, add in self._adders:
                 size += add(record[name])
         except BaseException as error:
+            if isinstance(error, KeyError) and name not in record:
+                error = _unexpected(next(iter(record.keys() - self._encoders.keys())))
             raise self._undo(error, 0, name) from None
         self.count += 1
         self._loose_rows += 1
         self._loose_bytes += size
-        if self._loose_bytes > UNCOPIED_BYTES or self._loose_rows * len(record) > LOOSE_VALUES:
+        if self._loose_bytes > UNCOPIED_BYTES or self._loose_rows > self._most_loose_rows:
             self._hold_loose()
 
     def extend(self, batch: Any) -> None:
@@ -109,12 +112,13 @@ class Collector:
             except SchemaError as error:
                 raise self._undo(error, 0, name) from None
             self._encoders[name] = make_encoder(field, declared=declared is not None)
+        self._most_loose_rows = LOOSE_VALUES // len(self._encoders)
         self._adders = [(name, encoder.add) for name, encoder in self._encoders.items()]
 
     def _as_mapping(self, record: Any) -> Mapping[str, Any]:
         """Tuples and lists match fields= by position. A bare value is always one field."""
         if isinstance(record, Mapping):
-            return record
+            return dict(record)
         names = list(self._declared)
         if not names and hasattr(record, "_asdict"):
             return dict(record._asdict())
@@ -131,9 +135,7 @@ class Collector:
     def _completed(self, given: Mapping[str, Any], count: int | None) -> Mapping[str, Any]:
         """Fill in defaults for a record, or for a batch of `count`."""
         for name in given.keys() - self._encoders.keys():
-            raise _FieldError(
-                name, "the first record did not have it. Declare it in fields=, with a default=."
-            )
+            raise _unexpected(name)
         filled = dict(given)
         for name in self._encoders.keys() - given.keys():
             default = self._encoders[name].field.default
@@ -194,7 +196,7 @@ class Collector:
         if is_large:
             self._emit_held()
         elif is_borrowed:
-            columns = map_arrays(columns, np.ndarray.copy)
+            columns = map_arrays(columns, buffers.copy)
         self._held.append((columns, schema))
         self._held_bytes += size
         if (
@@ -220,6 +222,12 @@ class _FieldError(SchemaError):
     def __init__(self, name: str, problem: str) -> None:
         super().__init__(problem)
         self.name = name
+
+
+def _unexpected(name: str) -> _FieldError:
+    return _FieldError(
+        name, "the first record did not have it. Declare it in fields=, with a default=."
+    )
 
 
 def _field_of_column(column: Any) -> Field:

@@ -1,0 +1,127 @@
+"""Encoders of lists, and the choice of encoder, which they make for their items too."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ragbag.batch.flat import empty_lists
+from ragbag.batch.nested import Nested
+from ragbag.batch.ragged import Ragged, offsets_of, row_holding
+from ragbag.batch.tensors import to_numpy
+from ragbag.errors import BadValueError
+from ragbag.schema import Bytes, Field, Image, Json, List, Tensor, Text, Video
+from ragbag.schema.dtypes import convert
+from ragbag.schema.fields import UNTYPED
+from ragbag.schema.merge import widen
+from ragbag.writing.encoders.base import ROW_BYTES, Encoder
+from ragbag.writing.encoders.blobs import BytesEncoder, ImageEncoder, JsonEncoder, TextEncoder
+from ragbag.writing.encoders.tensors import ScalarEncoder, TensorEncoder
+from ragbag.writing.values import BYTES_TYPES, field_of_value, is_empty_list
+
+
+class ListEncoder(Encoder):
+    field: List
+
+    def __init__(self, field: List, *, declared: bool) -> None:
+        super().__init__(field, declared=declared)
+        self._items = make_encoder(field.item, declared=declared)
+        self._counts: list[int] = []
+
+    def add(self, value: Any) -> int:
+        if value is None:
+            value = self._default()
+        if (
+            isinstance(value, (str, Mapping, *BYTES_TYPES))
+            or not hasattr(value, "__iter__")
+            or getattr(value, "ndim", 1) == 0
+        ):
+            raise self._wrong_type(type(value).__name__)
+        sizes = list(map(self._items.add, value))
+        self._counts.append(len(sizes))
+        return sum(sizes) + ROW_BYTES
+
+    def truncate(self, count: int) -> None:
+        del self._counts[count:]
+        self._items.truncate(sum(self._counts))
+
+    def take(self) -> tuple[Any, Field]:
+        offsets, self._counts = offsets_of(self._counts), []
+        items, item = self._items.take()
+        return Nested(items, offsets), self.field.replace(item=item)
+
+    def convert(self, column: Any) -> tuple[Any, Field]:
+        if not isinstance(column, Nested):
+            return super().convert(column)
+        offsets = convert(np.ascontiguousarray(to_numpy(column.offsets)), np.dtype(np.int64))
+        Ragged(np.broadcast_to(np.uint8(0), len(column.items)), offsets)  # checks the offsets
+        try:
+            items, item = self._items.convert(column.items)
+        except BadValueError as error:
+            error.row = row_holding(offsets, error.row)
+            raise
+        return Nested(items, offsets), self.field.replace(item=item)
+
+
+class VideoEncoder(ListEncoder):
+    field: Video
+
+    def add(self, value: Any) -> int:
+        size = super().add(value)
+        if self.field.frames not in (None, self._counts[-1]):
+            raise self._wrong_type(f"{self._counts[-1]} frames")
+        return size
+
+
+class UntypedEncoder(Encoder):
+    """Counts empty lists until a value shows the type, and then hands over to its encoder."""
+
+    def __init__(self, field: Field, *, declared: bool) -> None:
+        super().__init__(field, declared=declared)
+        self._empty_lists = 0
+        self._typed: Encoder | None = None
+
+    def add(self, value: Any) -> int:
+        if self._typed is None:
+            if is_empty_list(value):
+                self._empty_lists += 1
+                return ROW_BYTES
+            if value is None:
+                self._default()
+            found = field_of_value(value)
+            field = widen(UNTYPED, found)
+            if field is None:
+                raise self._wrong_type(found)
+            self._typed = make_encoder(field, declared=False)
+            for _ in range(self._empty_lists):
+                self._typed.add([])
+        return self._typed.add(value)
+
+    def truncate(self, count: int) -> None:
+        if self._typed is not None:
+            self._typed.truncate(count)
+        self._empty_lists = min(count, self._empty_lists)
+
+    def take(self) -> tuple[Any, Field]:
+        if self._typed is not None:
+            return self._typed.take()
+        count, self._empty_lists = self._empty_lists, 0
+        return empty_lists(UNTYPED, count), UNTYPED
+
+
+def make_encoder(field: Field, *, declared: bool) -> Encoder:
+    if field == UNTYPED:
+        return UntypedEncoder(field, declared=declared)
+    if isinstance(field, Tensor):
+        return (TensorEncoder if field.shape else ScalarEncoder)(field, declared=declared)
+    if isinstance(field, List):
+        return (VideoEncoder if isinstance(field, Video) else ListEncoder)(field, declared=declared)
+    kinds: dict[type[Field], type[BytesEncoder]] = {
+        Bytes: BytesEncoder,
+        Text: TextEncoder,
+        Json: JsonEncoder,
+        Image: ImageEncoder,
+    }
+    return kinds[type(field)](field, declared=declared)

@@ -1,0 +1,167 @@
+"""Encoders of arrays and scalars."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from ragbag.batch.ragged import Ragged, offsets_of, row_holding
+from ragbag.batch.tensors import to_numpy
+from ragbag.errors import BadValueError
+from ragbag.schema import Field, Shape, Tensor
+from ragbag.schema.dtypes import Array
+from ragbag.schema.fields import can_be_empty
+from ragbag.schema.merge import widen
+from ragbag.writing.encoders.base import ROW_BYTES, Encoder
+from ragbag.writing.values import as_array, as_declared, is_empty_list
+
+MAX_REMEMBERED_SHAPES = 10_000
+
+
+class TensorEncoder(Encoder):
+    field: Tensor
+
+    def __init__(self, field: Tensor, *, declared: bool) -> None:
+        super().__init__(field, declared=declared)
+        self._dtype = field.dtype
+        self._parts: list[bytes] = []
+        self._shapes: list[tuple[int, ...]] = []
+        self._good_shapes: set[tuple[int, ...]] = set()
+
+    def add(self, value: Any) -> int:
+        if type(value) is not np.ndarray or value.dtype is not self._dtype:
+            value = self._as_array(value)
+        shape = value.shape
+        if shape not in self._good_shapes:
+            self._check_shape(shape)
+            self._good_shapes.add(shape)
+        data = value.tobytes()
+        self._parts.append(data)
+        self._shapes.append(shape)
+        return len(data)
+
+    def _as_array(self, value: Any) -> Array:
+        field = self.field
+        if value is None:
+            self._default()
+            return field.default_array()
+        if is_empty_list(value) and field.shape:
+            shape = [size or 0 for size in field.shape]
+            return np.empty(
+                shape if self.declared and can_be_empty(field) else [0, *shape[1:]], field.dtype
+            )
+        if self.declared:
+            return as_declared(value, field)
+        array = as_array(value)
+        if array.dtype != field.dtype:
+            raise self._wrong_type(f"dtype {array.dtype}")
+        return array
+
+    def _check_shape(self, shape: Shape) -> None:
+        if not (self.field.fits(shape) if self.declared else len(shape) == len(self.field.shape)):
+            raise self._wrong_type(f"shape {shape}")
+
+    def truncate(self, count: int) -> None:
+        del self._parts[count:], self._shapes[count:]
+
+    def take(self) -> tuple[Any, Field]:
+        field, count = self.field, len(self._parts)
+        values = np.frombuffer(b"".join(self._parts), field.dtype)
+        shapes, self._parts, self._shapes = self._shapes, [], []
+        if len(self._good_shapes) > MAX_REMEMBERED_SHAPES:
+            self._good_shapes.clear()
+        if not field.varying_axes and set(shapes) <= {field.shape}:
+            return values.reshape(count, *field.shape), field
+        sizes = np.fromiter(itertools.chain.from_iterable(shapes), np.int64).reshape(
+            count, len(field.shape)
+        )
+        field = _widened_by(field, sizes)
+        return Ragged.unchecked(values, offsets_of(sizes.prod(1)), sizes, field.shape), field
+
+    def convert(self, column: Any) -> tuple[Any, Field]:
+        if isinstance(column, Ragged):
+            return self._convert_ragged(column.apply(to_numpy))
+        if not hasattr(column, "dtype") or getattr(column.dtype, "kind", "") == "O":
+            return super().convert(column)
+        is_ready = type(column) is np.ndarray and column.dtype is self._dtype
+        array = column if is_ready else as_array(column)
+        self._check_shape(array.shape[1:])
+        try:
+            array = np.ascontiguousarray(array if is_ready else self._as_array(array))
+        except BadValueError as error:
+            error.row //= max(array[0].size, 1)
+            raise
+        is_as_before = self.declared or array.shape[1:] == self.field.shape
+        return array, self.field if is_as_before else _widened_by(
+            self.field, np.array([array.shape[1:]])
+        )
+
+    def _convert_ragged(self, column: Ragged) -> tuple[Any, Field]:
+        shapes, field = column.measure()[0], self.field
+        if len(column.record_shape) != len(field.shape):
+            raise self._wrong_type(column.field)
+        if not self.declared:
+            field = widen(field, column.field) or field  # type: ignore[assignment]
+        for axis, size in enumerate(field.shape):
+            if size is not None and (wrong := shapes[:, axis] != size).any():
+                error = self._wrong_type(f"shape {tuple(shapes[wrong.argmax()].tolist())}")
+                raise BadValueError(str(error), int(wrong.argmax()))
+        try:
+            values = np.ascontiguousarray(self._as_array(column.values))
+        except BadValueError as error:
+            error.row = row_holding(column.offsets, error.row)
+            raise
+        if not field.varying_axes:
+            return values.reshape(len(column), *field.shape), field
+        return Ragged.unchecked(
+            values, np.ascontiguousarray(column.offsets), shapes, field.shape
+        ), field
+
+
+class ScalarEncoder(TensorEncoder):
+    """Scalars cannot change, so they wait as they are and NumPy converts them all at once."""
+
+    def __init__(self, field: Tensor, *, declared: bool) -> None:
+        super().__init__(field, declared=declared)
+        dtype = field.dtype
+        self._scalars: list[Any] = []
+        self._numpy_type = dtype.type
+        # Python's own scalars need no closer look while they lie within these bounds.
+        self._python_type: type | None = None
+        self._low = self._high = 0.0
+        if dtype.kind in "iu" and (declared or dtype == np.int64):
+            self._python_type, self._low, self._high = int, np.iinfo(dtype).min, np.iinfo(dtype).max
+        elif dtype == np.float64 or (declared and dtype in (np.float16, np.float32)):
+            self._python_type, self._high = float, float(np.finfo(dtype).max)
+            self._low = -self._high
+        elif dtype.kind == "b":
+            self._python_type, self._high = bool, 1
+
+    def add(self, value: Any) -> int:
+        kind = type(value)
+        if kind is not self._numpy_type and not (
+            kind is self._python_type and self._low <= value <= self._high
+        ):
+            if kind is not np.ndarray or value.dtype is not self._dtype or value.ndim:
+                value = self._as_array(value)
+                self._check_shape(value.shape)
+            value = value[()]
+        self._scalars.append(value)
+        return ROW_BYTES
+
+    def truncate(self, count: int) -> None:
+        del self._scalars[count:]
+
+    def take(self) -> tuple[Any, Field]:
+        scalars, self._scalars = self._scalars, []
+        return np.fromiter(scalars, self._dtype, len(scalars)), self.field
+
+
+def _widened_by(field: Tensor, shapes: Array) -> Tensor:
+    pairs = zip(field.shape, shapes.T, strict=True)
+    shape = tuple(
+        size if size is not None and (seen == size).all() else None for size, seen in pairs
+    )
+    return field if shape == field.shape else field.replace(shape=shape)
