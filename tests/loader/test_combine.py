@@ -1,6 +1,7 @@
 import collections
 import pickle
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,6 +76,15 @@ def test_error_in_a_combined_dataset_names_the_file_and_its_own_record(files):
     mixed = rb.mix([files[0].select([1, 2]), files[2].select([4])], [1, 1])
     with pytest.raises(rb.SchemaError, match=r"c\.tfrecord', record 4, field 'tokens'"):
         list(rb.Loader(mixed, 2, pad={"tokens": rb.Pad(length=3)}))
+
+
+def test_views_report_what_their_files_skipped(files, tmp_path):
+    path = tmp_path / "cut.tfrecord"
+    path.write_bytes(Path(files[0].source.files[0].name).read_bytes()[:-3])
+    damaged = rb.open(path, on_corrupt="skip")
+    (message,) = rb.mix([damaged.map(unchanged), files[1]], [1, 1]).skipped
+    assert "cut.tfrecord" in message
+    assert files[1].skipped == []
 
 
 def test_each_part_keeps_its_own_default(files):

@@ -102,3 +102,16 @@ def test_window_order_is_pinned():
         7733,
         10760,
     ]
+
+
+def test_compressed_files_beyond_the_cache_stream_through_views(tmp_path, cache, monkeypatch):
+    monkeypatch.setenv("RAGBAG_CACHE_LIMIT", "2MB")
+    for part in range(40):
+        with rb.Writer(tmp_path / f"{part:02}.tfrecord.gz") as writer:
+            writer.extend({"id": np.arange(100) + 100 * part, "x": np.zeros((100, 1000), "u1")})
+    dataset = rb.open(tmp_path)
+    with pytest.raises(rb.Error, match='shuffle="window"'):
+        rb.Loader(dataset, 32, shuffle=True)
+    for view in (dataset, rb.concat(dataset.split([0.7, 0.3]))):
+        assert sorted(flat(rb.Loader(view, 32, shuffle="window"))) == list(range(4000))
+    assert sorted(rb.concat([dataset])[::7]["id"].tolist()) == list(range(0, 4000, 7))

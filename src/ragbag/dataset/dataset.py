@@ -67,7 +67,7 @@ class Dataset:
         return len(self.source)
 
     @overload
-    def __getitem__(self, key: slice | Sequence[int] | Array) -> Batch: ...
+    def __getitem__(self, key: slice | Sequence[int] | Array) -> Batch: ...  # type: ignore[overload-overlap]
     @overload
     def __getitem__(self, key: SupportsIndex) -> Record: ...
     def __getitem__(self, key: Any) -> Batch:

@@ -17,7 +17,10 @@ from ragbag.schema.dtypes import Array
 
 
 class Delivery:
-    """NumPy batches, as they are. Made in the consumer's thread, whose settings it takes."""
+    """NumPy batches, as they are."""
+
+    def start(self) -> None:
+        """Take the settings of the consumer's thread. No device is touched before this."""
 
     def prepare(self, batches: list[Batch]) -> list[Any]:
         """The part of the work that a reading thread does: one item for each batch."""
@@ -84,8 +87,11 @@ class _ToCuda(_ToTorch):
         self._cuda = cuda = load_torch().cuda
         if not cuda.is_available():
             raise UsageError(f"device={str(device)!r}, but torch finds no CUDA device here.")
-        # Each thread has its own current device, so a bare "cuda" is settled in this one.
-        self._index = cuda.current_device() if device.index is None else device.index
+        self._index = device.index
+
+    def start(self) -> None:
+        if self._index is None:  # each thread has its own current device
+            self._index = self._cuda.current_device()
 
     def prepare(self, batches: list[Batch]) -> list[Any]:
         stream = _side_stream(self._cuda, self._index)
@@ -121,8 +127,11 @@ class _ToJax(Delivery):
     """Without its 64-bit mode JAX narrows 64-bit arrays in silence, so that is checked here."""
 
     def __init__(self, device: Any) -> None:
-        self._jax = _load_jax()
-        self._device = self._jax.devices(device)[0] if isinstance(device, str) else device
+        self._jax, self._device = _load_jax(), device
+
+    def start(self) -> None:
+        if isinstance(self._device, str):
+            self._device = self._jax.devices(self._device)[0]
         self._has_64_bits = self._jax.config.jax_enable_x64
 
     def prepare(self, batches: list[Batch]) -> list[Any]:

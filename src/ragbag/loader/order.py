@@ -11,6 +11,8 @@ from ragbag.kernels.memory import address_of
 from ragbag.loader.kernels.shuffle import shift_within, shuffle_within
 from ragbag.schema.dtypes import Array, Int64Array
 
+PHASES = 2**20  # few enough that a float64 holds a count of records less a phase exactly
+
 
 def key_of(*parts: object) -> int:
     """A 64-bit key. Keys from different parts are unrelated, as `seed + epoch` would not be."""
@@ -62,22 +64,15 @@ class Listed(Shuffled):
         return self._listed[super().records(positions)]
 
 
-class Weighted(Shuffled):
-    """Each record comes as often as its weight says, rounded up or down at random.
+def weighted(running_total: Array, key: int) -> Order:
+    """Each record as often as its weight says, rounded up or down at random.
 
     `running_total` is the cumulative sum of those expected counts. Drawing at even intervals along
     it has the means of independent draws, without their noise.
     """
-
-    def __init__(self, running_total: Array, key: int) -> None:
-        super().__init__(len(running_total), key)
-        self._running_total = running_total
-        self._phase = key_of(key, "phase") % 2**32 / 2**32
-        self._last_draw = np.nextafter(self.count, 0)  # in a long epoch, the sum can round up
-
-    def records(self, positions: Int64Array) -> Int64Array:
-        draws = super().records(positions) + self._phase
-        return np.searchsorted(self._running_total, np.minimum(draws, self._last_draw), "right")
+    count, phase = len(running_total), key_of(key, "phase") % PHASES / PHASES
+    times = np.diff(np.ceil(running_total - phase).astype(np.int64), prepend=0)
+    return Listed(np.arange(count).repeat(times), key, np.array([0, count]))
 
 
 class Stretches(Order):

@@ -16,7 +16,7 @@ from ragbag.loader.grouping import GroupedPlan, Groups, group, padded_lengths
 from ragbag.loader.hints import Hints
 from ragbag.loader.lengths import read_lengths
 from ragbag.loader.memory import usable_memory
-from ragbag.loader.order import Order, Shuffled, Weighted, key_of
+from ragbag.loader.order import Order, Shuffled, weighted, key_of
 from ragbag.loader.plan import Plan, StoredPlan, deal_for
 from ragbag.loader.ranks import Ranks
 from ragbag.loader.windows import WINDOW_BYTES, Windows, window_bytes
@@ -100,7 +100,7 @@ class Planner:
 
         every_file = self._all_cached_files()
         if key is not None and self._running_total is not None:
-            plan = self._plan_of(Weighted(self._running_total, key), batching, cursor.epoch, 0)
+            plan = self._plan_of(weighted(self._running_total, key), batching, cursor.epoch, 0)
         elif batching.kind == RECORDS:
             plan = Plan(Shuffled(count, key), batching)
         else:  # these groups are the same in every epoch
@@ -168,8 +168,8 @@ def _refuse_thrashing(placement: Placement | None) -> None:
     if placement and _overflows(placement):
         raise UsageError(
             f"shuffle=True reads from all files at once, which needs a cache of "
-            f"{placement.sizes.sum():,} bytes, but its limit is {placement.room:,}. Raise that "
-            'limit, or pass shuffle="window", which reads a few files at a time.'
+            f"{placement.sizes.sum():,} bytes, but its limit is {placement.room:,}. Raise "
+            'RAGBAG_CACHE_LIMIT, or pass shuffle="window", which reads a few files at a time.'
         )
 
 

@@ -18,7 +18,7 @@ TASK_BYTES = 4 * 2**20
 MIN_TASK_SECONDS, MAX_TASK_SECONDS = 0.0005, 0.01
 MAX_TASK_STEPS = 512
 MAX_GROWTH = 8
-SPARE_TASKS = 1
+TASKS_FOR_EACH_THREAD = 2  # one running and one ready, so that no thread waits for the consumer
 MAX_BYTES_AHEAD = 512 * 2**20
 STOP_SECONDS = 0.5
 """How long to wait for a thread that is inside a slow read. It ends by itself afterwards."""
@@ -85,7 +85,7 @@ def _next_size(task: Task, threads: int) -> tuple[int, int]:
     wanted = max(TASK_BYTES / nbytes, MIN_TASK_SECONDS / seconds)
     growth = min(MAX_GROWTH, wanted, MAX_TASK_SECONDS / seconds)
     ahead = min(task.most_ahead, MAX_BYTES_AHEAD * steps // nbytes)
-    depth = max(1, min(threads + SPARE_TASKS, ahead))
+    depth = max(1, min(TASKS_FOR_EACH_THREAD * threads + 1, ahead))
     return max(1, min(MAX_TASK_STEPS, round(steps * growth), ahead // depth)), depth
 
 

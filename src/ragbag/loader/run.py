@@ -29,6 +29,7 @@ class Run:
         reader, asked = self._reader, self._began
         tasks = read_ahead(reader, self._first, reader.plan.known_steps, threads)
         try:
+            reader.delivery.start()
             with contextlib.closing(tasks):
                 for task in tasks:
                     self._waited += time.perf_counter() - asked

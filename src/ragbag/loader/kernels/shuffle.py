@@ -36,8 +36,8 @@ def _shifted(value: int, other: int, key: int, side: int) -> int:
     mixed = ((other ^ key) & LOW_HALF) * PRIME_1
     mixed = ((mixed ^ shift_right(mixed, HALF)) & LOW_HALF) * PRIME_2
     mixed = (mixed ^ shift_right(mixed, HALF)) & LOW_HALF
-    value += shift_right(mixed * (side & LOW_HALF), HALF)
-    return value - side if value >= side else value
+    moved: int = value + shift_right(mixed * (side & LOW_HALF), HALF)
+    return moved - side if moved >= side else moved
 
 
 @inline
