@@ -81,7 +81,8 @@ def test_error_in_a_combined_dataset_names_the_file_and_its_own_record(files):
 def test_views_report_what_their_files_skipped(files, tmp_path):
     path = tmp_path / "cut.tfrecord"
     path.write_bytes(Path(files[0].source.files[0].name).read_bytes()[:-3])
-    damaged = rb.open(path, on_corrupt="skip")
+    with pytest.warns(UserWarning, match="skipped 1"):
+        damaged = rb.open(path, on_corrupt="skip")
     (message,) = rb.mix([damaged.map(unchanged), files[1]], [1, 1]).skipped
     assert "cut.tfrecord" in message
     assert files[1].skipped == []

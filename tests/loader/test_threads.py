@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import ragbag as rb
-from loader.sources import Counting, Memory, flat, ids, numbers, sentences, token_columns
+from loader.sources import Counting, Memory, Sharded, flat, ids, numbers, sentences, token_columns
 from ragbag.loader import prefetch
 
 
@@ -97,6 +97,13 @@ def test_reading_ahead_is_bounded_in_bytes(monkeypatch):
     for delivered, _ in enumerate(itertools.islice(rb.Loader(large, 1, threads=8), 10), 1):
         time.sleep(0.01)
         assert source.records_read <= delivered + 2
+
+
+def test_huge_records_after_small_ones_are_not_read_by_the_hundred():
+    small = Sharded({"id": np.arange(3000)}, 3000, 24_000, None)
+    huge = Sharded({"id": np.arange(1000)}, 1, 50 * 2**20, None)
+    list(rb.Loader(rb.concat([rb.Dataset(small), rb.Dataset(huge)]), 1))
+    assert max(len(files) for kind, files in huge.events if kind == "read") <= 3
 
 
 def test_slow_maps_run_in_several_threads_at_once():

@@ -135,6 +135,7 @@ class Loader:
             self._batch_size,
             self._pad,
             delivery_for(self._to, self._device),
+            planner.heaviest_record(),
         )
         self._cursor, self._run = cursor, (run := Run(start, reader))
         yield from run.batches(self._threads or min(usable_cpus(), MAX_DEFAULT_THREADS))

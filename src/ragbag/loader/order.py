@@ -71,7 +71,7 @@ def weighted(running_total: Array, key: int) -> Order:
     it has the means of independent draws, without their noise.
     """
     count, phase = len(running_total), key_of(key, "phase") % PHASES / PHASES
-    times = np.diff(np.ceil(running_total - phase).astype(np.int64), prepend=0)
+    times = np.diff(np.ceil(running_total - phase), prepend=0).astype(np.int64)
     return Listed(np.arange(count).repeat(times), key, np.array([0, count]))
 
 

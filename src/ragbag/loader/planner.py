@@ -16,7 +16,7 @@ from ragbag.loader.grouping import GroupedPlan, Groups, group, padded_lengths
 from ragbag.loader.hints import Hints
 from ragbag.loader.lengths import read_lengths
 from ragbag.loader.memory import usable_memory
-from ragbag.loader.order import Order, Shuffled, weighted, key_of
+from ragbag.loader.order import Order, Shuffled, key_of, weighted
 from ragbag.loader.plan import Plan, StoredPlan, deal_for
 from ragbag.loader.ranks import Ranks
 from ragbag.loader.windows import WINDOW_BYTES, Windows, window_bytes
@@ -61,6 +61,15 @@ class Planner:
             "seed": self.seed,
             "weights": None if total is None else hashlib.sha256(total.data).hexdigest()[:16],
         }
+
+    def heaviest_record(self) -> int:
+        """The mean bytes of a record in the file where that is most; 0 while it is unknown."""
+        return self._heaviest_record if self.source.is_counted() else 0
+
+    @cached_property
+    def _heaviest_record(self) -> int:
+        placement = self._placement()
+        return int((placement.sizes // np.diff(placement.starts).clip(1)).max(initial=0))
 
     def window_for(self, batching: Batching, ranks: Ranks) -> int:
         """The bytes in a window here, or 0 where the order needs none."""

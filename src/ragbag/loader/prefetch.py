@@ -20,6 +20,7 @@ MAX_TASK_STEPS = 512
 MAX_GROWTH = 8
 TASKS_FOR_EACH_THREAD = 2  # one running and one ready, so that no thread waits for the consumer
 MAX_BYTES_AHEAD = 512 * 2**20
+MAX_POSSIBLE_BYTES = 128 * 2**20
 STOP_SECONDS = 0.5
 """How long to wait for a thread that is inside a slow read. It ends by itself afterwards."""
 EXIT_SECONDS = 5.0
@@ -34,6 +35,8 @@ class Task:
         """Fewer than were asked for if the epoch ends here, or if `error` follows them."""
         self.sizes: list[int] = []
         self.nbytes = 0
+        self.possible_bytes = 0
+        """What as many records might take elsewhere in the data."""
         self.seconds = 0.0
         self.most_ahead = sys.maxsize
         """A limit on the steps that later tasks hold in all."""
@@ -84,6 +87,8 @@ def _next_size(task: Task, threads: int) -> tuple[int, int]:
     seconds = task.seconds + 1e-9
     wanted = max(TASK_BYTES / nbytes, MIN_TASK_SECONDS / seconds)
     growth = min(MAX_GROWTH, wanted, MAX_TASK_SECONDS / seconds)
+    # Small records may be followed by huge ones, which a long task would read all at once.
+    growth = min(growth, MAX_POSSIBLE_BYTES / (task.possible_bytes + 1))
     ahead = min(task.most_ahead, MAX_BYTES_AHEAD * steps // nbytes)
     depth = max(1, min(TASKS_FOR_EACH_THREAD * threads + 1, ahead))
     return max(1, min(MAX_TASK_STEPS, round(steps * growth), ahead // depth)), depth

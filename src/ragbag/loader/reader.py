@@ -31,6 +31,7 @@ class Reader:
     batch_size: int | Budget | Pack
     pad: PadArgument
     delivery: Delivery
+    heaviest_record: int
 
     def __call__(self, task: Task) -> None:
         try:
@@ -60,6 +61,7 @@ class Reader:
         nbytes = sum([column_bytes(column) for batch in measured for column in batch.values()])
         task.batches += self.delivery.prepare(batches)
         task.nbytes += nbytes * len(batches) // len(measured) + steps.indices.nbytes
+        task.possible_bytes += self.heaviest_record * len(steps.indices)
         task.sizes += [stop - start for start, stop in itertools.pairwise(steps.bounds)]
 
     def _shape(self, batches: list[Batch], steps: Steps, first: int) -> list[Batch]:
