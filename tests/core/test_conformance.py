@@ -42,7 +42,7 @@ def store(request, tmp_path):
 @pytest.fixture
 def small_runs(monkeypatch):
     """Makes a few records fill a run, as millions otherwise must."""
-    for limit in ("RUN_BYTES", "UNCOPIED_BYTES", "MAX_RUN_BYTES"):
+    for limit in ("RUN_BYTES", "MAX_RUN_BYTES"):
         monkeypatch.setattr(collector, limit, 100)
 
 
@@ -152,7 +152,9 @@ def test_writing_to_a_batch_harms_nothing(store):
     assert dataset[:]["x"].all()
 
 
-def test_axes_widen_however_late(store, small_runs):
+@pytest.mark.parametrize("join_at_once", [0, 2**20])
+def test_axes_widen_however_late(store, small_runs, monkeypatch, join_at_once):
+    monkeypatch.setattr("ragbag.formats.arrow.sink.JOIN_AT_ONCE_BYTES", join_at_once)
     shapes = [(2, 3)] * 20 + [(2, 5)] * 20 + [(4, 5)] + [(2, 3)] * 20
     records = [{"x": np.full(shape, n, "float16"), "t": str(n)} for n, shape in enumerate(shapes)]
     dataset = rb.open(store(records))

@@ -29,7 +29,12 @@ class Sink(abc.ABC):
 
     def __init__(self, folder: Path, name: str, options: WriteOptions) -> None:
         """`name` is the one that the file will have."""
-        self.file = PendingFile(folder)
+        self.folder = folder
+        self.start_file()
+
+    def start_file(self) -> None:
+        self.file = PendingFile(self.folder)
+        self.file.flush_early()
 
     @abc.abstractmethod
     def write(self, columns: Batch, schema: Schema) -> None: ...

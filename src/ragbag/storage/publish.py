@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import io
+import math
 import os
 import secrets
 import weakref
 from pathlib import Path
 
 from ragbag.errors import ExistsError, place
+from ragbag.storage.background import Background
+from ragbag.storage.mapping import libc
 
 OPEN_FILES = Path("/proc/self/fd")
 NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
+FLUSH_BYTES = 8 * 2**20
+SYNC_FILE_RANGE_WRITE = 2
+
+_flusher = Background("ragbag-flush", 1)
 
 
 class PendingFile:
@@ -31,7 +39,8 @@ class PendingFile:
             self.path = self._hidden
         # Unbuffered, so that a forked child has nothing to flush into the file when it exits.
         self._file = io.FileIO(descriptor, "r+")
-        self.size = 0
+        self.size = self._flushed = 0
+        self._flush_every = math.inf
         self.discard = weakref.finalize(self, _discard, self._file, self._hidden, os.getpid())
 
     def fileno(self) -> int:
@@ -41,7 +50,20 @@ class PendingFile:
         self.write_at(self.size, data)
         written = memoryview(data).nbytes
         self.size += written
+        if self.size - self._flushed >= self._flush_every:
+            _flusher.submit(self._start_flush, self._flushed, self.size)
+            self._flushed = self.size
         return written
+
+    def _start_flush(self, start: int, stop: int) -> None:
+        """Send data to the disk while more is written, so that `publish` waits for little."""
+        offset, size = ctypes.c_int64(start), ctypes.c_int64(stop - start)
+        libc.sync_file_range(self._file.fileno(), offset, size, SYNC_FILE_RANGE_WRITE)
+
+    def flush_early(self) -> None:
+        """For a file that is to be published as durable."""
+        if hasattr(libc, "sync_file_range"):
+            self._flush_every = FLUSH_BYTES
 
     def write_at(self, position: int, data: bytes | memoryview) -> None:
         rest = memoryview(data)

@@ -19,15 +19,15 @@ from ragbag.schema.merge import Declared, check_names, widen
 from ragbag.writing.encoders import Encoder, make_encoder
 from ragbag.writing.values import field_of_value
 
-RUN_BYTES = 16 * 2**20
-"""Small pieces are joined until they are this large."""
-
-UNCOPIED_BYTES = 4 * 2**20
-"""A batch this large goes out as it is."""
-
+# Small pieces are joined into runs. Short runs stay in the CPU's cache, but a file should not have
+# many thousands of them, so they grow with what has been written.
+RUN_BYTES = 4 * 2**20
+RUN_BYTES_PER_FIELD = 32 * 2**10
+RUNS_PER_DOUBLING = 128
 MAX_RUN_BYTES = 64 * 2**20
+
 LOOSE_VALUES = 2**17
-"""Values wait as Python objects until there are this many, or UNCOPIED_BYTES of them."""
+"""Values wait as Python objects until there are this many, or RUN_BYTES of them."""
 
 
 class Collector:
@@ -48,7 +48,8 @@ class Collector:
         self.count = 0
         self._encoders: dict[str, Encoder] = {}
         self._adders: list[tuple[str, Callable[[Any], int]]] = []
-        self._loose_rows = self._loose_bytes = self._held_bytes = self._most_loose_rows = 0
+        self._loose_rows = self._loose_bytes = self._most_loose_rows = 0
+        self._held_bytes = self._total_bytes = 0
         self._held: list[tuple[Batch, Schema]] = []
 
     def append(self, record: Any) -> None:
@@ -69,7 +70,7 @@ class Collector:
         self.count += 1
         self._loose_rows += 1
         self._loose_bytes += size
-        if self._loose_bytes > UNCOPIED_BYTES or self._loose_rows > self._most_loose_rows:
+        if self._loose_bytes > RUN_BYTES or self._loose_rows > self._most_loose_rows:
             self._hold_loose()
 
     def extend(self, batch: Any) -> None:
@@ -192,7 +193,10 @@ class Collector:
             for name, field in schema.items()
         }
         size = sum(map(column_bytes, columns.values()))
-        is_large = size >= (UNCOPIED_BYTES if is_borrowed else RUN_BYTES)
+        wanted = max(RUN_BYTES_PER_FIELD * len(schema), self._total_bytes // RUNS_PER_DOUBLING)
+        run_bytes = min(max(RUN_BYTES, wanted), MAX_RUN_BYTES // 2)
+        self._total_bytes += size
+        is_large = 2 * size >= run_bytes  # enough to go out as it is, with no copy
         if is_large:
             self._emit_held()
         elif is_borrowed:
@@ -201,7 +205,7 @@ class Collector:
         self._held_bytes += size
         if (
             is_large
-            or self._held_bytes >= RUN_BYTES
+            or self._held_bytes >= run_bytes
             or len(self._held) * len(schema) > LOOSE_VALUES
         ):
             self._emit_held()

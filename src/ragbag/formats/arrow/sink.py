@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import json
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from ragbag.formats.files import ReadOptions
 from ragbag.formats.sink import Sink, WriteOptions
 from ragbag.kernels.crc import checksum
 from ragbag.schema import Field, List, Schema, Tensor
+from ragbag.schema.dtypes import Array
 from ragbag.schema.fields import UNTYPED
 from ragbag.source import Request
 from ragbag.storage.files import local_file
@@ -30,6 +33,9 @@ from ragbag.storage.publish import PendingFile
 
 METADATA_KEY = b"ragbag.metadata"
 PADDED_MAGIC_BYTES = 8
+BACKGROUND_BYTES = 2**20
+MAX_PENDING = 4
+JOIN_AT_ONCE_BYTES = 256 * 2**20
 SUMS_PLACEHOLDER = b"@" + b"0" * 16
 
 
@@ -49,8 +55,9 @@ class _Part:
             metadata={seal.SEAL_KEY: seal.format_seal()},
         )
         self.rows: list[int] = []
-        self._nodes: list[list[tuple[int, ...]]] = []
-        self._sums: list[bytes] = []
+        self._surveys: list[tuple[list[tuple[int, ...]], bytes]] = []
+        self._pending: list[Future[Any]] = []
+        self._helper = ThreadPoolExecutor(1, "ragbag-sums")  # checksums overlap the next write
 
     def write(self, columns: Batch) -> None:
         arrays = []
@@ -62,16 +69,30 @@ class _Part:
         start = max(self.file.size, PADDED_MAGIC_BYTES)
         self._writer.write_batch(pa.record_batch(arrays, self._arrow))
 
-        # pyarrow chose where the buffers go, so ask it by reading the batch back.
-        data = map_file(self.file.path)
+        self.rows.append(len(arrays[0]))
+        survey = functools.partial(self._survey, map_file(self.file.path), start)
+        if self.file.size - start < BACKGROUND_BYTES:
+            self._wait(0)
+            self._surveys.append(survey())
+        else:
+            self._wait(MAX_PENDING)
+            self._pending.append(self._helper.submit(survey))
+
+    def _survey(self, data: Array, start: int) -> tuple[list[tuple[int, ...]], bytes]:
+        """A batch's nodes and sums. pyarrow chose where the buffers go, so it is asked."""
         *_, message = pa.ipc.MessageReader.open_stream(pa.py_buffer(data[start:]))
-        batch = pa.ipc.read_record_batch(message, self._arrow)
-        self.rows.append(batch.num_rows)
-        self._nodes.append(nodes_of(batch, data, []))
-        self._sums.append(seal.sums_of(data, node_table(self._nodes[-1:])))
+        nodes = nodes_of(pa.ipc.read_record_batch(message, self._arrow), data, [])
+        return nodes, seal.sums_of(data, node_table([nodes]))
+
+    def _wait(self, most_pending: int) -> None:
+        while len(self._pending) > most_pending:
+            self._surveys.append(self._pending.pop(0).result())
 
     def finish(self) -> PendingFile:
-        nodes, sums, start = node_table(self._nodes), b"".join(self._sums), self.file.size
+        self._wait(0)
+        self._helper.shutdown()
+        nodes = node_table([nodes for nodes, _ in self._surveys])
+        sums, start = b"".join(sums for _, sums in self._surveys), self.file.size
         text = seal.format_manifest(
             self.schema, self._codecs, self._metadata, self.rows, nodes, sums
         )
@@ -103,31 +124,30 @@ class ArrowSink(Sink):
                 f"{place(name)}: metadata must be a dict of JSON values: {error}"
             ) from None
         super().__init__(folder, name, options)
-        self._folder, self._name, self._compression = folder, name, options.compression
+        self._name, self._compression = name, options.compression
         self._parts: list[_Part] = []
 
     def write(self, columns: Batch, schema: Schema) -> None:
-        # A file's schema cannot change, so when an axis widens late a new part begins.
+        # A file's schema cannot change, so when an axis widens a new part begins. Early on, the old
+        # parts are copied into it at once; later, all are joined at the end, in one more pass.
         if not self._parts or self._parts[-1].schema != schema:
-            self._begin(schema)
+            self._begin(schema, join=sum(p.file.size for p in self._parts) < JOIN_AT_ONCE_BYTES)
         self._parts[-1].write(columns)
 
-    def _begin(self, schema: Schema) -> _Part:
+    def _begin(self, schema: Schema, *, join: bool) -> None:
         if self._parts:
             self._parts[-1].finish()
-            self.file = PendingFile(self._folder)
+            self.start_file()
         codecs = codecs_for(self._compression, schema, self._name)
         self._parts.append(_Part(self.file, schema, codecs, self._metadata))
-        return self._parts[-1]
+        while join and len(self._parts) > 1:
+            _copy(self._parts[0], self._parts[-1])
+            self._parts.pop(0).file.discard()
 
     def finish(self, schema: Schema) -> PendingFile:
-        parts = self._parts.copy()
-        if len(parts) != 1 or parts[0].schema != schema:
-            whole = self._begin(schema)
-            for part in parts:
-                _copy(part, whole)
-                part.file.discard()
-        return self._parts[-1].finish()
+        if len(self._parts) != 1 or self._parts[0].schema != schema:
+            self._begin(schema, join=True)
+        return self._parts[0].finish()
 
     def abort(self) -> None:
         self.file.discard()
