@@ -51,7 +51,8 @@ def _centred(sizes: Int64Array, ratio: float | Array, fraction: float) -> Int64A
 def _random(field: Image, sizes: Int64Array, chances: Array) -> Int64Array:
     """Inception's crop: the first of several tries that fits, or else a centred one."""
     areas = sizes.prod(1, keepdims=True) * _between(*field.scale, chances[:, AREAS])
-    ratios = np.exp(_between(*np.log(field.ratio), chances[:, RATIOS]))
+    narrowest, widest = np.log(field.ratio)
+    ratios = np.exp(_between(narrowest, widest, chances[:, RATIOS]))
     tries = np.rint(np.sqrt(np.stack([areas / ratios, areas * ratios], 2)))
     fits = ((tries > 0) & (tries <= sizes[:, None])).all(2)
     extents = tries[np.arange(len(sizes)), fits.argmax(1)]

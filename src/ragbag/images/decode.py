@@ -45,9 +45,9 @@ def decode_images(field: Image, images: Sequence[bytes | Array], chances: Array)
             values = buffers.empty((int(offsets[-1]),), field.dtype)
             column = Ragged.unchecked(values, offsets, shapes, (None, None, channels))
         boxes, flips = choose_boxes(field, sizes, chances).tolist(), choose_flips(field, chances)
-        decoder = _Decoder(field)
-        for row, (image, size, out) in enumerate(zip(images, sizes.tolist(), column, strict=True)):
-            decoder.fill(out, image, tuple(size), boxes[row], flip=flips[row])
+        decoder, places = _Decoder(field), zip(images, sizes.tolist(), column, strict=True)
+        for row, (image, (height, width), out) in enumerate(places):
+            decoder.fill(out, image, (height, width), boxes[row], flip=flips[row])
     except BadValueError as error:
         error.row = row
         raise
@@ -93,7 +93,7 @@ class _Decoder:
         if is_small_part and len(jpeg) > WORTH_CUTTING_BYTES:
             room = self._room("jpeg", crop_jpeg.room_for(len(jpeg)))
             start, stop, rows_above, columns_before, *cut_size = crop_jpeg.crop(
-                address_of(np.frombuffer(jpeg, UINT8)), len(jpeg), address_of(room), *box
+                address_of(np.frombuffer(jpeg, UINT8)), len(jpeg), address_of(room), *map(int, box)
             )
             if stop:
                 data, size = room[start:stop], (cut_size[0], cut_size[1])
@@ -122,18 +122,20 @@ class _Decoder:
             across = (left + (np.arange(columns) + 0.5) * width / columns).astype(np.intp)
             out[...] = pixels.take(down, 0).take(across[::-1] if flip else across, 1)
         elif self._is_uint8:
-            padded = self._room("pixels", pixels.size + resize.VECTOR)
-            if address_of(pixels) != address_of(padded):
-                padded[: pixels.size].reshape(pixels.shape)[...] = pixels
-            room = self._room("weights", resize.room_for(*pixels.shape[:2], rows, columns))
-            source, target = address_of(padded), address_of(out)
-            resize.resize(
-                *(source, *pixels.shape, *map(float, box)),
-                *(target, rows, columns, flip, address_of(room)),
-            )
+            self._resize(out, pixels, box, flip=flip)
         else:
             part = pixels[int(top) : int(top + height), int(left) : int(left + width)]
             _resize_deep(out[:, ::-1] if flip else out, part)
+
+    def _resize(self, out: Array, pixels: Array, box: Box, *, flip: bool) -> None:
+        padded = self._room("pixels", pixels.size + resize.VECTOR)
+        if address_of(pixels) != address_of(padded):
+            padded[: pixels.size].reshape(pixels.shape)[...] = pixels
+        (height, width, channels), (rows, columns, _) = pixels.shape, out.shape
+        room = self._room("weights", resize.room_for(height, width, rows, columns))
+        source = address_of(padded), height, width, channels
+        part = float(box[0]), float(box[1]), float(box[2]), float(box[3])
+        resize.resize(*source, *part, address_of(out), rows, columns, flip, address_of(room))
 
     def _room(self, purpose: str, size: int) -> Array:
         if len(self._rooms.get(purpose, ())) < size:

@@ -83,7 +83,8 @@ class Tensor(Field):
         shape_feature: str | None = None,
     ) -> None:
         if isinstance(shape, str):
-            shape, shape_feature = (), shape
+            shape_feature = shape
+            shape = ()
         super().__init__(default=default, steps=steps)
         object.__setattr__(self, "dtype", as_dtype(dtype))
         object.__setattr__(self, "shape", _checked_shape(shape))

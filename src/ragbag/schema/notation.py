@@ -80,7 +80,7 @@ def _format_image(field: Image) -> str:
 
 
 def _parse_image(text: str) -> Image:
-    options = {}
+    options: dict[str, Any] = {}
     for option in filter(None, "".join(text.split()).split(",")):
         name, _, value = option.partition("=")
         parts = tuple(map(_parse_option, (value or "true").split("x")))

@@ -15,7 +15,7 @@ from ragbag.formats.beton.layout import REMEDY, Beton
 from ragbag.formats.decode import Reading, decoder, reading
 from ragbag.formats.files import FileSource, Plan, ReadOptions, Shard
 from ragbag.kernels.crc import checksum
-from ragbag.kernels.memory import address_of
+from ragbag.kernels.memory import WORD, address_of
 from ragbag.schema import Bytes, Field, Image, List, Tensor
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.merge import cannot_read_as, disagreement, reading_field, unknown_field, widen
@@ -124,7 +124,7 @@ class BetonSource(FileSource):
     def _slot(self, beton: Beton, name: str) -> list[int]:
         stored = beton.fields.get(name)
         if stored is None:
-            return [kernels.ABSENT] + [0] * (len(kernels.SLOT) - 1)
+            return [kernels.ABSENT] + [0] * (kernels.SLOT_BYTES // WORD - 1)
         shape = stored.field.shape if isinstance(stored.field, Tensor) else ()
         sizes = self._shapes.setdefault(shape, np.array([size or 0 for size in shape], np.int64))
         listed = 0

@@ -195,4 +195,4 @@ def _absent_value(dtype: DType) -> Any:
         return False
     if dtype.kind in "iu":
         return np.iinfo(dtype).min
-    return float(ml_dtypes.finfo(np.float32 if dtype == np.float64 else dtype).min)
+    return float(ml_dtypes.finfo(np.float32 if dtype == np.float64 else dtype).min)  # type: ignore[no-untyped-call]

@@ -53,7 +53,7 @@ def inflate(field: Tensor, values: list[bytes], request: Request, shapes: Any = 
     for part, start in zip(parts, offsets.tolist(), strict=False):
         data.data[start : start + len(part)] = part
     if not field.varying_axes:
-        return data.view(field.dtype).reshape(len(values), *field.shape)  # type: ignore[arg-type]
+        return data.view(field.dtype).reshape(len(values), *field.shape)
     offsets //= field.dtype.itemsize
     return Ragged.unchecked(data.view(field.dtype), offsets, shapes, field.shape)
 
@@ -63,7 +63,7 @@ def _inflated(value: bytes, size: int | None, row: int) -> bytes:
     inflater = isal_zlib.decompressobj()
     try:
         data = inflater.decompress(value, most + 1)
-    except isal_zlib.error as error:
+    except isal_zlib.error as error:  # type: ignore[misc]
         raise BadValueError(f"it is not zlib data ({error}). {REMEDY}", row) from None
     if len(data) > most or not inflater.eof:
         problem = f"its zlib data is cut short, or holds more than {most} bytes. {REMEDY}"

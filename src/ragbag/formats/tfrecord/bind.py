@@ -161,8 +161,8 @@ class _Binder:
         if shape is None or list(usage.first_records) not in ([], [example.INT64S]):
             held = " and ".join(KIND_NAMES[kind] for kind in usage.first_records)
             raise SchemaError(
-                f"{place(self.file, field=name)}: {leaf.shape_feature!r} must hold an int64 list of "
-                f"one length in every record to be a shape, but it holds {usage.min_count} to "
+                f"{place(self.file, field=name)}: {leaf.shape_feature!r} must hold an int64 list "
+                f"of one length in every record to be a shape, but it holds {usage.min_count} to "
                 f"{usage.max_count} {held} values."
             )
         feature = leaf.shape_feature if None in shape else None

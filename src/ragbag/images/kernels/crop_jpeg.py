@@ -12,31 +12,36 @@ from typing import Any
 
 from ragbag.images.kernels import huffman, scouts
 from ragbag.images.kernels.huffman import LONGEST_CODE, TABLE_BYTES, copy_bits, read_dc, skip_ac
+from ragbag.images.kernels.markers import (
+    BASELINE,
+    END_OF_IMAGE,
+    EXTENDED,
+    FIRST_RESTART,
+    HUFFMAN_TABLES,
+    LAST_FRAME_KIND,
+    MARKER,
+    RESTART_INTERVAL,
+    START_OF_SCAN,
+    add_stuffing,
+    remove_stuffing,
+)
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
     WORD,
     copy_bytes,
     fill_bytes,
-    load_i64,
     load_u8,
     load_u32,
     set_word,
-    store_i64,
     store_u8,
     struct,
-    trailing_zeros,
     word_at,
 )
 
-MARKER = 0xFF
-BASELINE, EXTENDED, HUFFMAN_TABLES, LAST_FRAME_KIND = 0xC0, 0xC1, 0xC4, 0xCF
-FIRST_RESTART, START_OF_IMAGE, END_OF_IMAGE, START_OF_SCAN = 0xD0, 0xD8, 0xD9, 0xDA
-RESTART_INTERVAL = 0xDD
 BLOCK_SIDE, MAX_COMPONENTS, MAX_MCU_BLOCKS = 8, 3, 10
 TABLE_IDS = 4
 """Of each class: the DC tables come first, then the AC tables."""
 
-LOW_BITS, HIGH_BITS = 0x0101_0101_0101_0101, 0x8080_8080_8080_8080 - 2**64
 
 FILE, file_at = struct(
     "frame",  # the addresses of these segments' contents
@@ -92,7 +97,7 @@ def crop(
 
     scan = room + SCAN
     cut, start = scan + size + SLACK, scan + 2 * (size + SLACK)
-    scan_bits = 8 * _remove_stuffing(scan, coded, data + size)
+    scan_bits = 8 * remove_stuffing(scan, coded, data + size)
     across, down = -(-columns // file.mcu_width), -(-rows // file.mcu_height)
     trails = scouts.trails_at(room + TRAILS)
     trails.marks, trails.marks_bytes = start, 2 * size // scouts.SCOUTS
@@ -106,7 +111,7 @@ def crop(
     height = min(stop_row * file.mcu_height, rows) - top
     width = min(stop * file.mcu_width, columns) - left
     end = _write_headers(start, room, data, coded, height, width)
-    end = _add_stuffing(end, cut, huffman.put_bits(cut, bits, -1, -bits & 7) >> 3)
+    end = add_stuffing(end, cut, huffman.put_bits(cut, bits, -1, -bits & 7) >> 3)
     _store_be16(end, MARKER << 8 | END_OF_IMAGE)
     # libjpeg takes its quicker path only while plenty of input remains, so give it a tail.
     return start - room, end + SLACK - room, top, left, height, width
@@ -216,52 +221,6 @@ def _plan_mcu(room: int) -> bool:
     return True
 
 
-@inline
-def _copy_to_marker(target: int, source: int, end: int) -> int:
-    """Copy up to and including the next 0xFF, and perhaps more. Returns how many came before it."""
-    done = 0
-    while source + done + WORD <= end:
-        word = load_i64(source + done)
-        store_i64(target + done, word)
-        markers = (~word - LOW_BITS) & word & HIGH_BITS
-        if markers:
-            return done + (trailing_zeros(markers) >> 3)
-        done += WORD
-    while source + done < end:
-        store_u8(target + done, load_u8(source + done))
-        if load_u8(source + done) == MARKER:
-            break
-        done += 1
-    return done
-
-
-@helper
-def _remove_stuffing(scan: int, source: int, end: int) -> int:
-    """Drop the zero after each 0xFF, and keep restart markers. 0 unless the image then ends."""
-    size = 0
-    while True:
-        plain = _copy_to_marker(scan + size, source, end)
-        size, source = size + plain, source + plain
-        if source + 2 > end:
-            return 0
-        kind = load_u8(source + 1)
-        if kind and not FIRST_RESTART <= kind < START_OF_IMAGE:
-            return size if kind == END_OF_IMAGE else 0
-        store_u8(scan + size + 1, kind)
-        size, source = size + (2 if kind else 1), source + 2
-
-
-@helper
-def _add_stuffing(target: int, source: int, size: int) -> int:
-    end = source + size
-    while True:
-        plain = _copy_to_marker(target, source, end)
-        if source + plain == end:
-            return target + plain
-        store_u8(target + plain + 1, 0)
-        target, source = target + plain + 2, source + plain + 1
-
-
 @helper
 def _copy_mcus(
     room: int, cut: int, end: int, across: int, first_row: int, stop_row: int, first: int, stop: int
@@ -352,7 +311,7 @@ def _recode_mcu(room: int, cut: int, written: int, position: int) -> tuple[int, 
 def _write_headers(target: int, room: int, data: int, coded: int, height: int, width: int) -> int:
     """The old headers with the new size, no restarts and the completed DC tables."""
     file = file_at(room)
-    last_segment = file.scan_header - 4
+    last_segment: int = file.scan_header - 4
     copy_bytes(target, data, last_segment - data)
     _store_be16(target + file.frame - data + 1, height)
     _store_be16(target + file.frame - data + 3, width)

@@ -41,8 +41,8 @@ LONG_CODES, LONG_ENTRIES = FIRST_CODES + (2 << WINDOW), 256 << LONGEST_CODE - WI
 """The same by the next 16 bits, from FIRST_LONG on."""
 NARROW_LEAPS = LONG_CODES + 2 * LONG_ENTRIES
 LEAPS = NARROW_LEAPS + (4 << WINDOW)
-"""By the next WINDOW bits, 32 bits each, for all the AC codes that end there. From the lowest byte:
-the bits that they and their values take, the coefficients passed, and those before the last code."""
+"""By the next WINDOW bits, 32 bits each, for all the codes that end there. From the lowest byte:
+the bits that they and their values take, the coefficients passed, and those before the last."""
 TABLE_BYTES = LEAPS + (4 << WINDOW)
 STUCK = COEFFICIENTS << 16
 """The leap of a window that begins a long code."""
