@@ -1,6 +1,9 @@
 """Datasets as folders of shards."""
 
+import contextlib
+import copy
 import gc
+import itertools
 import json
 import os
 import shutil
@@ -9,6 +12,9 @@ import time
 import numpy as np
 import pyarrow.dataset
 import pytest
+
+import ragbag as rb
+from ragbag.storage import manifest
 from storage.records import (
     checked_ids,
     ids_in,
@@ -21,8 +27,6 @@ from storage.records import (
     start_python,
     wide,
 )
-
-import ragbag as rb
 
 KINDS = [{}, {"format": "tfrecord"}, {"format": "tfrecord", "compression": "gzip"}]
 each_kind = pytest.mark.parametrize("kind", KINDS, ids=["arrow", "tfrecord", "gzip"])
@@ -199,11 +203,11 @@ def test_a_missing_or_changed_shard_is_an_error(folder, tmp_path, kind):
 
 def test_a_manifest_is_checked_but_may_be_reformatted(folder):
     write(folder, records(10))
-    (manifest,) = folder.glob("_manifest*")
-    body = json.loads(manifest.read_text())
-    manifest.write_text(json.dumps(body, indent=2), "utf-8-sig", newline="\r\n")
+    (path,) = folder.glob("_manifest*")
+    body = json.loads(path.read_text())
+    path.write_text(json.dumps(body, indent=2), "utf-8-sig", newline="\r\n")
     assert ids_in(folder) == list(range(10))
-    manifest.write_text(json.dumps(body | {"shards": []}))
+    path.write_text(json.dumps(body | {"shards": []}))
     with pytest.raises(rb.CorruptFileError, match="checksum"):
         rb.open(folder)
 
@@ -211,13 +215,13 @@ def test_a_manifest_is_checked_but_may_be_reformatted(folder):
 def test_shards_copied_without_manifests_open_and_grow(folder, tmp_path):
     write(folder, records(50))
     write(folder, records(50, 90), append=True)
-    copy = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("_*"))
-    assert ids_in(copy) == list(range(90))
-    assert rb.open(copy).source.fingerprint() == rb.open(folder).source.fingerprint()
-    write(copy, records(90, 99), append=True)
-    assert ids_in(copy) == list(range(99))
-    write(copy, records(2), overwrite=True)
-    assert len(names_in(copy)) == 2
+    moved = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("_*"))
+    assert ids_in(moved) == list(range(90))
+    assert rb.open(moved).source.fingerprint() == rb.open(folder).source.fingerprint()
+    write(moved, records(90, 99), append=True)
+    assert ids_in(moved) == list(range(99))
+    write(moved, records(2), overwrite=True)
+    assert len(names_in(moved)) == 2
 
 
 def test_an_empty_dataset_keeps_its_fields_and_can_grow(folder):
@@ -278,10 +282,10 @@ class Indexed:
 @pytest.mark.parametrize("name", ["train/", "train.arrow", "train.tfrecord"])
 @pytest.mark.parametrize("count", [0, 2, 301])
 def test_workers_keep_the_order(tmp_path, name, count):
-    path, copy = f"{tmp_path}/{name}", f"{tmp_path}/copy-{name}"
+    path, second = f"{tmp_path}/{name}", f"{tmp_path}/copy-{name}"
     assert rb.write(path, Indexed(count), workers=3) == count
-    assert rb.write(copy, rb.open(path), workers=2) == count
-    assert (ids_in(copy) if count else list(rb.open(copy))) == list(range(count))
+    assert rb.write(second, rb.open(path), workers=2) == count
+    assert (ids_in(second) if count else list(rb.open(second))) == list(range(count))
 
 
 def test_workers_are_processes_that_share_no_file_position_or_random_state(folder, tmp_path):
@@ -320,3 +324,34 @@ def test_workers_whose_types_differ_are_refused(folder):
         write(folder, Indexed(4, lambda n: {"x": n if n < 2 else 0.5}), workers=2)
     with pytest.raises(rb.Error, match="__getitem__"):
         write(folder, iter(records(3)), workers=2)
+
+
+def test_skipping_salvages_the_sound_records_of_arrow_shards(folder):
+    write(folder, wide(3000), shard_size=1032_000)
+    _, flipped, cut = shards_in(folder)
+    os.truncate(cut, 5000)
+    data = bytearray(flipped.read_bytes())
+    data[len(data) // 2] ^= 1
+    flipped.write_bytes(data)
+    with pytest.warns(UserWarning, match="skipped 2 damaged"):
+        ds = rb.open(folder, on_corrupt="skip")
+    lost = set(range(2000)) - set(checked_ids(ds[:]))
+    assert 0 < len(lost) < 40 and len(ds) == 2000 - len(lost)
+    assert cut.name in ds.skipped[0] and f"record {min(lost) - 1000}," in ds.skipped[1]
+
+
+@each_kind
+def test_a_forged_manifest_gives_an_error_or_the_right_records(folder, kind):
+    write(folder, records(3), **kind)
+    (path,) = folder.glob("_manifest*")
+    sound = json.loads(path.read_text())
+    del sound["ragbag"], sound["crc32"]
+    for pick in (lambda body: body, lambda body: body["shards"][0], lambda body: body["facts"][0]):
+        for key, value in itertools.product(pick(sound), (None, -1, 2**70, "x", [], [[0]], {})):
+            forged = copy.deepcopy(sound)
+            pick(forged)[key] = value
+            path.write_bytes(manifest.encode(forged))
+            with contextlib.suppress(rb.Error):
+                ds = rb.open(folder)
+                assert [record["id"] for record in ds] == [0, 1, 2], (key, value)
+                assert isinstance(ds.metadata, dict) and ds.source.describe()

@@ -10,12 +10,14 @@ from typing import Literal
 
 from ragbag.dataset.combine import concat
 from ragbag.dataset.dataset import Dataset
-from ragbag.errors import SchemaError, UsageError, place
+from ragbag.dataset.salvage import salvage
+from ragbag.errors import CorruptFileError, Error, SchemaError, UsageError, place
 from ragbag.formats.files import ReadOptions
 from ragbag.formats.registry import Format, formats_of
 from ragbag.formats.shared_index import with_summaries
 from ragbag.formats.tfds.folder import tfds_files
 from ragbag.schema.merge import FieldsArgument, parse_fields
+from ragbag.source import Source
 from ragbag.storage.files import File, PathArgument
 from ragbag.storage.find import StorageOptions, find_files, locate
 
@@ -47,7 +49,7 @@ def open(
     if index is not None:
         files = with_summaries(files, formats, options, locate(index, storage_options))
     runs = itertools.groupby(zip(formats, files, strict=True), key=lambda pair: pair[0])
-    sources = [format.source([file for _, file in run], options) for format, run in runs]
+    sources = [_source(format, [file for _, file in run], options) for format, run in runs]
     if skipped := [message for source in sources for message in source.skipped]:
         warnings.warn(
             f"skipped {len(skipped)} damaged place(s), all listed in ds.skipped. "
@@ -55,6 +57,19 @@ def open(
             stacklevel=2,
         )
     return Dataset(sources[0]) if len(sources) == 1 else concat(map(Dataset, sources))
+
+
+def _source(format: Format, files: list[File], options: ReadOptions) -> Source:
+    try:
+        source = format.source(files, options)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        if isinstance(error, Error) or not any(file.summary for file in files):
+            raise
+        raise CorruptFileError(
+            f"{place(files[0].name)}: what a manifest or index says of these files makes no sense "
+            f"({error!r}). Delete it, to read the files without it."
+        ) from error
+    return salvage(source) if options.skip_corrupt and not source.skips_records else source
 
 
 def _refuse_mixture(files: list[File], formats: list[Format]) -> None:

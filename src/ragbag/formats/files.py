@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import dataclasses
 import hashlib
 import threading
@@ -70,6 +71,8 @@ class FileSource(Source):
 
     format: ClassVar[str]
     plan: Plan
+    skips_records: ClassVar[bool] = True
+    """Whether on_corrupt="skip" is done with once the source is made. If not, see `salvage`."""
 
     def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
         self.files, self.options = list(files), options
@@ -167,7 +170,8 @@ class FileSource(Source):
     def probe(self) -> None:
         """Read one record, so that a wrong declaration shows at once and not inside a worker."""
         if self._count and any((self.options.fields or {}).values()):
-            self.read(Request(np.zeros(1, np.int64), (0, 1)))
+            with contextlib.suppress(*[CorruptFileError] * self.options.skip_corrupt):
+                self.read(Request(np.zeros(1, np.int64), (0, 1)))
 
     @property
     def schema(self) -> Schema:
@@ -347,14 +351,17 @@ class FileSource(Source):
             yield from self.read_through(number)
 
     def read_through(self, number: int) -> Iterator[str]:
-        first, stop = self._starts[number : number + 2].tolist()
-        step = 1 + PASS_BYTES * (stop - first) // (self._sizes[number] + 1)
-        for start in range(first, stop, step):
-            indices = np.arange(start, min(start + step, stop))
+        for indices in self.steps_through(number):
             try:
                 self.read(Request(indices, (0, len(indices))))
             except Error as error:
                 yield str(error)
+
+    def steps_through(self, number: int) -> Iterator[Int64Array]:
+        """One file's records, a few megabytes at a time."""
+        first, stop = self._starts[number : number + 2].tolist()
+        step = 1 + PASS_BYTES * (stop - first) // (self._sizes[number] + 1)
+        return (np.arange(start, min(start + step, stop)) for start in range(first, stop, step))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self)._reopen, (self.files, self.options, self.fingerprint())

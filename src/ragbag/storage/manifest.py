@@ -75,6 +75,8 @@ class Manifest:
     @classmethod
     def read(cls, file: File) -> Manifest:
         def parse(body: dict[str, Any]) -> Manifest:
+            if any(job_of(row["name"], SHARD) != body["job"] for row in body["shards"]):
+                raise ValueError("it lists another job's shards")
             replaces = None if body["replaces"] is None else list(map(str, body["replaces"]))
             return cls(
                 str(body["job"]),

@@ -12,7 +12,7 @@ from ragbag.formats.arrow.contents import Contents
 from ragbag.formats.arrow.extents import extents_of
 from ragbag.formats.arrow.plan import ArrowPlan
 from ragbag.formats.arrow.seal import damage_in
-from ragbag.formats.arrow.summary import columns_in, contents_of, look_at, summary_of
+from ragbag.formats.arrow.summary import columns_in, contents_of, look_at, sound_files, summary_of
 from ragbag.formats.decode import Reading, reading
 from ragbag.formats.files import FileSource, Plan, ReadOptions
 from ragbag.formats.shard import Shard, Unseen
@@ -25,13 +25,16 @@ from ragbag.storage.files import File, Summary
 
 class ArrowSource(FileSource):
     format = "arrow"
+    skips_records = False
 
     def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
         if options.raw:
             raise UsageError(f"{place(files[0].name)}: raw=True is for TFRecord files.")
+        files, problems = sound_files(files) if options.skip_corrupt else (files, [])
         super().__init__(files, options)
+        self.skipped += problems
         found = look_at(self.files, self.must_wait)
-        self._notes = [each.facts if isinstance(each, Summary) else _notes(each) for each in found]
+        self._notes = list(map(_notes, found))
         self._columns = [columns_in(each) for each in found]
         # Files with the very same columns need only be looked at once.
         self._distinct: dict[int, tuple[str, dict[str, Column], bool]] = {}
@@ -47,7 +50,7 @@ class ArrowSource(FileSource):
         self._maker = ShardMaker({name: each.gathered for name, each in readings.items()})
         for each in found:
             if isinstance(each, Summary):
-                self.add_summary(each, is_converted=each.facts["is_decoded"])
+                self.add_summary(each, is_converted=bool(each.facts["is_decoded"]))
             else:
                 self.add(self._maker.shard(each))
         self.probe()
@@ -126,8 +129,10 @@ class ArrowSource(FileSource):
             yield from damage or self.read_through(number)
 
 
-def _notes(contents: Contents) -> dict[str, Any]:
-    return {"metadata": contents.metadata, "checksums": bool(contents.sums)}
+def _notes(found: Contents | Summary) -> dict[str, Any]:
+    if isinstance(found, Summary):
+        return {"metadata": dict(found.facts["metadata"]), "checksums": found.facts["checksums"]}
+    return {"metadata": found.metadata, "checksums": bool(found.sums)}
 
 
 def _fields(columns: dict[str, Column]) -> dict[str, Field | None]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from ragbag.errors import CorruptFileError
 from ragbag.formats.arrow.columns import Column
 from ragbag.formats.arrow.contents import Contents
 from ragbag.formats.arrow.foreign import foreign_contents
 from ragbag.formats.arrow.seal import sealed_contents
+from ragbag.formats.shard import Unseen
 from ragbag.kernels.crc import checksum
 from ragbag.progress import Progress
 from ragbag.schema.dtypes import Array
@@ -54,6 +56,20 @@ def _parse(text: str) -> dict[str, Column]:
         name: Column(field and parse_field(field), (), type_name, compression)
         for name, field, type_name, compression in json.loads(text)
     }
+
+
+def sound_files(files: Sequence[File]) -> tuple[list[File], list[str]]:
+    """The files that open, and what is wrong with the others."""
+    sound, problems = [], []
+    for file in files:
+        try:
+            contents_of(file, Unseen())
+            sound.append(file)
+        except CorruptFileError as error:
+            problems.append(str(error))
+    if not sound:
+        raise CorruptFileError(problems[0])
+    return sound, problems
 
 
 def look_at(files: list[File], must_wait: Callable[[File], bool]) -> list[Contents | Summary]:

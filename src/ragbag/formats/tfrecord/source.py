@@ -131,9 +131,12 @@ class TFRecordSource(FileSource):
                 self.add_summary(summary, is_converted=bool(summary.facts.get("compression")))
 
     def load(self, number: int, file: File) -> Shard:
-        shard = self._shard(file, load_index(file, Unseen(), skip=self.options.skip_corrupt))
-        known = self.summaries[number]
-        return shard if known.facts else dataclasses.replace(shard, digest=known.digest)
+        index = load_index(file, Unseen(), skip=self.options.skip_corrupt)
+        shard, known = self._shard(file, index), self.summaries[number]
+        if not known.facts:
+            return dataclasses.replace(shard, digest=known.digest)
+        # The plan was made for the facts that were known.
+        return shard if index.facts == known.facts else dataclasses.replace(shard, digest="")
 
     def _shard(self, file: File, index: Index) -> Shard:
         data, summary = load_data(file, index, skip=self.options.skip_corrupt), index.summary()
