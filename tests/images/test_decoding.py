@@ -74,6 +74,16 @@ def test_16_bit_pngs_keep_every_bit(opened, channels):
     assert (opened([file], rb.Image(channels=channels))[0]["image"] == pixels >> 8).all()
 
 
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_every_png_filter_decodes_as_in_pillow(channels):
+    rows = np.random.default_rng(0).integers(256, size=(60, 1 + 17 * channels), dtype="u1")
+    for first in range(5):
+        rows[:, 0] = (first + np.arange(60)) % 5
+        file = png(17, 60, 8, {1: 0, 2: 4, 3: 2, 4: 6}[channels], rows.tobytes())
+        expected = by_pillow(file, codecs.MODES[channels])
+        np.testing.assert_array_equal(codecs._decode_plain_png(file, channels), expected)
+
+
 def png(width, height, depth, colour, rows):
     def chunk(data):
         return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))

@@ -1,4 +1,4 @@
-"""From an image file's bytes to its pixels: simplejpeg for usual JPEGs, and Pillow for the rest."""
+"""From an image file's bytes to its pixels: simplejpeg and ISA-L if usual, and else Pillow."""
 
 from __future__ import annotations
 
@@ -8,8 +8,11 @@ import struct
 from typing import Any
 
 import numpy as np
+from isal import isal_zlib
 
 from ragbag.errors import BadValueError, import_extra
+from ragbag.images.kernels.unfilter import unfilter
+from ragbag.kernels.memory import address_of
 from ragbag.limits import MAX_IMAGE_PIXELS
 from ragbag.schema.dtypes import Array, DType
 
@@ -21,6 +24,9 @@ MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _COLORSPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _PNG_HEADER = struct.Struct(">12x4sII")
 _PNG_DEPTH = _PNG_HEADER.size
+_PNG_CHUNK = struct.Struct(">I4s")
+_PLAIN_PNGS = {1: b"\x08\0\0\0\0", 2: b"\x08\4\0\0\0", 3: b"\x08\2\0\0\0", 4: b"\x08\6\0\0\0"}
+"""By channels, how the header ends for 8 bits, no palette and no interlacing."""
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
@@ -77,7 +83,9 @@ def decode_any(data: bytes, channels: int, dtype: DType) -> Array:
     if data.startswith(PNG_MAGIC) and data[_PNG_DEPTH] == 16:
         pixels = with_channels(_decode_deep_png(data), channels)
         return pixels if dtype == np.uint16 else (pixels >> 8).astype(dtype)
-    pixels = _pixels(_open(data), MODES[channels])
+    pixels = _decode_plain_png(data, channels)
+    if pixels is None:
+        pixels = _pixels(_open(data), MODES[channels])
     return pixels if dtype == np.uint8 else pixels * np.uint16(257)
 
 
@@ -94,6 +102,29 @@ def with_channels(pixels: Array, channels: int) -> Array:
     if found % 2 == channels % 2 == 0:
         result[..., -1] = pixels[..., -1]
     return result
+
+
+def _decode_plain_png(data: bytes, channels: int) -> Array | None:
+    """Pillow holds the GIL for most of a small file's time. None leaves anything odd to it."""
+    if not (data.startswith(PNG_MAGIC) and data.startswith(_PLAIN_PNGS[channels], _PNG_DEPTH)):
+        return None
+    (first, width, height), start, parts = _PNG_HEADER.unpack_from(data), len(PNG_MAGIC), []
+    while start + _PNG_CHUNK.size <= len(data) and first == b"IHDR":
+        size, kind = _PNG_CHUNK.unpack_from(data, start)
+        start += _PNG_CHUNK.size
+        if kind == b"IDAT":
+            parts.append(data[start : start + size])
+        start += size + 4  # the pixels have zlib's own checksum
+    inflater, expected = isal_zlib.decompressobj(), height * (1 + width * channels)
+    try:
+        rows = np.frombuffer(inflater.decompress(b"".join(parts), expected + 1), np.uint8)
+    except (isal_zlib.error, OverflowError):  # type: ignore[misc]
+        return None
+    if len(rows) != expected or not inflater.eof:
+        return None
+    pixels = np.empty((height, width, channels), np.uint8)
+    is_sound = unfilter(address_of(pixels), address_of(rows), height, width * channels, channels)
+    return pixels if is_sound else None
 
 
 def _decode_deep_png(data: bytes) -> Array:
