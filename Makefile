@@ -18,6 +18,7 @@ lint: $(VENV)/.all
 
 fuzz: $(VENV)/.all
 	cd tests && $(BIN)/python -m fuzz
+	RAGBAG_FUZZ_CASES=60000 $(BIN)/python -m pytest tests/genomics/test_store.py
 
 bench: $(VENV)/.all
 	$(BIN)/python -m benchmarks --publish

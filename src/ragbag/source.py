@@ -12,6 +12,7 @@ import numpy as np
 from ragbag.batch.columns import Batch
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged
+from ragbag.batch.record import Record
 from ragbag.errors import SchemaError, place
 from ragbag.schema import Schema
 from ragbag.schema.dtypes import Int64Array
@@ -86,6 +87,10 @@ class Source(abc.ABC):
     def metadata(self) -> dict[str, Any]:
         """What the writer noted about the data as a whole."""
         return {}
+
+    def record(self, index: int) -> Record | None:
+        """One record by a short cut, if there is one. With None, `read` gets it or says why not."""
+        return None
 
     def where(self, index: int, field: str | None = None) -> str:
         """Name a record's place for an error message."""

@@ -4,6 +4,7 @@ import copy
 import itertools
 import pickle
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -109,6 +110,16 @@ def test_every_way_of_reading_agrees(store):
     assert_same(sorted(loaded, key=lambda record: record["id"]), records)
     assert_records(pickle.loads(pickle.dumps(dataset)), records)
     assert_records(copy.deepcopy(dataset), records)
+
+
+def test_single_records_of_simple_fields_are_the_callers_own(store):
+    records = mixed_records(20)
+    names = ["id", "flag", "fixed", "tokens", "blob", "text"]
+    dataset = rb.open(store(records), names)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(dataset.__getitem__, list(range(20)) * 50))
+    assert_same(list(map(dict, found)), [{name: r[name] for name in names} for r in records] * 50)
+    assert found[1]["tokens"].flags.writeable and found[1]["id"].flags.writeable
 
 
 def test_batches_written_with_extend_equal_records(store, small_runs):
@@ -251,6 +262,8 @@ def test_text_that_is_not_utf8_is_an_error(store):
     dataset = rb.open(store([{"x": [b"a"]}, {"x": [b"b", b"\xff"]}]), {"x": rb.List(rb.Text())})
     with pytest.raises(rb.SchemaError, match=r"record 1, field 'x'.*UTF-8"):
         dataset[:]
+    with pytest.raises(rb.SchemaError, match=r"record 0, field 'x'.*UTF-8"):
+        rb.open(store([{"x": b"\xff"}]), {"x": rb.Text()})[0]
 
 
 def test_lengths_are_measured_without_reading_batches(store):

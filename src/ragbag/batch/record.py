@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -62,8 +61,10 @@ def _only_row(column: Any) -> Any:
 
 def records_of(batch: Batch, count: int) -> list[Record]:
     forms = {name: form_of(column) for name, column in batch.items()}
-    rows = zip(*map(rows_of, batch.values()), strict=True) if batch else [()] * count
-    records = list(map(Record, map(zip, itertools.repeat(list(batch)), rows)))
+    records = [Record() for _ in range(count)]
     for record in records:
         record.forms = forms
+    for name, column in batch.items():
+        for record, value in zip(records, rows_of(column), strict=True):
+            record[name] = value
     return records

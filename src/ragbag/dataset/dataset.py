@@ -9,7 +9,7 @@ import os
 import secrets
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, SupportsIndex, overload
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from ragbag.source import Request, Source
 ITERATION_BYTES = 2**19
 MAX_ITERATION_RECORDS = 1024
 
+_SEVERAL = (list, slice, range)
+FEW_INDICES = 64
 _COLLATE = "ragbag.dataset.collate"
 _worker_reads = itertools.count()
 
@@ -46,6 +48,7 @@ class Dataset:
 
     def __init__(self, source: Source) -> None:
         self.source = source
+        self._known_count = 0
 
     @property
     def schema(self) -> Schema:
@@ -66,25 +69,24 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.source)
 
-    @overload
-    def __getitem__(self, key: slice | Sequence[int] | Array) -> Batch: ...  # type: ignore[overload-overlap]
-    @overload
-    def __getitem__(self, key: SupportsIndex) -> Record: ...
     def __getitem__(self, key: Any) -> Batch:
         if type(key) is not int:
             if isinstance(key, str):
                 raise TypeError(f"datasets are indexed by record; for a column use ds[:][{key!r}].")
-            if isinstance(key, slice | range | list) or np.ndim(key):
+            if isinstance(key, _SEVERAL) or (not isinstance(key, np.integer) and np.ndim(key)):
                 chosen = self._choose(key)
                 if isinstance(chosen, range):
                     chosen = np.arange(chosen.start, chosen.stop, chosen.step)
                 return self._read(chosen)
             key = operator.index(key)
-        count = len(self.source)
-        if not -count <= key < count:
-            raise IndexError(f"record {key} is out of range for {count} records")
-        _serve_torch()
-        return only_record(self._read(np.array((key % count,))))
+        if not 0 <= key < self._known_count:
+            count = self._known_count = len(self.source)
+            if not -count <= key < count:
+                raise IndexError(f"record {key} is out of range for {count} records")
+            key %= count
+        if _COLLATE not in sys.modules:
+            _serve_torch()
+        return self.source.record(key) or only_record(self._read(np.array((key,))))
 
     def __getitems__(self, indices: Sequence[int]) -> list[Record]:
         """What torch's DataLoader calls for each batch."""
@@ -104,8 +106,7 @@ class Dataset:
         With `encoded`, images stay the bytes that are stored, for copying.
         """
         start, count = 0, 1
-        while start < len(self):
-            count = min(count, len(self) - start)
+        while count := self.source.count_up_to(start + count) - start:
             batch = self._read(np.arange(start, start + count), encoded=encoded)
             size = sum(map(column_bytes, batch.values())) + 1
             yield batch, count
@@ -138,6 +139,9 @@ class Dataset:
             return range(count)[key]
         if isinstance(key, range) and (not key or (0 <= key[0] < count and 0 <= key[-1] < count)):
             return key
+        is_few = type(key) is list and 0 < len(key) <= FEW_INDICES  # NumPy's checks cost more
+        if is_few and set(map(type, key)) == {int} and min(key) >= 0 and max(key) < count:
+            return np.array(key)
         given = np.array(key) if type(key) is list else to_numpy(key)
         if given.dtype == bool and given.shape == (count,):
             return np.flatnonzero(given)
@@ -146,7 +150,7 @@ class Dataset:
                 f"indices must be a list of integers or a mask of {count} booleans, "
                 f"not {given.dtype} of shape {given.shape}"
             )
-        indices = given.astype(np.int64)
+        indices = given.astype(np.int64, copy=type(key) is not list)
         if given.size and indices.view(np.uint64).max() >= count:  # true of negative ones too
             low, high = int(given.min()), int(given.max())
             if low < -count or high >= count:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ragbag.batch.columns import Batch, field_of
+from ragbag.batch.record import Record
 from ragbag.errors import SchemaError, place
 from ragbag.schema import Field, List, Schema, Tensor
 from ragbag.schema.dtypes import Int64Array
@@ -79,6 +80,9 @@ class Selected(View):
 
     def __len__(self) -> int:
         return len(self._chosen)
+
+    def record(self, index: int) -> Record | None:
+        return self.inner.record(int(self._chosen[index]))
 
     def placement(self) -> Placement | None:
         return self._placement

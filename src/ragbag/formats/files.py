@@ -16,6 +16,8 @@ import numpy as np
 
 from ragbag.batch.columns import Batch, join_columns, split_batch, take_rows
 from ragbag.batch.gather import Gather, Layout
+from ragbag.batch.record import Record
+from ragbag.batch.single import SingleGather, is_simple
 from ragbag.errors import BadValueError, CorruptFileError, Error, SchemaError, place
 from ragbag.formats.decode import Reading
 from ragbag.formats.page_hints import PageHints
@@ -53,6 +55,8 @@ class Plan(abc.ABC):
         self.is_random = any(field.is_random for field in self.schema.values())
         self.layout = Layout([reading.gathered for reading in readings.values()])
         self.decoders = [(n, r.decode) for n, r in enumerate(readings.values()) if r.decode]
+        is_quick = not self.decoders and is_simple(self.layout)
+        self.single_gathers: list[SingleGather] | None = [] if is_quick else None
 
     @abc.abstractmethod
     def run(self, gather: Gather, shards: int, indices: int, rows: int, count: int) -> int:
@@ -215,6 +219,26 @@ class FileSource(Source):
             name = plan.names[error.column if number is None else number]
             raise SchemaError(f"{self.where(int(indices[error.row]), name)}: {error}") from None
         return split_batch(dict(zip(plan.names, columns, strict=True)), request.bounds)
+
+    def record(self, index: int) -> Record | None:
+        plan = self.plan
+        if (idle := plan.single_gathers) is None:
+            return None
+        try:
+            gather = idle.pop()
+        except IndexError:
+            gather = SingleGather(plan.layout, plan.names)
+        gather.index[0] = index
+        if monotonic() > self._next_check or self._residency:
+            self._prepare(gather, np.asarray(gather.index))
+        try:
+            failed = plan.run(gather, self._table_address, gather.index_address, 0, 1)
+            record = None if failed else gather.take_record()
+        except UnicodeDecodeError:
+            return None
+        if record is not None:
+            idle.append(gather)
+        return record
 
     def _read_in_halves(self, request: Request) -> Batch:
         order = np.argsort(request.indices)

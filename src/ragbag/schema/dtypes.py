@@ -25,10 +25,13 @@ ML_DTYPES: frozenset[DType] = frozenset(np.dtype(getattr(ml_dtypes, name)) for n
 """The floats that NumPy knows only through ml_dtypes."""
 
 DTYPES: dict[str, DType] = {name: np.dtype(name) for name in _NUMPY_NAMES + _ML_NAMES}
+_SUPPORTED = {dtype: dtype for dtype in DTYPES.values()}  # a dtype's name is slow to get
 
 
 def as_dtype(spec: Any) -> DType:
     """The supported, native-endian dtype that a name, a NumPy type or a torch dtype stands for."""
+    if isinstance(spec, np.dtype) and spec in _SUPPORTED:
+        return _SUPPORTED[spec]
     if type(spec).__module__ == "torch":
         spec = str(spec).removeprefix("torch.")
     try:

@@ -45,6 +45,8 @@ class Field:
         return False
 
     def replace(self, **changes: Any) -> Self:
+        if all(getattr(self, name) is value for name, value in changes.items()):
+            return self
         return dataclasses.replace(self, **changes)
 
     def _arguments(self) -> list[str]:
