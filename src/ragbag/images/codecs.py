@@ -83,9 +83,8 @@ def decode_any(data: bytes, channels: int, dtype: DType) -> Array:
     if data.startswith(PNG_MAGIC) and data[_PNG_DEPTH] == 16:
         pixels = with_channels(_decode_deep_png(data), channels)
         return pixels if dtype == np.uint16 else (pixels >> 8).astype(dtype)
-    pixels = _decode_plain_png(data, channels)
-    if pixels is None:
-        pixels = _pixels(_open(data), MODES[channels])
+    plain = _decode_plain_png(data, channels)
+    pixels = _pixels(_open(data), MODES[channels]) if plain is None else plain
     return pixels if dtype == np.uint8 else pixels * np.uint16(257)
 
 
