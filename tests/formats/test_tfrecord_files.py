@@ -12,6 +12,8 @@ from support import example, frame, write_payloads
 import ragbag as rb
 from ragbag.formats.tfrecord import quick_start, scanner
 
+pytestmark = pytest.mark.filterwarnings("ignore:skipped")
+
 FRAMES = [frame(example({"id": [n], "blob": bytes([n]) * 20})) for n in range(6)]
 WHOLE, SIZE = b"".join(FRAMES), len(FRAMES[0])
 

@@ -33,7 +33,7 @@ def is_simple(layout: Layout) -> bool:
 
 
 class SingleGather(Gather):
-    """A gather of one row of a simple layout, to be used again and again by one thread at a time."""
+    """A gather of one row of a simple layout, which one thread after another reuses."""
 
     __slots__ = ("_forms", "_makers", "_start", "index", "index_address")
 
