@@ -1,9 +1,10 @@
 """Data past memory and past the cache.
 
 The S3 server is SeaweedFS on loopback, and shares the CPUs with its clients. Each streamed epoch
-is shuffled, starts from an empty cache a fifth the size of the data, and includes opening. LitData
-is taken at its best of 0 and 2 workers. Cold epochs start with none of the file in memory; a
-thread stands in for a memory cap, by evicting the file's oldest pages once over half are resident.
+is shuffled, starts from an empty cache, and includes opening. ragbag's cache is a fifth the size
+of the data. LitData is taken at its best: 64 MB chunks, no cache limit, and 0 or 2 workers.
+Cold reads start with none of the file in memory. For both readers a thread stands in for a memory
+cap, by evicting the file's oldest pages once over half of them are resident.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ import numpy as np
 import ragbag as rb
 from benchmarks import s3_server
 from benchmarks.harness import BOUND, Outside, Row, Timed, prepared, race, scaled, scratch, wanted
+from ragbag.storage.mapping import map_file
 from ragbag.storage.pages import libc
 from ragbag.storage.remote import RemoteFile
 
@@ -87,9 +89,7 @@ def _streaming() -> Iterator[Row]:
         _fill(ours, count, shard_size=shard_bytes, storage_options=options)
         if litdata:
             VERSIONS["LitData"] = litdata.call("version")
-            chunks = prepared(
-                "litdata", lambda p: litdata.call("write", p, count, WIDTH, shard_bytes)
-            )
+            chunks = prepared("litdata", lambda path: litdata.call("write", path, count, WIDTH))
             s3.put(f"{chunks}/*", f"{theirs}/", batch_size=4)
         os.sync()
 
@@ -110,11 +110,11 @@ def _streaming() -> Iterator[Row]:
             return Timed(count, seconds)
 
         rates = race({"ragbag": stream, "download": download})
-        arguments = theirs, options, folder / "their-cache", limit, BATCH
-        peers = race({str(n): litdata.contender("epoch", *arguments, n) for n in (0, 2)}, rounds=1)
-        best = max(peers.values()) if litdata else None
         case = "S3 epoch, 5x the cache"
         yield Row(case, rates["ragbag"], "plain download", rates["download"], target=0.8)
+        arguments = theirs, options, folder / "their-cache", BATCH
+        peers = race({str(n): litdata.contender("epoch", *arguments, n) for n in (0, 2)}, rounds=1)
+        best = max(peers.values()) if litdata else None
         yield Row(case, rates["ragbag"], "LitData", best, target=2, headline=True)
 
         sizes = []
@@ -173,10 +173,10 @@ def _cold() -> Iterator[Row]:
         def sequential(path: Path = path) -> Timed:
             _evict(path)
             start, buffer = time.perf_counter(), bytearray(2**20)
-            with path.open("rb", buffering=0) as file:
+            with _every(0.1, _memory_cap(path, map_file(path))), path.open("rb", 0) as file:
                 while file.readinto(buffer):
                     pass
-            return Timed(count, time.perf_counter() - start)
+                return Timed(count, time.perf_counter() - start)
 
         def windowed(path: Path = path) -> Timed:
             _evict(path)

@@ -19,10 +19,10 @@ def version() -> str:
     return str(litdata.__version__)
 
 
-def write(folder: str, count: int, width: int, chunk_bytes: int) -> None:
+def write(folder: str, count: int, width: int) -> None:
     from litdata.streaming import Cache
 
-    cache, rng = Cache(folder, chunk_bytes=chunk_bytes), np.random.default_rng(0)
+    cache, rng = Cache(folder, chunk_bytes="64MB"), np.random.default_rng(0)
     for index in range(count):
         cache[index] = {"x": rng.random(width // 4, np.float32), "label": index}
     cache.done()
@@ -30,7 +30,7 @@ def write(folder: str, count: int, width: int, chunk_bytes: int) -> None:
 
 
 def epoch(
-    url: str, options: dict[str, Any], cache: str, limit: int, batch: int, workers: int
+    url: str, options: dict[str, Any], cache: str, batch: int, workers: int
 ) -> tuple[int, float]:
     import litdata
     from litdata.streaming import downloader
@@ -49,7 +49,6 @@ def epoch(
         url,
         cache_dir=cache,
         shuffle=True,
-        max_cache_size=limit,
         storage_options={"endpoint_url": options["endpoint_url"]},
     )
     loader = litdata.StreamingDataLoader(dataset, batch_size=batch, num_workers=workers)

@@ -18,7 +18,10 @@ NEAR_BYTES = 2**19
 RUNS_PROBED = 8
 PROBE_BYTES = 2**16
 
-_hinting = Background("ragbag-pages", 1)
+THREADS = 4
+"""Setting up pages takes CPU time, and one thread cannot keep up with a fast disk."""
+
+_hinting = Background("ragbag-pages", THREADS)
 
 
 class PageHints:
@@ -38,8 +41,13 @@ class PageHints:
             for start, stop in extents(shard, (first + last) // 2, last)
         ):
             return
-        for shard, first, last in runs:
-            read_soon(shard.data, extents(shard, first, last))
+        for share in range(THREADS):
+            _hinting.submit(self._read, runs[share::THREADS])
+
+    def _read(self, runs: list[tuple[Shard, int, int]]) -> None:
+        if extents := self._extents():
+            for shard, first, last in runs:
+                read_soon(shard.data, extents(shard, first, last))
 
 
 def _runs(
