@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import ml_dtypes  # noqa: F401  # so that tests can name bfloat16 to NumPy
 import pytest
 
 # Nothing under test may report home or look for cloud metadata. Subprocesses inherit these.

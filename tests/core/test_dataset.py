@@ -101,4 +101,6 @@ def test_reading_and_writing_import_no_framework(tmp_path):
         """,
         tmp_path,
     )
-    assert not {"torch", "tensorflow", "google.protobuf", "jax", "ray"} & set(loaded.split())
+    assert not {"torch", "tensorflow", "google.protobuf", "jax", "ray", "ml_dtypes"} & set(
+        loaded.split()
+    )

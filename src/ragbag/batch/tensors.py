@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ragbag.errors import SchemaError, import_extra
-from ragbag.schema.dtypes import ML_DTYPES, Array, as_bits, as_dtype
+from ragbag.schema.dtypes import Array, as_bits, as_dtype, is_ml_dtype
 
 
 @functools.cache
@@ -25,7 +25,7 @@ def to_torch(array: Array) -> Any:
     torch = load_torch()
     if not array.flags.carray:  # torch takes neither read-only arrays nor negative strides
         array = np.array(array, order="C")
-    if array.dtype not in ML_DTYPES:
+    if not is_ml_dtype(array.dtype):
         return torch.from_numpy(array)
     if not hasattr(torch, array.dtype.name):
         raise SchemaError(
@@ -39,7 +39,7 @@ def to_numpy(value: Any) -> Array:
     if isinstance(value, np.ndarray) or not is_tensor(value):
         return np.asarray(value)
     dtype = as_dtype(value.dtype)
-    if dtype in ML_DTYPES:
+    if is_ml_dtype(dtype):
         value = value.detach().view(getattr(load_torch(), f"uint{8 * dtype.itemsize}"))
     array: Array = value.numpy(force=True).view(dtype)
     return array

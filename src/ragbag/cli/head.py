@@ -14,7 +14,7 @@ import typer
 from ragbag.cli.opening import Opener
 from ragbag.cli.output import counted, say, say_json, say_table
 from ragbag.images import contact_sheet
-from ragbag.schema.dtypes import ML_DTYPES
+from ragbag.schema.dtypes import is_ml_dtype
 
 PRINTED_RECORDS, PLOTTED_RECORDS = 5, 16
 SHOWN_NUMBERS, SHOWN_ITEMS, SHOWN_CHARACTERS = 12, 3, 72
@@ -88,7 +88,7 @@ def _preview(value: Any) -> str:
 def _plain(value: Any) -> Any:
     """As strict JSON, which has no bytes, complex numbers, NaN or infinity."""
     if isinstance(value, np.ndarray):
-        array = value.astype(np.float32) if value.dtype in ML_DTYPES else value
+        array = value.astype(np.float32) if is_ml_dtype(value.dtype) else value
         is_plain = array.dtype.kind != "c" and np.isfinite(array).all()
         return array.tolist() if is_plain else _plain(array.tolist())
     if isinstance(value, dict):

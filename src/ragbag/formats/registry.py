@@ -74,4 +74,5 @@ def format_of(file: File) -> Format:
     if not file.size or (named and (file.format or file.is_remote)):
         return named or TFRECORD
     head = file.read(0, HEAD_BYTES)
-    return next((known for known in FORMATS if known.recognises(head, file)), named or TFRECORD)
+    likeliest = named or TFRECORD  # asked first, which spares importing the others
+    return next((each for each in (likeliest, *FORMATS) if each.recognises(head, file)), likeliest)

@@ -18,7 +18,7 @@ from ragbag.batch.columns import Batch
 from ragbag.batch.nested import rows_of
 from ragbag.batch.ragged import Ragged
 from ragbag.schema import Bytes, Field, Json, List, Schema, Tensor, Text
-from ragbag.schema.dtypes import ML_DTYPES
+from ragbag.schema.dtypes import is_ml_dtype
 
 
 def to_block(batch: Batch, schema: Schema) -> Any:
@@ -38,7 +38,7 @@ def _to_array(column: Any, field: Field) -> Any:
 
 
 def _is_in_arrow(field: Tensor) -> bool:
-    return field.dtype.kind != "c" and field.dtype not in ML_DTYPES
+    return field.dtype.kind != "c" and not is_ml_dtype(field.dtype)
 
 
 def from_block(block: Any) -> Batch:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import warnings
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -19,21 +20,47 @@ _NUMPY_NAMES = (
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128"),
 )
-_ML_NAMES = ("bfloat16", *(name for name in dir(ml_dtypes) if name.startswith("float8_")))
+_FLOAT8S = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 
-ML_DTYPES: frozenset[DType] = frozenset(np.dtype(getattr(ml_dtypes, name)) for name in _ML_NAMES)
-"""The floats that NumPy knows only through ml_dtypes."""
+ITEMSIZES = {name: np.dtype(name).itemsize for name in _NUMPY_NAMES}
+ITEMSIZES |= {"bfloat16": 2} | {f"float8_{bits}": 1 for bits in _FLOAT8S}
 
-DTYPES: dict[str, DType] = {name: np.dtype(name) for name in _NUMPY_NAMES + _ML_NAMES}
-_SUPPORTED = {dtype: dtype for dtype in DTYPES.values()}  # a dtype's name is slow to get
+_NUMPY_DTYPES = {dtype: dtype for dtype in map(np.dtype, _NUMPY_NAMES)}
+
+
+class _Dtypes(Mapping[str, DType]):
+    """ml_dtypes can take longer to import than all the rest, so it waits until it is needed."""
+
+    def __getitem__(self, name: str) -> DType:
+        if name not in ITEMSIZES:
+            raise KeyError(name)
+        if name not in _NUMPY_NAMES:
+            importlib.import_module("ml_dtypes")  # which teaches NumPy the names
+        return np.dtype(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(ITEMSIZES)
+
+    def __len__(self) -> int:
+        return len(ITEMSIZES)
+
+
+DTYPES = _Dtypes()
+
+
+def is_ml_dtype(dtype: DType) -> bool:
+    """Whether NumPy knows it only through ml_dtypes."""
+    return dtype.type.__module__ == "ml_dtypes"
 
 
 def as_dtype(spec: Any) -> DType:
     """The supported, native-endian dtype that a name, a NumPy type or a torch dtype stands for."""
-    if isinstance(spec, np.dtype) and spec in _SUPPORTED:
-        return _SUPPORTED[spec]
+    if isinstance(spec, np.dtype) and spec in _NUMPY_DTYPES:  # a dtype's name is slow to get
+        return _NUMPY_DTYPES[spec]
     if type(spec).__module__ == "torch":
         spec = str(spec).removeprefix("torch.")
+    if isinstance(spec, str) and spec in ITEMSIZES:
+        return DTYPES[spec]
     try:
         if spec is not None:  # NumPy would take None for float64
             return DTYPES[np.dtype(spec).name]
@@ -51,7 +78,7 @@ def is_integer(dtype: DType) -> bool:
 
 def as_bits(array: Array) -> Array:
     """View ml_dtypes values as unsigned integers, which other libraries accept."""
-    return array.view(f"uint{8 * array.itemsize}") if array.dtype in ML_DTYPES else array
+    return array.view(f"uint{8 * array.itemsize}") if is_ml_dtype(array.dtype) else array
 
 
 def convert(array: Array, dtype: DType, *, rounding: bool = False) -> Array:
@@ -86,12 +113,12 @@ def convert(array: Array, dtype: DType, *, rounding: bool = False) -> Array:
 
 def _widen(array: Array) -> Array:
     """The same values in a dtype that NumPy converts and compares with all the others."""
-    return array.astype(np.float32) if array.dtype in ML_DTYPES else array
+    return array.astype(np.float32) if is_ml_dtype(array.dtype) else array
 
 
 def dtypes_that_fit(nbytes: int, elements: int | None = None) -> list[str]:
     """The dtypes of which `elements` values (or any whole number) take `nbytes`."""
     common = [*_NUMPY_NAMES, "bfloat16"]
     if elements is None:
-        return [name for name in common if nbytes % DTYPES[name].itemsize == 0]
-    return [name for name in common if DTYPES[name].itemsize * elements == nbytes]
+        return [name for name in common if nbytes % ITEMSIZES[name] == 0]
+    return [name for name in common if ITEMSIZES[name] * elements == nbytes]

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ragbag.batch.ragged import Ragged
 from ragbag.schema import Field, List, Tensor, Text
-from ragbag.schema.dtypes import ML_DTYPES, Array, DType
+from ragbag.schema.dtypes import Array, DType, is_ml_dtype
 from ragbag.schema.fields import Nothing
 from ragbag.schema.notation import format_field
 
@@ -51,7 +51,7 @@ def arrow_type(field: Field) -> Any:
 
 def _stored_dtype(dtype: DType) -> DType:
     """Arrow has no bfloat16, float8 or complex, and packs its bools."""
-    if dtype in ML_DTYPES or dtype.kind == "b":
+    if is_ml_dtype(dtype) or dtype.kind == "b":
         return np.dtype(f"uint{8 * dtype.itemsize}")
     return np.dtype(f"float{4 * dtype.itemsize}") if dtype.kind == "c" else dtype
 

@@ -7,7 +7,6 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ragbag.schema import Bytes, Field, Image, List, Shape, Tensor, Text, Video
@@ -195,4 +194,6 @@ def _absent_value(dtype: DType) -> Any:
         return False
     if dtype.kind in "iu":
         return np.iinfo(dtype).min
+    import ml_dtypes
+
     return float(ml_dtypes.finfo(np.float32 if dtype == np.float64 else dtype).min)  # type: ignore[no-untyped-call]

@@ -20,7 +20,7 @@ from ragbag.formats.tfrecord.kernels.tensor_proto import PROTO_DTYPES, STRINGS
 from ragbag.formats.tfrecord.survey import KIND_NAMES, Key, Survey, Usage
 from ragbag.formats.tfrecord.tag import parse_tag, shape_feature
 from ragbag.schema import Bytes, Field, List, Schema, Shape, Tensor
-from ragbag.schema.dtypes import is_integer
+from ragbag.schema.dtypes import as_dtype, is_integer
 from ragbag.schema.fields import UNTYPED, can_be_empty, leaf_of, with_leaf
 from ragbag.schema.merge import (
     Declared,
@@ -213,7 +213,7 @@ def _gathered(
         return None
     if not isinstance(leaf, Tensor):
         return field if kind == example.BYTES else None
-    dtype = NATIVE_DTYPES.get(kind) or PROTO_DTYPES.get(proto_dtype) or leaf.dtype
+    dtype = as_dtype(NATIVE_DTYPES.get(kind, PROTO_DTYPES.get(proto_dtype, leaf.dtype)))
     if is_integer(dtype) != is_integer(leaf.dtype):
         return None
     leaf = in_dtype(leaf, dtype)

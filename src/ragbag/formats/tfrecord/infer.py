@@ -11,7 +11,7 @@ from ragbag.formats.tfrecord.kernels.tensor_proto import PROTO_DTYPES, STRINGS
 from ragbag.formats.tfrecord.survey import KIND_NAMES, Key, Survey, Usage
 from ragbag.formats.tfrecord.tag import LIST_SUFFIX, TAG_NAME
 from ragbag.schema import Bytes, Field, List, Tensor
-from ragbag.schema.dtypes import DTYPES, DType, dtypes_that_fit
+from ragbag.schema.dtypes import ITEMSIZES, DType, dtypes_that_fit
 
 NATIVE_DTYPES: dict[int, DType] = {
     example.FLOATS: np.dtype(np.float32),
@@ -88,6 +88,6 @@ def declarations_that_fit(name: str, usage: Usage, survey: Survey) -> list[Field
             if fitting := dtypes_that_fit(size or usage.size_bits, elements):
                 return [Tensor(dtype, shape_name) for dtype in fitting]
     return [
-        Tensor(dtype, (size and size // DTYPES[dtype].itemsize,))
+        Tensor(dtype, (size and size // ITEMSIZES[dtype],))
         for dtype in dtypes_that_fit(usage.size_bits)
     ]

@@ -18,7 +18,7 @@ from ragbag.formats.tfrecord.kernels.wire import (
 from ragbag.kernels.jit import helper
 from ragbag.kernels.memory import load_u8, set_word
 from ragbag.limits import MAX_BATCH_BYTES, MAX_RANK, MAX_TFRECORD_BYTES
-from ragbag.schema.dtypes import DTYPES, DType
+from ragbag.schema.dtypes import ITEMSIZES
 
 DTYPE_TAG, VERSION_TAG, DIM_SIZE_TAG = 1 << 3 | VARINT, 3 << 3 | VARINT, 1 << 3 | VARINT
 NOT_PROTO = 0
@@ -52,10 +52,10 @@ _TYPES = {
     27: ("float8_e4m3b11fnuz", FLOAT8S),
     28: ("float8_e5m2fnuz", FLOAT8S),
 }
-PROTO_DTYPES: dict[int, DType] = {code: DTYPES[name] for code, (name, _) in _TYPES.items()}
+PROTO_DTYPES = {code: name for code, (name, _) in _TYPES.items()}
 
 _ITEMSIZES, _LISTED_TAGS = np.zeros((2, max(_TYPES) + 1), np.int64)
-_ITEMSIZES[list(_TYPES)] = [dtype.itemsize for dtype in PROTO_DTYPES.values()]
+_ITEMSIZES[list(_TYPES)] = [ITEMSIZES[name] for name in PROTO_DTYPES.values()]
 _LISTED_TAGS[list(_TYPES)] = [field << 3 | SIZED for _, field in _TYPES.values()]
 _ITEMSIZES[STRINGS], _LISTED_TAGS[STRINGS] = 1, STRING_TAG
 
