@@ -76,8 +76,8 @@ def appending(records: list[dict[str, Any]], fields: dict[str, Any], suffix: str
     return writing(write, suffix)
 
 
-def plain_write(workload: Workload) -> Contender:
-    """The values alone, straight from their arrays into a file, with no sync."""
+def plain_write(workload: Workload, *, sync: bool = False) -> Contender:
+    """The values alone, straight from their arrays into a file; to the disk only with `sync`."""
 
     def write(path: Path) -> int:
         with path.open("wb", buffering=0) as file:
@@ -85,6 +85,8 @@ def plain_write(workload: Workload) -> Contender:
                 data = flat(column).view(np.uint8)
                 for start in range(0, len(data), PLAIN_WRITE_BYTES):
                     file.write(data[start : start + PLAIN_WRITE_BYTES])
+            if sync:
+                os.fsync(file.fileno())
         return len(workload)
 
     return writing(write)

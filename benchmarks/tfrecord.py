@@ -1,7 +1,7 @@
 """Both sides read the same files, which TensorFlow wrote, check both CRCs, and are first shown to
 deliver the same values. ragbag shuffles globally; tf.data within a buffer of 10,000 records. A
 Ragged row stands beside the faster of tf.data's ragged and padded pipelines. Indexing includes
-inferring the schema."""
+inferring the schema. ragbag's writes include an fsync, and TensorFlow's do not."""
 
 from __future__ import annotations
 
@@ -126,7 +126,7 @@ def _writing(workload: Workload) -> Iterator[Row]:
         "theirs": jobs.writing(lambda path: peer.write(path, records, kinds)),
         "append": jobs.appending(records, workload.fields, ".tfrecord"),
         "extend": jobs.writing(workload.write, ".tfrecord"),
-        "disk": jobs.plain_write(workload),
+        "disk": jobs.plain_write(workload, sync=True),
     }
     rates = race(contenders, rounds=2)
     yield Row(cases["append"], rates["append"], "TensorFlow", rates["theirs"], target=2)
@@ -135,7 +135,7 @@ def _writing(workload: Workload) -> Iterator[Row]:
     yield Row(cases["extend"], rates["extend"], "TensorFlow", rates["theirs"], target=target)
     if is_disk_bound:
         case = f"{cases['extend']}, where the disk allows less than 10x"
-        yield Row(case, rates["extend"], "plain file write", rates["disk"], target=1)
+        yield Row(case, rates["extend"], "plain write and fsync", rates["disk"], target=1)
 
 
 def _starting() -> Iterator[Row]:

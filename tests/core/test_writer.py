@@ -1,12 +1,15 @@
 import collections
+import errno
 import gc
 import threading
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from support import assert_records, assert_same
 
 import ragbag as rb
+from ragbag.storage.publish import PendingFile
 
 
 @pytest.fixture(params=["data.arrow", "data.tfrecord"])
@@ -223,3 +226,67 @@ def test_threads_can_share_a_writer(path):
     batch = rb.open(path)[:]
     assert sorted(batch["a"]) == list(range(15000))
     assert batch["b"] == list(map(str, batch["a"]))
+
+
+def test_a_named_tuple_matches_by_its_names(path):
+    rb.write(path, [collections.namedtuple("Point", "x y")(1, 2)], ["y", "x"])
+    assert rb.open(path)[0] == {"y": 2, "x": 1}
+
+
+@pytest.mark.parametrize("fields", [{"a", "b"}, rb.Text(), True, [["a"]], ["\ud800"]])
+def test_fields_that_are_no_list_or_dict_of_names(path, fields):
+    with pytest.raises(rb.SchemaError):
+        rb.write(path, [(1, 2)], fields)
+
+
+@pytest.mark.parametrize(
+    "value", [[np.uint64(2**63 + 1), np.int64(-1)], [2**60 + 1, 1j], pa.array([2**60 + 1, None])]
+)
+def test_integers_that_numpy_would_round_are_refused(path, value):
+    with pytest.raises(rb.SchemaError, match="record 0, field 'x'"):
+        rb.write(path, [{"x": value}])
+
+
+def test_tables_are_not_records_but_their_columns_are_a_batch(path):
+    pandas = pytest.importorskip("pandas")
+    table = pandas.DataFrame(
+        {"t": ["u", "v"], "n": [1, 2], "x": [np.ones(2, "f2"), np.ones(3, "f2")]}
+    )
+    for records in (table, "text", None):
+        with pytest.raises(rb.Error, match="records"):
+            rb.write(path, records, ["t"])
+    with pytest.raises(rb.SchemaError, match="nulls"):
+        rb.write(path, {"n": pandas.Series([1, None], dtype="Int64")})
+    rb.write(path, dict(table.items()) | {"a": pa.array([3, 4], pa.int8())})
+    assert_same(
+        dict(rb.open(path)[1]), {"t": "v", "n": np.int64(2), "x": np.ones(3, "f2"), "a": np.int8(4)}
+    )
+
+
+def test_what_follows_an_empty_list_settles_it_unless_it_is_refused(path):
+    with rb.Writer(path) as writer:
+        writer.append({"boxes": [], "words": np.array([], str), "n": 1})
+        with pytest.raises(rb.SchemaError):
+            writer.append({"boxes": [1.5], "words": [], "n": "x"})
+        writer.append({"boxes": [{"x": 1}], "words": np.array(["a"]), "n": 2})
+    assert rb.open(path, ["boxes", "words"])[:] == {"boxes": [[], [{"x": 1}]], "words": [[], ["a"]]}
+
+
+def test_overwriting_keeps_a_private_file_private(path):
+    rb.write(path, [{"x": 1}])
+    path.chmod(0o600)
+    rb.write(path, [{"x": 2}], overwrite=True)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_failed_write_of_the_last_piece_publishes_nothing(path, monkeypatch):
+    def write_at(self, position, data):
+        if memoryview(data).nbytes > 2**18:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sound(self, position, data)
+
+    sound = PendingFile.write_at
+    monkeypatch.setattr(PendingFile, "write_at", write_at)
+    with pytest.raises(rb.Error, match="No space"):
+        rb.write(path, {"x": np.zeros((1, 2**20), "uint8")})
+    assert not list(path.parent.iterdir())

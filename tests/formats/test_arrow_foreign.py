@@ -178,3 +178,20 @@ def test_a_list_that_claims_billions_of_items_takes_no_memory(file):
     path.write_bytes(path.read_bytes().replace(sound, forged))
     with pytest.raises(rb.CorruptFileError, match="record 0, field 'x'"):
         rb.open(path)[0]
+
+
+def test_streams_end_to_end_are_not_cut_to_the_first(file):
+    path = file(COLUMNS, pa.ipc.new_stream)
+    path.write_bytes(path.read_bytes() * 2)
+    with pytest.raises(rb.Error, match="end to end"):
+        rb.open(path)
+
+
+def test_what_would_be_misread_is_refused(file):
+    transposed = np.arange(6).reshape(1, 2, 3).transpose(0, 2, 1)
+    with pytest.raises(rb.SchemaError, match="permuted"):
+        rb.open(file({"x": pa.FixedShapeTensorArray.from_numpy_ndarray(transposed)}))
+    with pytest.raises(rb.SchemaError, match="stored as"):
+        rb.open(file({"x": ["0.25"]}), {"x": rb.Tensor("float32")})
+    with pytest.raises(rb.SchemaError, match="missing"):
+        rb.open(file({"x": [[None], []]}))[0]

@@ -165,7 +165,7 @@ class List(Field):
     def __post_init__(self) -> None:
         if not isinstance(self.item, Field):
             raise SchemaError(f"rb.List takes a field, such as rb.Text(), not {self.item!r}.")
-        if self.default is not None and list(self.default):
+        if self.default is not None and self.default not in ([], ()):
             raise SchemaError("the only default that a List can have is the empty list.")
         if self.depth > MAX_NESTING:
             raise LimitError(f"lists are nested deeper than the limit of {MAX_NESTING}.")

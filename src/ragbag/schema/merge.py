@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -16,6 +17,7 @@ Declared: TypeAlias = dict[str, Field | None]
 """The fields that a user asked for, in order. None means as stored, or as the records say."""
 
 NAMES_SHOWN = 20
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def parse_fields(fields: FieldsArgument) -> Declared | None:
@@ -25,7 +27,13 @@ def parse_fields(fields: FieldsArgument) -> Declared | None:
     if isinstance(fields, Mapping):
         declared = dict(fields)
     else:
-        declared = dict.fromkeys([fields] if isinstance(fields, str) else fields)
+        names = [fields] if isinstance(fields, str) else fields
+        if isinstance(names, set | frozenset) or not isinstance(names, Iterable):
+            raise SchemaError(
+                f"fields= takes names in a list, or a dict such as {{'x': None}}, not {fields!r}."
+            )
+        check_names(names := list(names))
+        declared = dict.fromkeys(names)
     if not declared:
         raise SchemaError("fields= is empty. Name at least one field, or leave it out.")
     check_names(declared)
@@ -40,8 +48,8 @@ def parse_fields(fields: FieldsArgument) -> Declared | None:
 
 def check_names(names: Iterable[object]) -> None:
     for count, name in enumerate(names, 1):
-        if not isinstance(name, str):
-            raise SchemaError(f"field names must be strings, not {name!r}.")
+        if not isinstance(name, str) or _SURROGATE.search(name):
+            raise SchemaError(f"field names must be strings of valid Unicode, not {name!r}.")
         if count > MAX_FIELDS:
             raise LimitError(f"there are more fields than the limit of {MAX_FIELDS}.")
 
@@ -90,6 +98,8 @@ def reading_field(stored: Field, wanted: Field) -> Field | None:
     if isinstance(stored, List) and isinstance(wanted, List):
         item = reading_field(stored.item, wanted.item)
         return None if item is None else wanted.replace(item=item)
+    if isinstance(stored, Text) and isinstance(wanted, Tensor) and wanted.dtype != "uint8":
+        return None  # digits are not raw numbers
     if isinstance(stored, Bytes | Text):
         return None if isinstance(wanted, List) else wanted
     if not (isinstance(stored, Tensor) and isinstance(wanted, Tensor)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import io
@@ -78,6 +79,8 @@ class PendingFile:
             if durable:
                 os.fsync(self._file.fileno())
             if overwrite or not self._link_new(target):
+                with contextlib.suppress(OSError):  # a private file must stay private
+                    os.fchmod(self.fileno(), target.stat().st_mode & 0o777)
                 if self.path != self._hidden:
                     self._link(self._hidden)
                 self._hidden.replace(target)

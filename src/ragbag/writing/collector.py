@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from ragbag.schema import Field, List, Schema, Tensor
 from ragbag.schema.fields import UNTYPED, leaf_of
 from ragbag.schema.merge import Declared, check_names, widen
 from ragbag.writing.encoders import Encoder, make_encoder
-from ragbag.writing.values import field_of_value
+from ragbag.writing.values import NOT_NUMBERS, field_of_value, has_nulls
 
 # Small pieces are joined into runs. Short runs stay in the CPU's cache, but a file should not have
 # many thousands of them, so they grow with what has been written.
@@ -28,6 +28,8 @@ MAX_RUN_BYTES = 64 * 2**20
 
 LOOSE_VALUES = 2**17
 """Values wait as Python objects until there are this many, or RUN_BYTES of them."""
+
+FROM_TABLES = "Any table can be saved as Parquet or Feather, which rb.open reads."
 
 
 class Collector:
@@ -79,6 +81,7 @@ class Collector:
                 f"{place(self._name)}: extend() takes a batch, a dict of arrays, Ragged or lists, "
                 f"not {type(batch).__name__}. For records, call append() on each."
             )
+        batch = {name: self._as_column(name, column) for name, column in batch.items()}
         count = self._length_of(batch)
         if not count:
             return
@@ -117,11 +120,11 @@ class Collector:
         self._adders = [(name, encoder.add) for name, encoder in self._encoders.items()]
 
     def _as_mapping(self, record: Any) -> Mapping[str, Any]:
-        """Tuples and lists match fields= by position. A bare value is always one field."""
+        """Tuples and lists match fields= by position, unless they have its names."""
         if isinstance(record, Mapping):
             return dict(record)
         names = list(self._declared)
-        if not names and hasattr(record, "_asdict"):
+        if hasattr(record, "_asdict") and set(names) <= set(record._fields):
             return dict(record._asdict())
         is_sequence = isinstance(record, tuple) or (isinstance(record, list) and len(names) > 1)
         values = record if is_sequence else (record,)
@@ -152,19 +155,32 @@ class Collector:
             filled[name] = value if count is None else [value] * count
         return filled
 
-    def _length_of(self, batch: Mapping[str, Any]) -> int:
-        try:
-            lengths = {
-                name: -1 if isinstance(column, str | bytes | Mapping) else len(column)
-                for name, column in batch.items()
-            }
-        except TypeError:
-            lengths = {"": -1}
-        if len(set(lengths.values())) > 1 or -1 in lengths.values():
-            found = "a lone value" if -1 in lengths.values() else f"lengths {lengths}"
+    def _as_column(self, name: str, column: Any) -> Any:
+        if type(column) in (np.ndarray, list, Ragged) and getattr(column, "ndim", 1):
+            return column
+        where = place(self._name, self.count, name)
+        if hasattr(column, "to_numpy"):  # of pandas, Polars or pyarrow
+            values = np.asarray(column)
+            is_nested = values.dtype == object and not isinstance(
+                next(iter(values), ""), str | bytes
+            )
+            if has_nulls(column) or (is_nested and hasattr(column, "null_count")):
+                raise SchemaError(f"{where}: this column has nulls or nesting. {FROM_TABLES}")
+            return values
+        is_sequence = isinstance(column, Sequence | Nested) and not isinstance(column, str | bytes)
+        if not (is_sequence or getattr(column, "ndim", 0)):
             raise SchemaError(
-                f"{place(self._name, self.count)}: every column of a batch must have one value for "
-                f"each record, but found {found}. For one record, call append()."
+                f"{where}: a batch's column is an array, a Ragged or a list, with a value for each "
+                f"record, not {type(column).__name__}. For one record, call append()."
+            )
+        return column
+
+    def _length_of(self, batch: Mapping[str, Any]) -> int:
+        lengths = {name: len(column) for name, column in batch.items()}
+        if len(set(lengths.values())) > 1:
+            raise SchemaError(
+                f"{place(self._name, self.count)}: a batch's columns must be equally long, but "
+                f"found {lengths}. For one record, call append()."
             )
         return next(iter(lengths.values()), 0)
 
@@ -241,5 +257,5 @@ def _field_of_column(column: Any) -> Field:
         return List(_field_of_column(column.items))
     if not len(column):
         return UNTYPED.item
-    is_strings = isinstance(column, np.ndarray) and column.dtype.kind in "OSUT"
+    is_strings = isinstance(column, np.ndarray) and column.dtype.kind in NOT_NUMBERS
     return field_of_value(column[:1].tolist()[0] if is_strings else next(iter(column)))

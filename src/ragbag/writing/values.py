@@ -16,10 +16,20 @@ from ragbag.schema.fields import UNTYPED
 
 BYTES_TYPES = (bytes, bytearray, memoryview)
 LARGEST_EXACT_FLOAT = 2**53
+NOT_NUMBERS = "OSUT"  # kinds of dtype
 
 
 def is_empty_list(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.shape == (0,) and value.dtype.kind in NOT_NUMBERS
     return isinstance(value, list | tuple) and not value
+
+
+def has_nulls(value: Any) -> bool:
+    """For the columns of pyarrow, Polars and pandas, whose nulls NumPy would turn into NaN."""
+    count = getattr(value, "null_count", 0)
+    is_nullable = getattr(value, "hasnans", False) and not isinstance(value.dtype, np.dtype)
+    return bool(is_nullable or (count() if callable(count) else count))
 
 
 def field_of_value(value: Any) -> Field:
@@ -32,7 +42,7 @@ def field_of_value(value: Any) -> Field:
         return Json()
     if is_picture(value):
         return field_of_picture(value)
-    if isinstance(value, np.ndarray) and value.dtype.kind in "OSUT":
+    if isinstance(value, np.ndarray) and value.dtype.kind in NOT_NUMBERS:
         return field_of_value(value.tolist())
     if is_empty_list(value):
         return UNTYPED
@@ -57,6 +67,8 @@ def as_array(value: Any) -> Array:
     """The value as a native-endian array of its own dtype."""
     if isinstance(value, np.ma.MaskedArray):
         raise BadValueError("a masked array would lose its mask. Store the mask as its own field.")
+    if has_nulls(value):
+        raise BadValueError("it has nulls, which an array cannot hold. Fill them first.")
     try:
         if isinstance(value, list | tuple) and value and hasattr(value[0], "dtype"):
             array = np.array([to_numpy(each) for each in value])
@@ -73,19 +85,20 @@ def as_array(value: Any) -> Array:
             f"expected numbers of at most 64 bits, found {found}. Convert the value, or declare "
             "the field in fields= as rb.Bytes(), rb.Text() or rb.Json()."
         )
-    if array.dtype == np.float64 and _lost_integers(value, array):
+    if array.dtype.kind in "fc" and _lost_integers(value, array):
         raise BadValueError("its integers do not fit one dtype. Pass an array of the dtype meant.")
     return array.astype(as_dtype(array.dtype), copy=False)
 
 
 def _lost_integers(value: Any, array: Array) -> bool:
     """NumPy makes floats of a list that mixes integers with floats, or huge with negative ones."""
-    if not isinstance(value, list | tuple) or not (np.abs(array) >= LARGEST_EXACT_FLOAT).any():
+    if not isinstance(value, list | tuple) or not (
+        array.itemsize >= 8 and (np.abs(array) >= LARGEST_EXACT_FLOAT).any()
+    ):
         return False
     given = np.array(value, object).ravel()
-    return any(
-        isinstance(a, int) and a != b for a, b in zip(given, array.ravel().tolist(), strict=True)
-    )
+    pairs = zip(given, array.ravel().tolist(), strict=True)
+    return any(isinstance(a, int | np.integer) and int(a) != b for a, b in pairs)
 
 
 def as_declared(value: Any, field: Tensor) -> Array:

@@ -14,7 +14,7 @@ from ragbag.formats.registry import TFRECORD, format_by_name
 from ragbag.progress import Progress
 from ragbag.schema.merge import Declared, FieldsArgument, parse_fields
 from ragbag.storage.files import PathArgument
-from ragbag.writing.collector import RUN_BYTES
+from ragbag.writing.collector import FROM_TABLES, RUN_BYTES
 from ragbag.writing.folder import FolderTarget
 from ragbag.writing.processes import Workers
 from ragbag.writing.shards import Part, ShardTarget
@@ -41,6 +41,14 @@ def write(
     `records` is any iterable, an object with `__len__` and `__getitem__`, a Dataset or one batch.
     With `workers`, that many processes read it by index, and the order is kept.
     """
+    if hasattr(records, "columns"):
+        raise UsageError(
+            f"a {type(records).__name__} is not records. Pass a dict of its columns. {FROM_TABLES}"
+        )
+    if isinstance(records, str | bytes | os.PathLike) or not (
+        hasattr(records, "__iter__") or hasattr(records, "__getitem__")
+    ):
+        raise UsageError(f"rb.write(path, records) needs records, not {type(records).__name__}.")
     workers = whole_number("workers", workers, 0, MAX_WORKERS)
     is_indexable = hasattr(records, "__len__") and hasattr(records, "__getitem__")
     if workers > 1 and not is_indexable:

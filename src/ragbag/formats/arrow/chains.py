@@ -63,7 +63,7 @@ def _chain(column: Column | None, gathered: Field, nulls: Array) -> tuple[list[S
     if (
         column is None
         or column.field is None
-        or (column.field == UNTYPED and not nulls[column.path[0].node])
+        or (column.field == UNTYPED and not any(nulls[step.node] for step in column.path))
     ):
         return [Step(levels.ABSENT if column is None else levels.EMPTY, NO_NODE)], None
     stored, leaf = leaf_of(column.field), leaf_of(gathered)

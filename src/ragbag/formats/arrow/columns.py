@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -82,6 +83,8 @@ def _of_type(kind: Any, nodes: _NodeCounter) -> Iterator[tuple[str, Column]]:
     """The columns that the type alone implies, each with the suffix for its name."""
     node, types = nodes.next(), pa.types
     if types.is_struct(kind):
+        if len({member.name for member in kind}) < kind.num_fields:
+            raise SchemaError(f"two members of {str(kind)!r} have one name. Rename one.")
         for member in kind:
             for name, column in _columns(member, nodes):
                 yield f"/{name}", _under(Step(levels.REPEAT, node, 1), column, column.field)
@@ -168,6 +171,8 @@ def _told(arrow_field: Any, column: Column) -> Column | None:
     try:
         if TYPE_KEY in metadata:
             return _told_by_ragbag(metadata, column)
+        if _is_permuted(arrow_field):
+            return Column(None, column.path, "tensor with permuted axes")
         shape = _extension_shape(arrow_field, metadata)
     except (ValueError, TypeError, LookupError):
         return None
@@ -177,13 +182,18 @@ def _told(arrow_field: Any, column: Column) -> Column | None:
     return dataclasses.replace(column, field=leaf.replace(shape=shape or leaf.shape))
 
 
+def _is_permuted(arrow_field: Any) -> bool:
+    """pyarrow has no attribute for this in a variable-shape tensor, but prints it for both."""
+    order = re.search(r"permutation=(\[[0-9,]*\])", str(arrow_field.type))
+    return bool(order and (axes := json.loads(order[1])) != sorted(axes))
+
+
 def _extension_shape(arrow_field: Any, metadata: dict[bytes, bytes]) -> list[int | None] | None:
     """The shape that a tensor extension type gives; empty if each row gives its own."""
     kind = arrow_field.type
     name = getattr(kind, "extension_name", None) or metadata.get(EXTENSION_NAME, b"").decode()
     if name == "arrow.fixed_shape_tensor":
-        is_in_order = not kind.permutation or kind.permutation == sorted(kind.permutation)
-        return list(kind.shape) if is_in_order else None  # otherwise it stays flat
+        return list(kind.shape)
     if name == "arrow.variable_shape_tensor":
         return []
     if name.startswith("datasets.features.features.Array"):

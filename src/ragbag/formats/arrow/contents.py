@@ -59,6 +59,8 @@ def nodes_of(batch: Any, data: Array, viewed: list[Int64Array]) -> list[tuple[in
         if array.offset or types.is_dictionary(kind):
             raise NotInPlaceError
         validity = locate(buffers[0])[0] if array.null_count else 0
+        if types.is_null(kind):
+            validity = len(array)  # never read: it only marks that there are nulls
         is_list = types.is_list(kind) or types.is_large_list(kind)
         has_data = is_list or not (kind.num_fields or types.is_null(kind) or types.is_struct(kind))
         table = 0

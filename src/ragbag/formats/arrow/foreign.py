@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ragbag.errors import CorruptFileError, Error, place
+from ragbag.errors import CorruptFileError, Error, SchemaError, place
 from ragbag.formats.arrow.columns import columns_of
 from ragbag.formats.arrow.contents import Contents, NotInPlaceError, node_table, nodes_of
 from ragbag.formats.arrow.seal import MAGIC, REMEDY, footer_start
@@ -47,11 +47,14 @@ def foreign_contents(data: Array, file: File, progress: Progress) -> Contents:
             return _in_place(copy, digest)
     except Error as error:
         raise type(error)(f"{place(file.name)}: {error}") from None
+    except pa.ArrowNotImplementedError as error:
+        raise SchemaError(f"{place(file.name)}: pyarrow cannot read it ({str(error)!r}).") from None
     except (pa.ArrowException, UnicodeDecodeError, OSError) as error:
         if getattr(error, "errno", None):  # the system's own; pyarrow's have no number
             raise
         raise CorruptFileError(
-            f"{place(file.name)}: it is damaged, unfinished or not Arrow ({str(error)!r}). {REMEDY}"
+            f"{place(file.name)}: it is damaged, unfinished or not Arrow IPC ({str(error)!r}). "
+            + REMEDY
         ) from None
 
 
@@ -76,8 +79,14 @@ def _open(data: Array) -> tuple[Any, Iterator[Any]]:
     # A stream that is cut between two batches would otherwise just seem shorter.
     if data[-8:].tobytes() != END_OF_STREAM:
         raise pa.ArrowInvalid("the stream has no end marker")
-    stream = pa.ipc.open_stream(buffer)
-    return stream.schema, iter(stream)
+    stream = pa.ipc.open_stream(source := pa.BufferReader(buffer))
+
+    def batches() -> Iterator[Any]:
+        yield from stream
+        if source.tell() < len(data):
+            raise SchemaError("it is several Arrow streams end to end. Open the files themselves.")
+
+    return stream.schema, batches()
 
 
 def _in_place(data: Array, digest: str) -> Contents:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import json
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +19,7 @@ from ragbag.formats.arrow.source import ArrowSource
 from ragbag.formats.arrow.stream import OPTIONS, as_stream
 from ragbag.formats.arrow.types import arrow_array, arrow_field
 from ragbag.formats.files import ReadOptions
+from ragbag.formats.relay import Relay
 from ragbag.formats.sink import Sink, WriteOptions
 from ragbag.kernels.crc import checksum
 from ragbag.schema import Field, List, Schema, Tensor
@@ -33,8 +32,6 @@ from ragbag.storage.publish import PendingFile
 
 METADATA_KEY = b"ragbag.metadata"
 PADDED_MAGIC_BYTES = 8
-BACKGROUND_BYTES = 2**20
-MAX_PENDING = 4
 JOIN_AT_ONCE_BYTES = 256 * 2**20
 SUMS_PLACEHOLDER = b"@" + b"0" * 16
 
@@ -55,9 +52,9 @@ class _Part:
             metadata={seal.SEAL_KEY: seal.format_seal()},
         )
         self.rows: list[int] = []
-        self._surveys: list[tuple[list[tuple[int, ...]], bytes]] = []
-        self._pending: list[Future[Any]] = []
-        self._helper = ThreadPoolExecutor(1, "ragbag-sums")  # checksums overlap the next write
+        self._nodes: list[list[tuple[int, ...]]] = []
+        self._sums: list[bytes] = []
+        self._relay = Relay()
 
     def write(self, columns: Batch) -> None:
         arrays = []
@@ -70,29 +67,17 @@ class _Part:
         self._writer.write_batch(pa.record_batch(arrays, self._arrow))
 
         self.rows.append(len(arrays[0]))
-        survey = functools.partial(self._survey, map_file(self.file.path), start)
-        if self.file.size - start < BACKGROUND_BYTES:
-            self._wait(0)
-            self._surveys.append(survey())
-        else:
-            self._wait(MAX_PENDING)
-            self._pending.append(self._helper.submit(survey))
+        self._relay.submit(self.file.size - start, self._survey, map_file(self.file.path), start)
 
-    def _survey(self, data: Array, start: int) -> tuple[list[tuple[int, ...]], bytes]:
-        """A batch's nodes and sums. pyarrow chose where the buffers go, so it is asked."""
+    def _survey(self, data: Array, start: int) -> None:
+        """Note a batch's nodes and sums. pyarrow chose where the buffers go, so it is asked."""
         *_, message = pa.ipc.MessageReader.open_stream(pa.py_buffer(data[start:]))
-        nodes = nodes_of(pa.ipc.read_record_batch(message, self._arrow), data, [])
-        return nodes, seal.sums_of(data, node_table([nodes]))
-
-    def _wait(self, most_pending: int) -> None:
-        while len(self._pending) > most_pending:
-            self._surveys.append(self._pending.pop(0).result())
+        self._nodes.append(nodes_of(pa.ipc.read_record_batch(message, self._arrow), data, []))
+        self._sums.append(seal.sums_of(data, node_table(self._nodes[-1:])))
 
     def finish(self) -> PendingFile:
-        self._wait(0)
-        self._helper.shutdown()
-        nodes = node_table([nodes for nodes, _ in self._surveys])
-        sums, start = b"".join(sums for _, sums in self._surveys), self.file.size
+        self._relay.finish()
+        nodes, sums, start = node_table(self._nodes), b"".join(self._sums), self.file.size
         text = seal.format_manifest(
             self.schema, self._codecs, self._metadata, self.rows, nodes, sums
         )

@@ -14,6 +14,7 @@ from ragbag.batch.flat import split_by_bytes
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.errors import BadValueError, LimitError, SchemaError, UsageError, place
+from ragbag.formats.relay import Relay
 from ragbag.formats.sink import Sink, WriteOptions
 from ragbag.formats.tfrecord.compression import WINDOW_BITS, deflater
 from ragbag.formats.tfrecord.infer import NATIVE_KINDS
@@ -28,7 +29,7 @@ from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.schema.fields import leaf_of
 from ragbag.storage.publish import PendingFile
 
-STEP_BYTES = 2**20  # small enough to stay in the CPU's cache from encoding to writing
+STEP_BYTES = 2 * 2**20  # small enough to stay in the CPU's cache from encoding to writing
 STEP_BYTES_PER_FIELD = 2**15
 HEADERS_PER_ENTRY = 5
 SUFFIXES = {".gz": "gzip", ".zlib": "zlib", ".z": "zlib"}
@@ -156,18 +157,24 @@ class TFRecordSink(Sink):
         super().__init__(folder, name, options)
         self._name, self._describe = name, options.describe
         self._deflater = deflater(str(compression)) if compression else None
-        self._schema: Schema | None = None
+        self._given: Schema | None = None
+        self._schema: Schema = {}
         self._keys: dict[str, Array] = {}
         self._written = 0
+        self._relay = Relay()
 
     def write(self, columns: Batch, schema: Schema) -> None:
-        if schema != self._schema:
+        if schema != self._given:
+            self._given = dict(schema)
             self._schema = {name: self._as_written(name, field) for name, field in schema.items()}
             self._tag = np.frombuffer(format_tag(self._schema), UINT8)
         for part in split_by_bytes(columns, max(STEP_BYTES, STEP_BYTES_PER_FIELD * len(columns))):
             records = self._encode(part, self._schema).data
-            self.file.write(self._deflater.compress(records) if self._deflater else records)
+            self._relay.submit(len(records), self._store, records)
             self._written += batch_length(part)
+
+    def _store(self, records: memoryview) -> None:
+        self.file.write(self._deflater.compress(records) if self._deflater else records)
 
     def _as_written(self, name: str, field: Field) -> Field:
         depth = field.depth if isinstance(field, List) else 0
@@ -228,6 +235,11 @@ class TFRecordSink(Sink):
         return self._keys[name]
 
     def finish(self, schema: Schema) -> PendingFile:
+        self._relay.finish()
         if self._deflater:
             self.file.write(self._deflater.flush())
         return self.file
+
+    def abort(self) -> None:
+        self._relay.abandon()
+        super().abort()

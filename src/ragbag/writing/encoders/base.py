@@ -5,6 +5,8 @@ from __future__ import annotations
 import abc
 from typing import Any
 
+import numpy as np
+
 from ragbag.batch.nested import rows_of
 from ragbag.errors import BadValueError, SchemaError
 from ragbag.schema import Field
@@ -30,7 +32,9 @@ class Encoder(abc.ABC):
 
     def convert(self, column: Any) -> tuple[Any, Field]:
         """`take` for a whole column. The result may share memory with it."""
-        for row, value in enumerate(rows_of(column)):
+        for row, value in enumerate(
+            column if getattr(column, "dtype", None) == np.dtype(object) else rows_of(column)
+        ):
             try:
                 self.add(value)
             except SchemaError as error:

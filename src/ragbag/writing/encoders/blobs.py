@@ -72,6 +72,8 @@ class TextEncoder(BytesEncoder):
             return super().encode_all(values)
 
     def encode(self, value: Any) -> bytes:
+        if isinstance(value, np.ndarray) and not value.ndim:
+            value = value.item()
         if not isinstance(value, str):
             if value is not None:
                 raise self._wrong_type(type(value).__name__)

@@ -82,6 +82,7 @@ class UntypedEncoder(Encoder):
         super().__init__(field, declared=declared)
         self._empty_lists = 0
         self._typed: Encoder | None = None
+        self._is_settled = False
 
     def add(self, value: Any) -> int:
         if self._typed is None:
@@ -91,6 +92,8 @@ class UntypedEncoder(Encoder):
             if value is None:
                 self._default()
             found = field_of_value(value)
+            if found == Json() and not isinstance(value, Mapping):
+                found = List(found)
             field = widen(UNTYPED, found)
             if field is None:
                 raise self._wrong_type(found)
@@ -100,12 +103,15 @@ class UntypedEncoder(Encoder):
         return self._typed.add(value)
 
     def truncate(self, count: int) -> None:
+        if count <= self._empty_lists and not self._is_settled:
+            self._typed = None  # only a value that is now forgotten gave the type
         if self._typed is not None:
             self._typed.truncate(count)
         self._empty_lists = min(count, self._empty_lists)
 
     def take(self) -> tuple[Any, Field]:
         if self._typed is not None:
+            self._is_settled = True
             return self._typed.take()
         count, self._empty_lists = self._empty_lists, 0
         return empty_lists(UNTYPED, count), UNTYPED

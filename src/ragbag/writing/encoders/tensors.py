@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import itertools
+import math
 from typing import Any
 
 import numpy as np
 
+from ragbag.batch import buffers
 from ragbag.batch.ragged import Ragged, offsets_of, row_holding
 from ragbag.batch.tensors import to_numpy
 from ragbag.errors import BadValueError
@@ -18,6 +21,8 @@ from ragbag.writing.encoders.base import ROW_BYTES, Encoder
 from ragbag.writing.values import as_array, as_declared, is_empty_list
 
 MAX_REMEMBERED_SHAPES = 10_000
+LARGE_BYTES = 2**14  # past this, a copy costs more than a view
+MAX_KEPT_BYTES = 16 * 2**20
 
 
 class TensorEncoder(Encoder):
@@ -26,7 +31,7 @@ class TensorEncoder(Encoder):
     def __init__(self, field: Tensor, *, declared: bool) -> None:
         super().__init__(field, declared=declared)
         self._dtype = field.dtype
-        self._parts: list[bytes] = []
+        self._data = io.BytesIO()  # written over for each run, as fresh memory is slow
         self._shapes: list[tuple[int, ...]] = []
         self._good_shapes: set[tuple[int, ...]] = set()
 
@@ -37,10 +42,10 @@ class TensorEncoder(Encoder):
         if shape not in self._good_shapes:
             self._check_shape(shape)
             self._good_shapes.add(shape)
-        data = value.tobytes()
-        self._parts.append(data)
         self._shapes.append(shape)
-        return len(data)
+        if value.nbytes > LARGE_BYTES:
+            return self._data.write(value.ravel().view(np.uint8).data)
+        return self._data.write(value.tobytes())
 
     def _as_array(self, value: Any) -> Array:
         field = self.field
@@ -64,12 +69,18 @@ class TensorEncoder(Encoder):
             raise self._wrong_type(f"shape {shape}")
 
     def truncate(self, count: int) -> None:
-        del self._parts[count:], self._shapes[count:]
+        del self._shapes[count:]
+        self._data.seek(sum(map(math.prod, self._shapes)) * self._dtype.itemsize)
 
     def take(self) -> tuple[Any, Field]:
-        field, count = self.field, len(self._parts)
-        values = np.frombuffer(b"".join(self._parts), field.dtype)
-        shapes, self._parts, self._shapes = self._shapes, [], []
+        field, count, size = self.field, len(self._shapes), self._data.tell()
+        values = np.frombuffer(self._data.getbuffer()[:size], field.dtype)
+        if size > MAX_KEPT_BYTES:
+            self._data = io.BytesIO()
+        else:
+            values = buffers.copy(values)
+            self._data.seek(0)
+        shapes, self._shapes = self._shapes, []
         if len(self._good_shapes) > MAX_REMEMBERED_SHAPES:
             self._good_shapes.clear()
         if not field.varying_axes and set(shapes) <= {field.shape}:
