@@ -33,7 +33,7 @@ from ragbag.storage.remote import RemoteFile
 TITLE = "Scale"
 LITDATA = "RAGBAG_BENCH_LITDATA"
 VERSIONS: dict[str, str] = {}
-WIDTH, BATCH, SHARDS = 4096, 256, 80
+WIDTH, BATCH, SHARDS = 4096, 256, 60
 
 
 def run() -> Iterator[Row]:
@@ -77,7 +77,7 @@ def _every(seconds: float, action: Callable[[], object]) -> Iterator[None]:
 def _streaming() -> Iterator[Row]:
     import s3fs
 
-    count = scaled(300_000)
+    count = scaled(200_000)
     shard_bytes, limit = count * WIDTH // SHARDS, count * WIDTH // 5
     ours, theirs = f"s3://{s3_server.BUCKET}/ours/", f"s3://{s3_server.BUCKET}/theirs"
     with (

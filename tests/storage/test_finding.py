@@ -3,9 +3,9 @@
 import pickle
 
 import pytest
-from storage.records import checked_ids, ids_in, records
 
 import ragbag as rb
+from storage.records import checked_ids, ids_in, records
 
 
 def test_a_folder_is_read_in_natural_order_without_its_notes(tmp_path):

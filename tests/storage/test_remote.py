@@ -9,7 +9,7 @@ import traceback
 import pytest
 
 import ragbag as rb
-from ragbag.storage import client
+from ragbag.storage import client, remote
 from storage.proxy import Proxy, Server
 from storage.records import (
     bytes_in,
@@ -23,6 +23,7 @@ from storage.records import (
     start_python,
     wide,
 )
+from ragbag.storage.find import find_files
 
 OPEN = "import json; ds = rb.open(sys.argv[1], **json.loads(sys.argv[2]))\n"
 
@@ -67,6 +68,23 @@ def test_length_and_schema_need_no_shard_and_each_downloads_once(s3, kind):
     assert len(s3.downloads()) == 1
     assert sorted(epoch(rb.Loader(ds, 32, shuffle=True))) == checked_ids(copy[:]) == ids
     assert len(s3.downloads()) == 4
+
+
+def test_a_large_file_comes_in_pieces(s3, monkeypatch):
+    monkeypatch.setattr(remote, "PIECE_BYTES", 10_000)
+    monkeypatch.setattr(remote, "ONE_STREAM_BYTES", 50_000)
+    ids = fill(s3, 1)
+    assert ids_in(s3.folder, **s3.options) == ids
+    assert len(s3.downloads()) > 10
+
+
+def test_another_writers_object_that_changes_is_detected(s3):
+    for first in (0, 1):
+        rb.write(f"{s3.folder}{first}.arrow", wide(5, first=first), **s3.options)
+    (file,) = find_files(s3.folder + "0.arrow", s3.options["storage_options"])
+    s3.direct.copy(s3.folder + "1.arrow", s3.folder + "0.arrow")
+    with pytest.raises(rb.CorruptFileError, match="changed since it was opened"):
+        file.map()
 
 
 def test_append_overwrite_workers_and_failure(s3):

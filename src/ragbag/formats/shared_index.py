@@ -32,7 +32,7 @@ def with_summaries(
     def summarise(number: int) -> Entry | None:
         file = files[number]
         summary = formats[number].source.summarise(file, options, progress)
-        return summary and Entry(_name(file), file.size, summary)
+        return Entry(_name(file), file.size, summary) if summary else None
 
     with Progress("indexing", sum(files[number].size for number in missing)) as progress:
         added = list(filter(None, in_parallel(summarise, missing, remote=files[0].is_remote)))

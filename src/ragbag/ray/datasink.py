@@ -17,7 +17,7 @@ from ragbag.writing.shards import Part, ShardTarget
 from ragbag.writing.writer import BaseWriter, Writer
 
 
-class Datasink(ray.data.Datasink):  # type: ignore[misc]
+class Datasink(ray.data.Datasink[tuple[int, Part]]):
     """One job on a folder, for `write_datasink`. The options are those of `rb.Writer`.
 
     Each attempt at a task stores shards under names of its own, and the driver commits only those

@@ -22,13 +22,13 @@ BLOCK_BYTES = 64 * 2**20
 MAX_BLOCK_RECORDS = 2**20
 
 
-class Datasource(ray.data.Datasource):  # type: ignore[misc]
+class Datasource(ray.data.Datasource):
     """Any ragbag dataset or view, for `ray.data.read_datasource`."""
 
     def __init__(self, dataset: Dataset) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._count, self._placement = len(dataset), dataset.source.placement()
-        self._pickled = ray.put(ray.cloudpickle.dumps(dataset))
+        self._pickled = ray.put(ray.cloudpickle.dumps(dataset))  # type: ignore[no-untyped-call]
 
     def get_name(self) -> str:
         return "Ragbag"

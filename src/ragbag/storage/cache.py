@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import os
 import tempfile
@@ -39,11 +40,14 @@ os.register_at_fork(after_in_child=_drop_claims)
 
 
 def cache_folder() -> Path:
+    return _folder(os.environ.get("RAGBAG_CACHE"))
+
+
+@functools.lru_cache(maxsize=1)
+def _folder(chosen: str | None) -> Path:
     import platformdirs
 
-    return Path(
-        os.environ.get("RAGBAG_CACHE") or platformdirs.user_cache_dir("ragbag")
-    ).expanduser()
+    return Path(chosen or platformdirs.user_cache_dir("ragbag")).expanduser()
 
 
 def cache_limit() -> int:

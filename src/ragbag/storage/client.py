@@ -41,7 +41,6 @@ class Client:
         self._url, self._options = url, dict(options or {})
         self._protocol = url.partition("://")[0]
         self.is_web = self._protocol in ("http", "https")
-        self.is_s3 = self._protocol in ("s3", "s3a")
         self._system: tuple[int, Any] = (0, None)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -149,6 +149,10 @@ class Job:
         if self._path:
             for job in folder.unfinished - {self._id}:
                 self._sweep_if_dead(self._path / names.marker_name(job), job)
+            for name in folder.files:  # a worker may have outlived its job, and the job's marker
+                owner = job_of(name, HIDDEN_SHARD)
+                if owner and not (self._path / names.marker_name(owner)).exists():
+                    self._folder.delete([name])
 
     def _sweep_if_dead(self, marker: Path, job: str) -> None:
         """A free lock proves it only here: not every shared file system shares its locks."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import functools
 import glob
 import os
 import secrets
@@ -21,7 +22,7 @@ from ragbag.storage.failures import StorageError
 from ragbag.storage.files import File
 from ragbag.storage.location import Listing, Location
 from ragbag.storage.publish import PendingFile, exists
-from ragbag.storage.threads import in_parallel
+from ragbag.storage.threads import TRANSFERS, in_parallel
 
 VERSION_KEYS = (
     "ETag",
@@ -35,7 +36,9 @@ VERSION_KEYS = (
 )
 """What the services call the mark that changes with an object's content, best first."""
 
+PIECE_BYTES = 16 * 2**20
 ONE_STREAM_BYTES = 2**30
+"""Shards are fetched side by side. Only a file larger than this is split among threads too."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,18 +55,25 @@ class RemoteFile(File):
     def _download(self, entry: Entry) -> None:
         entry.reserve(self.size)
         client, path = self.location.client, self.location.path
-        # Shards are fetched side by side. To split one too, s3fs would drop its first request.
-        is_whole = client.is_s3 and self.size < ONE_STREAM_BYTES
-        options = {"max_concurrency": 1} if is_whole else {}
-
-        def attempt(system: Any) -> None:
-            system.get_file(path, str(entry.path), **options)
-            if self.version and _version(system.info(path)) != self.version:
+        if client.is_web:  # not every web server honours a range
+            client.call(self.name, functools.partial(self._download_whole, entry))
+        else:
+            starts = range(0, self.size, PIECE_BYTES)
+            fetch = functools.partial(self.read, size=PIECE_BYTES)
+            at_once = TRANSFERS if self.size > ONE_STREAM_BYTES else 1
+            for first in range(0, len(starts), at_once):
+                for piece in in_parallel(fetch, starts[first : first + at_once], remote=True):
+                    entry.write(piece)
+        # A shard is about to be held against its manifest's digest, which needs no request.
+        if self.version and not (self.format and self.summary and self.summary.facts):
+            info = client.call(self.name, lambda system: system.info(path))
+            if _version(info) != self.version:
                 raise self.changed()
-            if (size := os.fstat(entry.fileno()).st_size) != self.size:
-                raise ConnectionError(f"got {size} of its {self.size} bytes")
 
-        client.call(self.name, attempt)
+    def _download_whole(self, entry: Entry, system: Any) -> None:
+        system.get_file(self.location.path, str(entry.path))
+        if (size := os.fstat(entry.fileno()).st_size) != self.size:
+            raise ConnectionError(f"got {size} of its {self.size} bytes")
 
     def read(self, start: int, size: int) -> bytes:
         stop = min(start + size, self.size)
@@ -72,7 +82,7 @@ class RemoteFile(File):
 
         def attempt(system: Any) -> bytes:
             data: bytes = system.cat_file(self.location.path, start=start, end=stop)
-            if len(data) == self.size:  # not every web server honours a range
+            if len(data) == self.size:  # the server ignored the range
                 return data[start:stop]
             if len(data) != stop - start:
                 raise self.changed()
@@ -123,6 +133,7 @@ class RemoteLocation(Location):
         version = _version(info)
         # With no version, a copy from an earlier run could be out of date.
         key = f"{self.client.url_of(self.path)}|{info['size']}|{version or secrets.token_hex()}"
+        key += f"|{info.get('LastModified')}"  # an object that was put back has its old ETag
         return RemoteFile(self.name, info["size"], key, version, location=self)
 
     def listing(self) -> Listing | None:

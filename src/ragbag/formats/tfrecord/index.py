@@ -46,7 +46,7 @@ class Index:
     def parse(cls, entry: Array) -> Index:
         entry = entry.copy() if len(entry) <= COPIED_BYTES else entry
         end = len(entry) - 2 * WORD
-        start = end - INT64.unpack_from(entry, end)[0]
+        start = end - INT64.unpack_from(entry.data, end)[0]
         return cls(entry[:start].view(np.int64), json.loads(entry[start:end].tobytes()))
 
     def summary(self) -> Summary:
@@ -97,7 +97,7 @@ def _cached_copy(
 
 
 def _is_sound(entry: Array) -> bool:
-    return len(entry) >= 3 * WORD and checksum(entry[:-WORD]) == INT64.unpack(entry[-WORD:])[0]
+    return len(entry) >= 3 * WORD and checksum(entry[:-WORD]) == INT64.unpack(entry.data[-WORD:])[0]
 
 
 def _build(

@@ -27,6 +27,9 @@ from ragbag.schema.dtypes import Int64Array
 from ragbag.storage.files import File, Summary
 from ragbag.storage.threads import in_parallel
 
+THREADED_BYTES = 2**19
+"""Indexing a smaller file is mostly Python, which threads only slow down."""
+
 
 @dataclasses.dataclass
 class TFRecordShard(Shard):
@@ -112,8 +115,11 @@ class TFRecordSource(FileSource):
                 self._unused_indexes[number] = index
             return summary
 
-        with Progress("indexing", sum(self.files[number].size for number in numbers)) as progress:
-            summaries = in_parallel(look_at, numbers, remote=self.files[0].is_remote)
+        size, is_remote = sum(self.files[n].size for n in numbers), self.files[0].is_remote
+        with Progress("indexing", size) as progress:
+            summaries = in_parallel(look_at, numbers, remote=is_remote)
+            if not is_remote and size < THREADED_BYTES * len(numbers):
+                summaries = map(look_at, numbers)
             for number, summary in zip(numbers, summaries, strict=True):
                 name = self.files[number].name
                 if summary.facts:
