@@ -10,6 +10,7 @@ import pytest
 
 import ragbag as rb
 from ragbag.storage import client, remote
+from ragbag.storage.find import find_files
 from storage.proxy import Proxy, Server
 from storage.records import (
     bytes_in,
@@ -23,7 +24,6 @@ from storage.records import (
     start_python,
     wide,
 )
-from ragbag.storage.find import find_files
 
 OPEN = "import json; ds = rb.open(sys.argv[1], **json.loads(sys.argv[2]))\n"
 

@@ -15,17 +15,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ragbag.batch.columns import Batch, join_columns, split_batch, take_rows
-from ragbag.batch.gather import Gather, Layout
+from ragbag.batch.gather import Gather
 from ragbag.batch.record import Record
-from ragbag.batch.single import SingleGather, is_simple
+from ragbag.batch.single import SingleGather
 from ragbag.errors import BadValueError, CorruptFileError, Error, SchemaError, place
-from ragbag.formats.decode import Reading
 from ragbag.formats.page_hints import PageHints
+from ragbag.formats.plan import Plan as Plan
+from ragbag.formats.plan import is_measured_by_spans
 from ragbag.formats.residency import Residency, TooScatteredError
 from ragbag.formats.shard import Shard as Shard
 from ragbag.kernels.memory import address_of
 from ragbag.progress import Progress
-from ragbag.schema import Field, List, Schema, Tensor
+from ragbag.schema import Field, Schema
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.merge import Declared, unknown_field
 from ragbag.source import Placement, Request, Source
@@ -43,28 +44,6 @@ class ReadOptions:
     fields: Declared | None = None
     raw: bool = False
     skip_corrupt: bool = False
-
-
-class Plan(abc.ABC):
-    """How to find some fields in a source's files. It never changes once made."""
-
-    def __init__(self, readings: dict[str, Reading]) -> None:
-        self.readings = readings
-        self.names = list(readings)
-        self.schema = {name: reading.field for name, reading in readings.items()}
-        self.is_random = any(field.is_random for field in self.schema.values())
-        self.layout = Layout([reading.gathered for reading in readings.values()])
-        self.decoders = [(n, r.decode) for n, r in enumerate(readings.values()) if r.decode]
-        is_quick = not self.decoders and is_simple(self.layout)
-        self.single_gathers: list[SingleGather] | None = [] if is_quick else None
-
-    @abc.abstractmethod
-    def run(self, gather: Gather, shards: int, indices: int, rows: int, count: int) -> int:
-        """Call the format's kernel, and return its status. The middle three are addresses."""
-
-    @abc.abstractmethod
-    def explain(self, status: int, gather: Gather, file: File, shard: Shard, record: int) -> Error:
-        """The error for one of the format's own statuses."""
 
 
 class FileSource(Source):
@@ -309,7 +288,7 @@ class FileSource(Source):
 
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
         plan = self._plan_for(name)
-        if not _is_measured_by_spans(plan.readings[name]):
+        if not is_measured_by_spans(plan.readings[name]):
             return super().lengths(name, indices)
         lengths = np.empty(len(indices), np.int64)
         step = 1 + PASS_BYTES * self._count // (sum(self._sizes) + 1)
@@ -399,12 +378,3 @@ class FileSource(Source):
                 f"{place(files[0].name)}{others} changed since it was opened. Open it again."
             )
         return source
-
-
-def _is_measured_by_spans(reading: Reading) -> bool:
-    field, gathered = reading.field.delivered, reading.gathered
-    if not isinstance(field, Tensor):
-        return isinstance(gathered, List) or reading.decode is None
-    if isinstance(gathered, List):
-        return field.varying_axes == (0,)
-    return isinstance(gathered, Tensor) and len(field.varying_axes) == 1
