@@ -14,6 +14,7 @@ import ragbag as rb
 from ragbag.genomics.building import build, vcf
 from ragbag.genomics.command import app
 from ragbag.genomics.inputs import fasta
+from ragbag.genomics.store.publishing import publishing
 
 CONTIGS = {"chr1": "ACGTTGCAAG", "chrM": "GGGGCCCC"}
 RECORDS = ["1 2 C T 1|0 0|0", "MT 4 GC G 0|1 1|1"]
@@ -256,3 +257,54 @@ def test_only_building_needs_the_extra(files, monkeypatch):
     assert everything(files[2]) == EXPECTED
     with pytest.raises(rb.Error, match=r"\[genomics\]"):
         rb.genomics.build(*files, overwrite=True)
+
+
+def test_a_blank_last_line_in_a_vcf_changes_nothing(files):
+    calls, _, store = files
+    calls.write_text(calls.read_text() + "\n")
+    assert rb.genomics.build(*files).records == len(RECORDS)
+    assert everything(store) == EXPECTED
+
+
+def test_a_byte_order_mark_in_a_vcf_is_named(files):
+    files[0].write_text(files[0].read_text(), "utf-8-sig")
+    with pytest.raises(rb.Error, match="byte order mark"):
+        rb.genomics.build(*files)
+
+
+def test_ref_may_be_n_only_before_a_symbolic_allele(tmp_path):
+    cohort = Cohort(tmp_path / "a", "ACGTTGCAAG", ["1 2 N <DEL> 0|1 END=5"])
+    assert cohort.read(0, 5) == ["ACGTT", "ACGCA"]
+    with pytest.raises(rb.Error, match="REF is 'N'"):
+        Cohort(tmp_path / "b", "ACGTTGCAAG", ["1 2 N G,<DEL> 0|1 END=5"])
+
+
+@pytest.mark.parametrize("alt", ["DEL", "I"])
+def test_a_word_in_alt_is_not_taken_for_bases(tmp_path, alt):
+    with pytest.raises(rb.Error, match="gives no sequence"):
+        Cohort(tmp_path, "ACGT", [f"1 2 C {alt} 0|1"])
+
+
+@pytest.mark.parametrize(("rest", "strand"), [("gene 0 -", "-"), ("gene\t0\t*", "+")])
+def test_strands_after_spaces_and_from_r(files, tmp_path, rest, strand):
+    rb.genomics.build(*files)
+    (tmp_path / "x.bed").write_text(f"chr1\t0\t4\t{rest}\n")
+    ds = rb.genomics.open(files[2], tmp_path / "x.bed")
+    assert ds.metadata["regions"] == [("chr1", 0, 4, strand)]
+
+
+def test_arguments_of_the_wrong_kind_are_named(files):
+    rb.genomics.build(*files)
+    with pytest.raises(rb.Error, match="regions must be"):
+        rb.genomics.open(files[2], None)
+    with pytest.raises(rb.Error, match="samples must be"):
+        rb.genomics.open(files[2], [("1", 0, 4)], samples=1)
+    with pytest.raises(rb.Error, match="not 'jitter'"):
+        rb.genomics.haplotypes(files[1], files[0], 4, jitter=1)
+
+
+def test_two_builds_of_one_store_do_not_mix(files):
+    with publishing(files[2], overwrite=False) as folder:
+        with pytest.raises(rb.Error, match="another process"):
+            rb.genomics.build(*files)
+        assert folder.is_dir()

@@ -62,6 +62,8 @@ def train(name, loader, checkpoint=None):
             loss_of(parallel, batch).backward()
             optimizer.step()
             seen.append([epoch, batch["id"].tolist()])
+            if RANK == 0 and len(seen) in (1, 5, KILL_AT_STEP):
+                next(iter(loader))
             if name == "killed" and len(seen) == KILL_AT_STEP:
                 if RANK == 0:
                     states = {key: part.state_dict() for key, part in parts.items()}

@@ -242,3 +242,7 @@ def test_views_of_remote_data_keep_their_reads_together(view):
             assert len(touched) <= 32
             expected |= touched if kind == "expect" else set()
             assert touched <= expected
+
+
+def test_split_takes_float32_fractions():
+    assert [len(part) for part in numbers(100).split(np.float32([0.9, 0.1]))] == [90, 10]

@@ -204,3 +204,12 @@ def test_forged_state_is_refused_or_gives_real_records_once(shuffle):
         assert len(set(seen)) == len(seen)
         assert set(seen) <= set(range(COUNT))
     assert accepted > 20
+
+
+def test_too_few_records_left_for_the_new_ranks_names_the_way_on():
+    loader = rb.Loader(numbers(5), 4)
+    next(iter(loader))
+    resumed = rb.Loader(numbers(5), 4, rank=0, world_size=2)
+    resumed.load_state_dict(loader.state_dict())
+    with pytest.raises(rb.Error, match=r"left of epoch 0.*set_epoch\(1\)"):
+        next(iter(resumed))

@@ -165,3 +165,20 @@ def test_packing_does_not_replace_a_field():
     clashing = sentences(9).map(lambda batch: batch | {"tokens_segment": batch["id"]})
     with pytest.raises(rb.SchemaError, match="'tokens_segment', which is already a field"):
         list(rb.Loader(clashing, rb.Pack("tokens", 128)))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: rb.Budget(["tokens"], 64),
+        lambda: rb.Pack(64, "tokens"),
+        lambda: rb.Pack("tokens", 64, fill="<pad>"),
+        lambda: rb.Pad(fill=None),
+        lambda: rb.Pad(fill=[0, 1]),
+        lambda: rb.Pad(multiple=2.5),
+        lambda: rb.Pad(length="8"),
+    ],
+)
+def test_mistyped_sizes_and_fills_are_refused_at_once(make):
+    with pytest.raises(rb.Error, match=", not "):
+        make()

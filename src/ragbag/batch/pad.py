@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ragbag.arguments import whole_number
 from ragbag.batch.boxes import Measured
 from ragbag.batch.columns import Batch, split_column
 from ragbag.batch.ragged import Ragged
@@ -31,13 +32,20 @@ class Pad:
     truncate: bool = False
 
     def __post_init__(self) -> None:
-        if self.multiple < 1 or (self.length is not None and self.length < 0):
-            raise UsageError(f"{self}: multiple must be at least 1, and length not negative.")
+        whole_number("a Pad's multiple", self.multiple, 1)
+        if self.length is not None:
+            whole_number("a Pad's length", self.length, 0)
+        check_fill(self.fill)
         if self.truncate and self.length is None:
             raise UsageError(f"{self}: truncate=True needs a length to cut at.")
 
     def round_up(self, size: int) -> int:
         return -(-size // self.multiple) * self.multiple
+
+
+def check_fill(fill: Any) -> None:
+    if fill is None or isinstance(fill, str | bytes) or np.ndim(fill):
+        raise UsageError(f"fill must be one number, not {fill!r}.")
 
 
 _USUAL = Pad()
@@ -67,9 +75,13 @@ def pad_batches(batches: list[Batch], pad: PadArgument) -> list[Batch]:
         padded[name], rule = [batch[name] for batch in batches], rules.get(name, False)
         if rule is False:
             continue
-        if not isinstance(column, Ragged) or not isinstance(rule, Pad | bool):
+        if not isinstance(rule, Pad | bool):
             raise SchemaError(
-                f"{place(field=name)}: pad= takes an rb.Pad for a Tensor with a varying axis. "
+                f"{place(field=name)}: pad= takes an rb.Pad, such as rb.Pad(fill=0), not {rule!r}."
+            )
+        if not isinstance(column, Ragged):
+            raise SchemaError(
+                f"{place(field=name)}: only a Tensor with a varying axis can be padded. "
                 "To pad a field whose values all have one shape, declare it with None in fields=."
             )
         sizes_name = f"{name}_shape" if column.record_shape.count(None) > 1 else f"{name}_length"

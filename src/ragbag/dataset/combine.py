@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from ragbag.dataset.arguments import LARGEST_NUMBER, whole_number
+from ragbag.arguments import LARGEST_NUMBER, whole_number
 from ragbag.dataset.concatenated import Concatenated
 from ragbag.dataset.dataset import Dataset
 from ragbag.dataset.mixed import Mixed
@@ -42,7 +42,8 @@ def mix(
 
 
 def _sources(datasets: Iterable[Dataset]) -> list[Source]:
-    given = [] if isinstance(datasets, Dataset) else list(datasets)
+    is_list = isinstance(datasets, Iterable) and not isinstance(datasets, Dataset)
+    given = list(datasets) if is_list else []
     if not given or not all(isinstance(each, Dataset) for each in given):
         raise UsageError("give a list of one or more datasets, such as [rb.open(a), rb.open(b)].")
     return [each.source for each in given]

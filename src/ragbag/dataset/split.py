@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ragbag.dataset.arguments import whole_number
+from ragbag.arguments import whole_number
 from ragbag.dataset.shares import apportion, exact_numbers
 from ragbag.dataset.views import Selected
 from ragbag.errors import UsageError
 from ragbag.source import Source
+
+FLOAT32_SLACK = 1e-6
 
 
 class Part(Selected):
@@ -36,10 +38,10 @@ class Part(Selected):
 def split(source: Source, sizes: Iterable[float], seed: int) -> list[Part]:
     shares, seed = exact_numbers("sizes", sizes), whole_number("seed", seed, 0)
     total = sum(shares)
-    if total != len(source) and not math.isclose(total, 1):
+    if total != len(source) and not math.isclose(total, 1, rel_tol=FLOAT32_SLACK):
         raise UsageError(
             f"sizes must add up to 1, as [0.9, 0.1] does, or to the {len(source)} records, but "
-            f"they add up to {float(total):g}."
+            f"they add up to {float(total):.9g}."
         )
     bounds = itertools.accumulate(apportion(len(source), shares), initial=0)
     return [Part(source, seed, start, stop) for start, stop in itertools.pairwise(bounds)]

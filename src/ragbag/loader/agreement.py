@@ -51,6 +51,9 @@ class Agreement:
         return ranks.is_from_torch and ranks.count > 1 and bool(self._planner.shuffle)
 
     def _compare_ends(self, run: Run) -> None:
+        if run.is_compared:  # an outer loop goes on after a whole epoch inside it
+            return
+        run.is_compared = True
         theirs = self._first_word(f"end/{run.start.epoch}/{run.start.legs}", run.delivered)
         if theirs != run.delivered:
             raise UsageError(

@@ -8,7 +8,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ragbag.dataset.arguments import LARGEST_NUMBER, whole_number
+from ragbag.arguments import LARGEST_NUMBER, whole_number
 from ragbag.errors import UsageError
 from ragbag.loader.ranks import MAX_RANKS
 from ragbag.loader.sizes import MAX_SIZE

@@ -6,19 +6,20 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
+from ragbag.arguments import whole_number
 from ragbag.batch.columns import Batch
 from ragbag.batch.pad import Pad, PadArgument, rule_for
 from ragbag.cpus import usable_cpus
-from ragbag.dataset.arguments import whole_number
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import UsageError
+from ragbag.loader import lightning
 from ragbag.loader.agreement import Agreement
 from ragbag.loader.cursor import BUDGET, PACK, RECORDS, Batching, Cursor, Leg
 from ragbag.loader.delivery import delivery_for
 from ragbag.loader.planner import Planner
 from ragbag.loader.ranks import Ranks, find_ranks, given_ranks
 from ragbag.loader.reader import Reader
-from ragbag.loader.run import Run
+from ragbag.loader.run import Outer, Run
 from ragbag.loader.sizes import MAX_SIZE, Budget, Pack
 from ragbag.loader.stats import Stats
 
@@ -85,6 +86,7 @@ class Loader:
         self._cursor = Cursor()
         """Where the latest run began or, if there is none, where the next will."""
         self._run: Run | None = None
+        self._outer: Outer | None = None
         self._stats = Stats()
         self._peeks = 0
 
@@ -106,8 +108,8 @@ class Loader:
     @property
     def epoch(self) -> int:
         """The epoch that is running or, between loops, that the next `for` will run."""
-        if self._run is None or self._run.is_running:
-            return self._cursor.epoch
+        if (run := self._run_in_use()) is None or run.is_running:
+            return (self._cursor if run is None else run.start).epoch
         return self._next_start(find_ranks(self._given_ranks)).epoch
 
     def __len__(self) -> int:
@@ -122,8 +124,10 @@ class Loader:
         """A generator, so nothing here happens until the first batch is asked for."""
         cursor = self._next_start(ranks)
         self._count_peek(is_repeat=self._run is not None and cursor is self._cursor)
-        if self._run is not None and cursor is not self._cursor:
-            self._agreement.on_leaving(ranks, self._run)
+        before = self._run_in_use()
+        outer = Outer(before, before.delivered) if before and before.is_running else None
+        if before and not outer and cursor.epoch != before.start.epoch:
+            self._agreement.on_leaving(ranks, before)
         start, planner = self._with_leg(cursor, ranks), self._planner
         self._agreement.on_starting(ranks, start)
         reader = Reader(
@@ -137,21 +141,33 @@ class Loader:
             delivery_for(self._to, self._device),
             planner.heaviest_record(),
         )
-        self._cursor, self._run = cursor, (run := Run(start, reader))
+        self._cursor, self._run, self._outer = cursor, (run := Run(start, reader)), outer
         yield from run.batches(self._threads or min(usable_cpus(), MAX_DEFAULT_THREADS))
+        if outer and outer.run.start.epoch != start.epoch:  # only now is this more than a peek
+            self._agreement.on_leaving(ranks, outer.run)
         self._agreement.on_finishing(ranks, run)
 
+    def _run_in_use(self) -> Run | None:
+        """The latest run, unless it was begun inside a loop that has taken over again."""
+        outer, run = self._outer, self._run
+        return outer.run if outer and run and outer.is_back_after(run) else run
+
     def _next_start(self, ranks: Ranks) -> Cursor:
-        # One rank alone may peek at a batch, so among several ranks that cannot spend an epoch.
-        if self._run is None or (self._run.is_peek and (ranks.count > 1 or self._run.has_failed)):
+        run, outer, following = self._run, self._outer, Cursor(self._cursor.epoch + 1)
+        if run is None:
             return self._cursor
-        return Cursor(self._cursor.epoch + 1)
+        if not run.is_peek:
+            return following
+        if outer and outer.has_gone_on:  # a peek from inside a loop spends nothing itself
+            return following if outer.run.start.epoch == run.start.epoch else self._cursor
+        # One rank alone may peek at a batch, so among several ranks that cannot spend an epoch.
+        return self._cursor if ranks.count > 1 or run.has_failed else following
 
     def _count_peek(self, *, is_repeat: bool) -> None:
         self._peeks = self._peeks + 1 if is_repeat else 0
         if self._peeks == PEEKS_BEFORE_WARNING:
             warnings.warn(
-                "with several ranks, next(iter(loader)) is a peek and gives the same batch each "
+                "with several ranks or inside a loop, next(iter(loader)) gives the same batch each "
                 "time. To move on, keep the iterator, or call loader.set_epoch().",
                 stacklevel=3,
             )
@@ -169,7 +185,7 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Choose the next epoch. If a state was just restored within it, its position is kept."""
         epoch = whole_number("epoch", epoch, 0)
-        is_unspent = self._run is None or self._run.is_peek
+        is_unspent = (run := self._run_in_use()) is None or run.is_peek
         is_kept = is_unspent and epoch == self._cursor.epoch
         self._move_to(self._cursor if is_kept else Cursor(epoch))
 
@@ -180,22 +196,32 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next `for` continue from a state, with any ranks and any batch size."""
         self._move_to(Cursor.from_state(state, self._planner.identity))
+        if (loop := lightning.restoring_loop()) is not None:
+            start = self._with_leg(self._cursor, find_ranks(self._given_ranks))
+            left = self._planner.plan(start)[0].steps - start.legs[-1].steps
+            lightning.correct_count(loop, len(self), left if len(start.legs) > 1 else None)
 
     def stats(self) -> Stats:
         """The rate of the current or latest epoch, and the share of it spent waiting."""
-        return self._stats if self._run is None else self._run.stats()
+        return run.stats() if (run := self._run_in_use()) else self._stats
 
     def _position(self) -> Cursor:
-        return self._cursor if self._run is None else self._run.cursor()
+        if (run := self._run_in_use()) is None:
+            return self._cursor
+        cursor = run.cursor()
+        latest = self._run or run
+        if latest is run or latest.is_peek or cursor.epoch == run.start.epoch:
+            return cursor
+        return self._next_start(find_ranks(self._given_ranks))  # an inner loop has spent an epoch
 
     def _move_to(self, cursor: Cursor) -> None:
         self._stats = self.stats()
         self._agreement.on_jumping()
-        self._cursor, self._run, self._peeks = cursor, None, 0
+        self._cursor, self._run, self._outer, self._peeks = cursor, None, None, 0
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy goes on after the batches delivered so far, as if by `load_state_dict`."""
-        return self.__dict__ | {"_cursor": self._position(), "_run": None}
+        return self.__dict__ | {"_cursor": self._position(), "_run": None, "_outer": None}
 
     def __repr__(self) -> str:
         return f"<ragbag.Loader: batch_size={self._batch_size}, shuffle={self._planner.shuffle!r}>"

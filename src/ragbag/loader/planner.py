@@ -88,7 +88,13 @@ class Planner:
             plan, windows = self._first_plan(cursor)
             for before, leg in itertools.pairwise(cursor.legs):
                 order, origin = plan.rest(min(before.steps, plan.steps))
-                plan = self._plan_of(order, leg.batching, cursor.epoch, origin)
+                try:
+                    plan = self._plan_of(order, leg.batching, cursor.epoch, origin)
+                except UsageError as error:
+                    raise UsageError(
+                        f"in what is left of epoch {cursor.epoch}, {error} To leave those records "
+                        f"out this once, call loader.set_epoch({cursor.epoch + 1})."
+                    ) from None
             self._latest = wanted, plan, windows
         _, plan, windows = self._latest
         if windows is None and not self.shuffle and cursor.legs[0].batching.kind == RECORDS:

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from ragbag.dataset.arguments import whole_number
+from ragbag.arguments import whole_number
 from ragbag.errors import UsageError
 
 MAX_RANKS = 2**20

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ragbag.batch.columns import Batch
 from ragbag.loader.cursor import Cursor, Leg
@@ -20,6 +21,8 @@ class Run:
         self._first = self._step = start.legs[-1].steps
         self.is_running = True
         self.is_complete = False
+        self.is_compared = False
+        """Whether other ranks have been told where it ended."""
         self._began = time.perf_counter()
         self._ended = self._waited = 0.0
         # Records are counted a task at a time, to keep the work for each batch small.
@@ -70,3 +73,19 @@ class Run:
         records = self._records_before + sum(self._task_sizes[: self._step - self._task_first])
         seconds = (self._ended or time.perf_counter()) - self._began
         return Stats(records, self.delivered, seconds, self._waited)
+
+
+class Outer(NamedTuple):
+    """A run that was still open when another began, and what it had delivered by then."""
+
+    run: Run
+    delivered: int
+
+    @property
+    def has_gone_on(self) -> bool:
+        return self.run.delivered > self.delivered or self.run.is_complete
+
+    def is_back_after(self, inner: Run) -> bool:
+        """Whether the consumer has returned to it, or did no more than peek meanwhile."""
+        was_peek = inner.is_peek and not inner.is_running
+        return self.has_gone_on or (was_peek and self.run.is_running)

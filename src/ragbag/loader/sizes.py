@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ragbag.dataset.arguments import whole_number
+from ragbag.arguments import whole_number
+from ragbag.batch.pad import check_fill
 from ragbag.errors import UsageError
 
 MAX_SIZE = 2**31 - 1
@@ -21,6 +22,8 @@ class Budget:
     tokens: int
 
     def __post_init__(self) -> None:
+        if not isinstance(self.field, str):
+            raise UsageError(f"rb.Budget takes the name of one field first, not {self.field!r}.")
         object.__setattr__(self, "tokens", whole_number("a Budget", self.tokens, 1, MAX_SIZE))
 
 
@@ -39,9 +42,13 @@ class Pack:
     def __init__(
         self, fields: str | Sequence[str], length: int, rows: int = 1, *, fill: Any = 0
     ) -> None:
-        names = (fields,) if isinstance(fields, str) else tuple(fields)
-        if not names:
-            raise UsageError("rb.Pack needs the name of a field to pack.")
+        is_several = isinstance(fields, Iterable) and not isinstance(fields, str)
+        names = tuple(fields) if is_several else (fields,)
+        if not names or not all(isinstance(name, str) for name in names):
+            raise UsageError(
+                f"rb.Pack takes the names of the fields to pack first, not {fields!r}."
+            )
+        check_fill(fill)
         object.__setattr__(self, "fields", names)
         object.__setattr__(self, "length", whole_number("length", length, 1, MAX_SIZE))
         object.__setattr__(self, "rows", whole_number("rows", rows, 1, MAX_SIZE))

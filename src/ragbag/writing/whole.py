@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ragbag.dataset.arguments import whole_number
+from ragbag.arguments import whole_number
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import SchemaError, UsageError, place
 from ragbag.formats.registry import TFRECORD, format_by_name

@@ -8,8 +8,7 @@ from llvmlite import ir
 
 from ragbag.kernels.jit import inline, kernel
 from ragbag.kernels.memory import I64, last_not_above, operation, set_word, struct, word_at
-
-GOLDEN = -0x61C8864680B583EB  # 2**64 divided by the golden ratio
+from ragbag.kernels.splitmix import GOLDEN
 
 # Fractions are unsigned, in units of 2**-64.
 SHARE, share_at = struct(

@@ -30,7 +30,7 @@ Form: TypeAlias = tuple[int, bool, str, *tuple[str, ...]]
 Effect: TypeAlias = tuple[int, bool, int, bytes]
 """An allele's kind, whether its first base is only an anchor, the bases it replaces, by what."""
 
-_BASES = re.compile("[A-Z]+")
+_BASES = re.compile("[ACGTNRYKMSWBDHV]+")
 _ANY_OTHER = ("<*>", "<NON_REF>", "<X>")
 _UPPER = 0xDF
 _IS_AMBIGUOUS = np.isin(np.arange(256), list(b"RYKMSWBDHV"))
@@ -124,6 +124,12 @@ def _shared_start(one: str, other: str) -> int:
     return next(differences, min(len(one), len(other)))
 
 
+def _leaves_ref_open(form: Form) -> bool:
+    """Callers of structural variants write N for the base before an allele such as `<DEL>`."""
+    _, _, ref, *alts = form
+    return ref.upper() == "N" and bool(alts) and not any(_BASES.fullmatch(a.upper()) for a in alts)
+
+
 def check_ref(sites: Sites, reference: Reference, *, is_extract: bool = False) -> None:
     """Raise unless each REF is what the reference has. An extract is N where it has nothing."""
     refs = [form[2].encode() for form in sites.forms]
@@ -134,6 +140,7 @@ def check_ref(sites: Sites, reference: Reference, *, is_extract: bool = False) -
     found = reference.bases_at(sites.contig, positions) & _UPPER
     # VCF has no ambiguity codes: it writes one of their bases, or N.
     differs = (written != found) & ~_IS_AMBIGUOUS[found]
+    differs &= ~np.array([*map(_leaves_ref_open, sites.forms)])[forms].repeat(sizes) | (found == 0)
     if is_extract:
         differs &= (found != 0) & (found != ord("N")) | (positions < 0)
     last = reference.rows[sites.contig]["contig_end"]

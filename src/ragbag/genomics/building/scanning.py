@@ -81,8 +81,8 @@ class ContigScan:
             alt = str(sites.form(record)[2 + calls["allele"][entry]])
             raise UsageError(
                 f"{sites.place(record)}: sample {sample!r} has the allele {alt[:40]!r}, which "
-                "gives no sequence (a <DEL> needs an END). To leave such calls out and count "
-                'them, build with symbolic="skip".'
+                "gives no sequence (a <DEL> needs an END, and an ##INFO line that declares END). "
+                'To leave such calls out and count them, build with symbolic="skip".'
             )
         totals = np.bincount(kinds, counts, kernels.KIND).astype(np.int64).tolist()
         self._report.applied += totals[kernels.APPLIED]

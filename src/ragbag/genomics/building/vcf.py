@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import functools
 import os
@@ -49,7 +50,7 @@ def variant_files(variants: PathLike | Iterable[PathLike]) -> list[Path]:
 def open_variants(path: Path, samples: list[str] | None = None) -> Iterator[Any]:
     cyvcf2 = import_extra("cyvcf2", "genomics")
     try:
-        _check_whole(path)
+        _check_ends(path)
         file = cyvcf2.VCF(str(path), samples=samples, threads=min(usable_cpus(), MAX_THREADS))
         file.samples  # noqa: B018 (names that are not text fail here)
     except Exception as error:  # cyvcf2 raises nothing more exact
@@ -58,10 +59,13 @@ def open_variants(path: Path, samples: list[str] | None = None) -> Iterator[Any]
         yield file
 
 
-def _check_whole(path: Path) -> None:
-    """htslib only warns of a file that is cut between two blocks."""
+def _check_ends(path: Path) -> None:
+    """htslib names neither fault, and only warns of a file that is cut between two blocks."""
     with path.open("rb") as file:
-        if file.read(len(_BGZF_START)) == _BGZF_START:
+        start = file.read(len(_BGZF_START))
+        if start.startswith(codecs.BOM_UTF8):
+            raise ValueError("it starts with a byte order mark: save it as UTF-8 without one")
+        if start == _BGZF_START:
             file.seek(-len(_BGZF_END), os.SEEK_END)
             if file.read() != _BGZF_END:
                 raise EOFError("it is cut short: copy or download it again")
@@ -75,13 +79,17 @@ def records_of(
     try:
         for record in file:
             start, end = record.start, record.end
+            if end <= start and not record.CHROM.strip():  # htslib lets one blank line pass
+                continue
             if end <= start:  # htslib accepts a line that stops before REF; cyvcf2 would crash
                 raise EOFError("the line has no REF")
             found = record.CHROM, start, end, record.REF, record.ALT, calls_of(record)
             yield found
     except Exception as error:
         where = f"after {found[0]!r} position {found[1] + 1}" if found else "at its start"
-        raise CorruptFileError(f"{place(path)}, {where}: a record is malformed.") from error
+        raise CorruptFileError(
+            f"{place(path)}, {where}: a record is malformed or blank."
+        ) from error
 
 
 class Variants:

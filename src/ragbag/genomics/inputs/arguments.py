@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import difflib
 import gzip
-import operator
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,12 +31,6 @@ def choice(name: str, value: Any, allowed: Sequence[str]) -> int:
     if not isinstance(value, str) or value not in allowed:
         raise UsageError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
     return allowed.index(value)
-
-
-def whole_number(name: str, value: Any, low: int, high: int) -> int:
-    if not hasattr(value, "__index__") or not low <= value <= high:
-        raise UsageError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
-    return operator.index(value)
 
 
 def numbered_lines(path: PathLike, what: str) -> Iterator[tuple[int, str]]:
@@ -109,6 +102,8 @@ def sample_numbers(
         source = place(wanted)
         lines = numbered_lines(wanted, "sample list")
         entries = [(f", line {number}", line) for number, line in lines if line[0] != "#"]
+    elif not isinstance(wanted, Iterable):
+        raise UsageError(f"samples must be a list of names or a file of them, not {wanted!r}.")
     else:
         source, entries = "samples", [(f"[{n}]", name) for n, name in enumerate(wanted)]
     chosen: dict[str, int] = {}

@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ragbag.arguments import whole_number
 from ragbag.errors import UsageError, place
-from ragbag.genomics.inputs.arguments import ContigNames, PathLike, numbered_lines, whole_number
+from ragbag.genomics.inputs.arguments import ContigNames, PathLike, numbered_lines
 from ragbag.genomics.inputs.limits import MAX_POSITION
 from ragbag.schema.dtypes import Array
 
@@ -31,7 +32,7 @@ _HEADINGS = [
     )
 ]
 _SPACED_NUMBER = re.compile(r"[0-9]+( [0-9]{3})+")
-_STRANDS = {"+": False, ".": False, "": False, "-": True}
+_STRANDS = {"+": False, ".": False, "*": False, "": False, "-": True}  # R writes * for neither
 _TRACK_LINE = re.compile(r"(track|browser)(\s+[^\s\d]|$)")
 # Besides digits: 1,000 from a genome browser, 100.0 from pandas and 1e+05 from R. With more
 # digits before an exponent, a spreadsheet or awk has rounded the number.
@@ -43,8 +44,10 @@ _POSITION = re.compile(
 def read_regions(regions: Regions, contigs: ContigNames) -> Array:
     if isinstance(regions, str | os.PathLike):
         source, rows = place(regions), _bed_rows(regions)
-    else:
+    elif isinstance(regions, Iterable) or hasattr(regions, "to_numpy"):
         source, rows = "regions", _listed_rows(regions)
+    else:
+        raise UsageError(f"regions must be a BED file or a list of rows, not {regions!r}.")
 
     def checked() -> Iterator[tuple[int, int, int, bool]]:
         for where, contig, start, end, strand in rows:
@@ -71,7 +74,7 @@ def _listed_rows(regions: Any) -> Iterator[tuple[str, str, Any, Any, Any]]:
                 f"(contig, start, end, strand), found {row!r}."
             )
         contig, start, end, strand = (*row, "+")[:4]
-        yield f"[{number}]", str(contig), start, end, strand
+        yield f"[{number}]", str(contig), start, end, "" if strand is None else strand
 
 
 def _bed_rows(path: PathLike) -> Iterator[tuple[str, str, int, int, str]]:
@@ -120,7 +123,9 @@ def _columns(line: str) -> list[str]:
     columns = [column.strip() for column in line.split("\t")]
     has_spaces = any(" " in cell and not _SPACED_NUMBER.fullmatch(cell) for cell in columns[:3])
     has_wide_gaps = "" in columns[:3] and (len(columns) == 4 or columns.count("") > 1)
-    if len(columns) < 3 or has_wide_gaps or (has_spaces and any(map(str.isdigit, line))):
+    hides_strand = len(columns) <= BED_COLUMNS[3] and columns[-1].endswith((" +", " -"))
+    has_spaces = has_spaces and any(map(str.isdigit, line))
+    if len(columns) < 3 or has_wide_gaps or has_spaces or hides_strand:
         columns = line.split()
     return [column.strip('"') for column in columns]
 

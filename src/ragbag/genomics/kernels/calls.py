@@ -14,6 +14,7 @@ from ragbag.kernels.memory import (
     struct,
     word_at,
 )
+from ragbag.kernels.splitmix import splitmix
 
 CALL, call_at = struct(
     "position",  # of its VCF record, from 0
@@ -110,16 +111,11 @@ SCAN, scan_at = struct(
 REFUSE, AS_WRITTEN, RANDOM = range(3)
 DONE, UNPHASED, NO_SUCH_ALLELE = range(3)
 
-_GOLDEN, _MIX_1, _MIX_2 = -0x61C8864680B583EB, -0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15
-
 
 @inline
 def draw(key: int, counter: int) -> int:
-    """63 random bits: SplitMix64's output number `counter` for a key."""
-    bits = key + counter * _GOLDEN
-    bits = (bits ^ shift_right(bits, 30)) * _MIX_1
-    bits = (bits ^ shift_right(bits, 27)) * _MIX_2
-    drawn: int = shift_right(bits ^ shift_right(bits, 31), 1)
+    """63 random bits."""
+    drawn: int = shift_right(splitmix(key, counter), 1)
     return drawn
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ragbag.arguments import whole_number
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import UsageError, place
-from ragbag.genomics.inputs.arguments import PathLike, choice, sample_numbers, whole_number
+from ragbag.genomics.inputs.arguments import PathLike, choice, sample_numbers
 from ragbag.genomics.inputs.limits import MAX_LENGTH
 from ragbag.genomics.inputs.regions import Regions, read_regions
 from ragbag.genomics.reading.sequences import Format

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from ragbag.arguments import whole_number
 from ragbag.batch.columns import Batch
 from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.errors import SchemaError, UsageError, place
 from ragbag.genomics.building.alleles import Sites, check_ref, list_alleles
 from ragbag.genomics.building.vcf import open_variants, records_of, variant_files
-from ragbag.genomics.inputs.arguments import PathLike, choice, existing_file, whole_number
+from ragbag.genomics.inputs.arguments import PathLike, choice, existing_file
 from ragbag.genomics.inputs.fasta import Fasta
 from ragbag.genomics.inputs.limits import MAX_POSITION
 from ragbag.genomics.inputs.regions import REGION, Regions, read_regions
@@ -70,6 +71,9 @@ class _Rebuild:
     def __post_init__(self) -> None:
         choice("anchor", self.anchor, ANCHORS)
         choice("symbolic", self.symbolic, ("error", "skip"))
+        allowed = [field.name for field in dataclasses.fields(Format)]
+        for name in self.options:
+            choice("an option of haplotypes()", name, allowed)
         extracts: set[str] = set()
         if (folder := Path(self.genome).expanduser()).is_dir():
             self._genome = genome = Store(folder).reference

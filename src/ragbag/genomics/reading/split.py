@@ -68,7 +68,7 @@ def split(
     if samples is not None:
         names = [genomes.store.samples[number] for number in genomes.samples[grid.samples]]
         is_held = np.zeros(len(names), bool)
-        if isinstance(samples, float | int):
+        if isinstance(samples, float | int | np.number):
             if not 0 < samples < 1:
                 raise UsageError(f"the share of samples must be between 0 and 1, not {samples}.")
             # By a hash of the name, a person's side depends little on who else is there.

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ragbag.arguments import whole_number
 from ragbag.errors import UsageError
-from ragbag.genomics.inputs.arguments import choice, whole_number
+from ragbag.genomics.inputs.arguments import choice
 from ragbag.genomics.inputs.limits import MAX_LENGTH
 from ragbag.genomics.kernels.calls import draw_each
 from ragbag.kernels.memory import address_of

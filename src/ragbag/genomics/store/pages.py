@@ -13,6 +13,7 @@ import numpy as np
 
 import ragbag
 from ragbag.errors import CorruptFileError, Error, NotFoundError, place
+from ragbag.formats.files import FileSource
 from ragbag.schema import Bytes
 from ragbag.schema.dtypes import Array, Int64Array
 
@@ -72,7 +73,9 @@ class PageFile(Pages):
         super().__init__(len(self.records) - 1)
 
     def _locate(self, numbers: Int64Array) -> Int64Array:
-        spans: Int64Array = self.records.source.spans(FIELD, numbers)
+        source = self.records.source
+        assert isinstance(source, FileSource)
+        spans = source.spans(FIELD, numbers)
         with self.checking():
             require(self.fits(numbers, spans[:, 1]).all(), "a record has the wrong size")
         return spans

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
 from ragbag.errors import ExistsError, UsageError, place
 from ragbag.genomics.store import cohort, reference
+from ragbag.storage import locks
 
 
 @contextlib.contextmanager
@@ -21,13 +21,7 @@ def publishing(target: Path, *, overwrite: bool) -> Iterator[Path]:
     _check_free(target, overwrite)
     # Its name is fixed, so the next build clears away whatever a killed one left.
     workshop = target.with_name(f".{target.name}.building")
-    workshop.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(workshop / "lock")
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        raise ExistsError(f"{place(target)}: another process is building this store.") from None
-    try:
+    with _claimed(workshop, target):
         folder = workshop / "store"
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
@@ -37,9 +31,27 @@ def publishing(target: Path, *, overwrite: bool) -> Iterator[Path]:
             _move_into(folder, target)
         else:
             folder.rename(target)
+
+
+@contextlib.contextmanager
+def _claimed(workshop: Path, target: Path) -> Iterator[None]:
+    """Make the folder and keep other builds out of it; remove it afterwards."""
+    workshop.mkdir(parents=True, exist_ok=True)
+    lock = workshop / "lock"
+    descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
+    is_taken = False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:  # any other error means that the file system has no locks
+        is_taken = isinstance(error, BlockingIOError)
+    if is_taken or not locks.is_at(descriptor, lock):
+        locks.release(descriptor)
+        raise ExistsError(f"{place(target)}: another process is building this store.")
+    try:
+        yield
     finally:
         shutil.rmtree(workshop, ignore_errors=True)
-        lock.release()
+        locks.release(descriptor)
 
 
 def _check_free(target: Path, overwrite: bool) -> None:

@@ -11,23 +11,13 @@ import math
 
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import WORD, last_not_above, set_word, shift_right, word_at
+from ragbag.kernels.splitmix import splitmix
 
 HALF, LOW_HALF = 32, 2**32 - 1
 SMALLEST_SIDE = 4
 RUN = 1024  # numbers that go through all rounds together, while they are in the CPU's cache
 
-# SplitMix64's constants, as int64, and two of xxHash's 32-bit primes.
-GOLDEN, MIX_1, MIX_2 = -0x61C8864680B583EB, -0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15
-PRIME_1, PRIME_2 = 0x9E3779B1, 0x85EBCA77
-
-
-@inline
-def _subkey(key: int, number: int) -> int:
-    mixed = key + GOLDEN * (number + 1)
-    mixed = (mixed ^ shift_right(mixed, 30)) * MIX_1
-    mixed = (mixed ^ shift_right(mixed, 27)) * MIX_2
-    subkey: int = mixed ^ shift_right(mixed, 31)
-    return subkey
+PRIME_1, PRIME_2 = 0x9E3779B1, 0x85EBCA77  # two of xxHash's
 
 
 @inline
@@ -53,7 +43,7 @@ def _scramble(numbers: int, count: int, rows: int, columns: int, key: int) -> No
         row = number // columns
         set_word(numbers, entry, row << HALF | (number - row * columns))
     for turn in range(_rounds(rows * columns)):
-        subkey = _subkey(key, turn)
+        subkey = splitmix(key, turn + 1)
         for entry in range(count):
             cell = word_at(numbers, entry)
             row = _shifted(shift_right(cell, HALF), cell, subkey, rows)
@@ -82,7 +72,7 @@ def shuffle_within(numbers: int, count: int, bounds: int, parts: int, key: int) 
         # With two odd sides, only the even permutations could come out.
         rows = max(SMALLEST_SIDE, (int(math.sqrt(size)) + 1) & -2)
         columns = max(SMALLEST_SIDE, (size + rows - 1) // rows)
-        part_key = _subkey(key, part)
+        part_key = splitmix(key, part + 1)
         if size > 1:
             _scramble(numbers, run, rows, columns, part_key)
         for entry in range(run):
