@@ -246,3 +246,26 @@ def test_views_of_remote_data_keep_their_reads_together(view):
 
 def test_split_takes_float32_fractions():
     assert [len(part) for part in numbers(100).split(np.float32([0.9, 0.1]))] == [90, 10]
+
+
+@pytest.mark.parametrize("parts", [2, 9])
+def test_mapped_parts_keep_every_shape_in_the_order_asked_for(parts):
+    def boxes(numbers):
+        return [np.full((n % 3, n % 4), n, "i2") for n in numbers]
+
+    def part(first):
+        def add_boxes(batch):
+            ids = batch["id"] + first
+            arrays = boxes(ids)
+            values = np.concatenate([each.ravel() for each in arrays])
+            offsets = np.cumsum([0, *(each.size for each in arrays)])
+            shapes = np.array([each.shape for each in arrays])
+            return {"id": ids, "box": rb.Ragged(values, offsets, shapes, record_shape=(None, None))}
+
+        return numbers(10).map(add_boxes)
+
+    wanted = np.random.default_rng(0).integers(0, 10 * parts, 200)
+    batch = rb.concat([part(10 * n) for n in range(parts)])[wanted]
+    assert batch["id"].tolist() == wanted.tolist()
+    for row, box in enumerate(boxes(wanted)):
+        np.testing.assert_array_equal(batch["box"][row], box, strict=True)

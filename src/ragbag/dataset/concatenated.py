@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from ragbag.batch import buffers
+from ragbag.batch.boxes import Measured
 from ragbag.batch.columns import Batch, field_of, join_columns, split_batch, take_rows
 from ragbag.batch.flat import conform
 from ragbag.batch.gather import Gather
-from ragbag.batch.ragged import offsets_of, row_holding
+from ragbag.batch.ragged import Ragged, offsets_of, row_holding
 from ragbag.batch.tensors import is_tensor, to_numpy
-from ragbag.dataset.kernels.route import sort_by_part
+from ragbag.dataset.kernels.route import copy_runs, sort_by_part
 from ragbag.dataset.views import Mapped, View
 from ragbag.errors import SchemaError, place
 from ragbag.formats.files import FileSource, Plan
@@ -36,6 +38,7 @@ class Concatenated(Source):
         self.skipped = [message for part in parts for message in part.skipped]
         self._schemas = [part.schema for part in parts]
         self._schema = _common_schema(self._schemas)
+        self._fitting_forms: set[tuple[Any, ...]] = set()
 
     def __reduce__(self) -> Any:
         return Concatenated, (self.parts,)
@@ -60,7 +63,7 @@ class Concatenated(Source):
     def route(self, indices: Int64Array) -> Iterator[tuple[int, Int64Array, Int64Array]]:
         """For each part that has some: its number, their indices in it, and their rows here."""
         indices = np.ascontiguousarray(indices, np.int64)
-        rows, inner = np.empty((2, len(indices)), np.int64)
+        rows, inner = np.empty((2, len(indices) + 1), np.int64)
         stops = np.zeros(len(self.parts), np.int64)
         sort_by_part(
             address_of(indices),
@@ -115,17 +118,20 @@ class Concatenated(Source):
             return joined
         read_at = np.empty(len(request.indices), np.int64)
         read_at[np.concatenate([rows for _, _, rows in routes])] = np.arange(len(read_at))
-        return {name: take_rows(column, read_at) for name, column in joined.items()}
+        return {name: _reordered(column, read_at) for name, column in joined.items()}
 
     def _conformed(self, number: int, name: str, column: Any) -> Any:
         if isinstance(column, list):
             return column
-        column, wide = (
-            to_numpy(column) if is_tensor(column) else column,
-            self._schema[name].delivered,
-        )
-        found = field_of(column)
+        if type(column) is not np.ndarray and is_tensor(column):
+            column = to_numpy(column)
+        form = _form_of(name, column)
+        if form in self._fitting_forms:
+            return column
+        found, wide = field_of(column), self._schema[name].delivered
         if found == wide:
+            if form:
+                self._fitting_forms.add(form)
             return column
         if widen(wide, found) != wide:
             raise _mismatch(name, wide, number, found)
@@ -171,6 +177,37 @@ class Concatenated(Source):
                 sizes.append(placement.sizes)
         room = min((each.room or 0 for each in cached), default=None)
         return Placement(np.concatenate([*starts, self.starts[-1:]]), np.concatenate(sizes), room)
+
+
+def _form_of(name: str, column: Any) -> tuple[Any, ...]:
+    """What decides a numeric column's field, at less cost than the field itself."""
+    if type(column) is Ragged:
+        return name, column.values.dtype, column.record_shape
+    if type(column) is np.ndarray and not column.dtype.hasobject:
+        return name, column.dtype, column.shape[1:]
+    return ()
+
+
+def _reordered(column: Any, rows: Int64Array) -> Any:
+    """`take_rows`, copying whole records where NumPy would index each element."""
+    if type(column) is np.ndarray:
+        return column.take(rows, axis=0)
+    if type(column) is not Ragged or type(column.values) is not np.ndarray:
+        return take_rows(column, rows)
+    shapes = Measured([column]).shapes  # this checks the offsets, which a map may have made
+    starts, sizes = column.offsets[rows], np.diff(column.offsets)[rows]
+    source, offsets = np.ascontiguousarray(column.values), offsets_of(sizes)
+    values = buffers.empty((int(offsets[-1]),), source.dtype)
+    copy_runs(
+        address_of(values),
+        address_of(source),
+        address_of(starts),
+        address_of(sizes),
+        len(rows),
+        source.itemsize,
+    )
+    kept = shapes[rows] if column.field.needs_shapes else None
+    return Ragged.unchecked(values, offsets, kept, column.record_shape)
 
 
 def _share_of(request: Request, number: int, indices: Int64Array, rows: Int64Array) -> Request:

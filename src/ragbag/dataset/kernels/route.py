@@ -7,7 +7,15 @@ from typing import Any
 from llvmlite import ir
 
 from ragbag.kernels.jit import inline, kernel
-from ragbag.kernels.memory import I64, last_not_above, operation, set_word, struct, word_at
+from ragbag.kernels.memory import (
+    I64,
+    copy_bytes,
+    last_not_above,
+    operation,
+    set_word,
+    struct,
+    word_at,
+)
 from ragbag.kernels.splitmix import GOLDEN
 
 # Fractions are unsigned, in units of 2**-64.
@@ -20,6 +28,8 @@ SHARE, share_at = struct(
     "stride_fraction",  # and a fraction
 )
 SHARE_BYTES = SHARE.itemsize
+
+FEW_PARTS = 6
 
 
 @operation(2)
@@ -71,8 +81,20 @@ def sort_by_part(
 ) -> None:
     """Group indices by part: where each one stood, and its index inside its part.
 
-    `stops` comes as zeros, and leaves with the end of each part's group.
+    `stops` comes as zeros, and leaves with the end of each part's group. `rows` and `inner`
+    need one spare word at their ends.
     """
+    if parts <= FEW_PARTS:  # a pass for each is quicker, as no step waits for a counter in memory
+        place = 0
+        for part in range(parts):
+            start, stop = word_at(starts, part), word_at(starts, part + 1)
+            for entry in range(count):
+                index = word_at(indices, entry)
+                set_word(rows, place, entry)
+                set_word(inner, place, index - start)
+                place += (start <= index) & (index < stop)
+            set_word(stops, part, place)
+        return
     for entry in range(count):
         part = last_not_above(starts, parts, word_at(indices, entry))
         set_word(stops, part, word_at(stops, part) + 1)
@@ -88,3 +110,12 @@ def sort_by_part(
         set_word(stops, part, place + 1)
         set_word(rows, place, entry)
         set_word(inner, place, index - word_at(starts, part))
+
+
+@kernel
+def copy_runs(target: int, source: int, starts: int, sizes: int, count: int, itemsize: int) -> None:
+    """Lay runs of elements end to end. Each must lie inside `source`."""
+    for entry in range(count):
+        size = itemsize * word_at(sizes, entry)
+        copy_bytes(target, source + itemsize * word_at(starts, entry), size)
+        target += size
