@@ -177,3 +177,8 @@ def test_report_counts_everything(tmp_path):
     assert cohort.open([("1", 0, 4)]).metadata["report"] == vars(cohort.report)
     passing = Cohort(tmp_path / "passing", REF, records, pass_only=True)
     assert (passing.report.filtered, passing.read(6, 2)) == (1, ["CA", "CA"])
+
+
+def test_a_call_that_lost_before_the_window_stays_out_of_it(tmp_path):
+    cohort = Cohort(tmp_path, "GATCCTAGCATG", ["1 2 ATC A 1|0", "1 3 TCCTA T 1|1"])
+    assert cohort.read(5, 4) == ["TAGC", "GCAT"]
