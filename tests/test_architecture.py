@@ -7,7 +7,7 @@ import ragbag
 
 LAYERS = [
     ["errors", "limits", "cpus", "progress"],
-    ["schema"],
+    ["arguments", "schema"],
     ["kernels"],
     ["batch", "storage"],
     ["source"],
