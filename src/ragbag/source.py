@@ -14,7 +14,7 @@ from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged
 from ragbag.batch.record import Record
 from ragbag.errors import SchemaError, place
-from ragbag.schema import Schema
+from ragbag.schema import Field, Schema
 from ragbag.schema.dtypes import Int64Array
 
 
@@ -71,6 +71,10 @@ class Source(abc.ABC):
     @property
     @abc.abstractmethod
     def schema(self) -> Schema: ...
+
+    def certain_fields(self) -> dict[str, Field | None]:
+        """The schema, with None for each field that is only judged from a sample."""
+        return dict(self.schema)
 
     @abc.abstractmethod
     def __len__(self) -> int: ...

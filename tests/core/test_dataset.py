@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from support import run_python
@@ -38,7 +40,14 @@ def test_views_compose_and_own_their_indices(dataset):
 
 
 @pytest.mark.parametrize(
-    "function", [lambda batch: {"id": batch["id"][1:]}, lambda batch: None, lambda batch: {"id": 1}]
+    "function",
+    [
+        lambda batch: {"id": batch["id"][1:]},
+        lambda batch: None,
+        lambda batch: {},
+        lambda batch: {"id": dict.fromkeys("abc")},
+        lambda batch: {"id": 1},
+    ],
 )
 def test_a_map_must_return_as_many_records(dataset, function):
     with pytest.raises(rb.SchemaError, match="map function"):
@@ -104,3 +113,20 @@ def test_reading_and_writing_import_no_framework(tmp_path):
     assert not {"torch", "tensorflow", "google.protobuf", "jax", "ray", "ml_dtypes"} & set(
         loaded.split()
     )
+
+
+def test_pipes_are_neither_read_as_empty_nor_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe.tfrecord")
+    for use in (lambda: rb.open(pipe), lambda: rb.write(pipe, [{"x": 1}], overwrite=True)):
+        with pytest.raises(rb.Error, match="pipe or a device"):
+            use()
+
+
+def test_missing_shards_and_empty_downloads_do_not_go_unnoticed(tmp_path):
+    for number in (0, 2):
+        rb.write(tmp_path / f"_train.tfrecord-0000{number}-of-00003", [{"x": number}])
+    with pytest.warns(UserWarning, match="only 2 of the 3 shards"):
+        assert len(rb.open(tmp_path)) == 2
+    (tmp_path / "table.parquet").touch()
+    with pytest.raises(rb.CorruptFileError):
+        rb.open(tmp_path / "table.parquet")

@@ -123,3 +123,7 @@ def test_memory_is_reused_only_once_nobody_holds_it(holder, torch):
     assert address not in [other.ctypes.data for other in others]
     del held
     assert buffers.empty(size, dtype).ctypes.data == address
+
+
+def test_big_endian_values_keep_their_values():
+    assert rb.Ragged(np.array([1, 2], ">i4"), [0, 2]).padded().tolist() == [[1, 2]]

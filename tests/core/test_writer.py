@@ -290,3 +290,23 @@ def test_a_failed_write_of_the_last_piece_publishes_nothing(path, monkeypatch):
     with pytest.raises(rb.Error, match="No space"):
         rb.write(path, {"x": np.zeros((1, 2**20), "uint8")})
     assert not list(path.parent.iterdir())
+
+
+def test_what_a_map_makes_is_inferred_from_all_its_records(path):
+    def tokenize(batch):
+        sizes = batch["n"].tolist()
+        return {"tokens": [[1] * n for n in sizes], "words": [["w"] * (n // 3) for n in sizes]}
+
+    rb.write(path, {"n": np.arange(5)})
+    rb.write(path, rb.open(path).map(tokenize), overwrite=True)
+    assert rb.open(path).schema == {
+        "tokens": rb.Tensor("int64", (None,)),
+        "words": rb.List(rb.Text()),
+    }
+    with pytest.raises(rb.Error, match="batches"):
+        rb.write(path, rb.Loader(rb.open(path), 2), overwrite=True)
+
+
+def test_a_torch_shape_is_a_list_of_integers(path, torch):
+    rb.write(path, [{"shape": torch.ones(1, 2).shape}])
+    assert rb.open(path)[0]["shape"].tolist() == [1, 2]

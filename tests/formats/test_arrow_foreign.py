@@ -195,3 +195,10 @@ def test_what_would_be_misread_is_refused(file):
         rb.open(file({"x": ["0.25"]}), {"x": rb.Tensor("float32")})
     with pytest.raises(rb.SchemaError, match="missing"):
         rb.open(file({"x": [[None], []]}))[0]
+
+
+def test_files_whose_times_have_other_units_do_not_join(tmp_path):
+    for unit in ("s", "ms"):
+        feather.write_feather(pa.table({"t": pa.array([1], pa.timestamp(unit))}), tmp_path / unit)
+    with pytest.raises(rb.SchemaError, match=r"timestamp\[s\].*timestamp\[ms\]"):
+        rb.open(tmp_path)

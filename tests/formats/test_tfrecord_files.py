@@ -7,7 +7,7 @@ import zlib
 
 import numpy as np
 import pytest
-from support import example, frame, write_payloads
+from support import crc32c, example, frame, write_payloads
 
 import ragbag as rb
 from ragbag.formats.tfrecord import quick_start, scanner
@@ -211,3 +211,14 @@ def test_a_text_file_is_not_taken_for_records(tmp_path):
     with pytest.raises(rb.CorruptFileError, match="not a file that ragbag reads"):
         rb.open(tmp_path / "table.csv")
     assert len(rb.open(write_payloads(tmp_path / "records.csv", [b""]))) == 1
+
+
+@pytest.mark.parametrize("facts", [b"not JSON", b"{}", b"[]"])
+def test_an_index_that_is_wrong_under_a_sound_checksum_is_built_again(file, cache, facts):
+    path = file(WHOLE)
+    rb.open(path)
+    (index,) = cache.rglob("*.index")
+    body = bytes(56) + facts + len(facts).to_bytes(8, "little")
+    index.unlink()
+    index.write_bytes(body + crc32c(body).to_bytes(8, "little"))
+    assert ids(rb.open(path)) == list(range(6))

@@ -260,3 +260,37 @@ def test_a_tensor_whose_values_are_not_its_own_or_are_a_bomb_is_refused(tf, file
     for proto in (misplaced, tf.make_tensor_proto(1.0, shape=(10**10,))):
         with pytest.raises(rb.SchemaError, match="raw=True"):
             rb.open(file(proto.SerializeToString()))
+
+
+def test_an_odd_value_among_serialized_tensors_is_an_error_in_its_own_record(tf, file):
+    values = [np.arange(2, dtype=dtype) for dtype in ("int16", "int16", "int32")]
+    payloads = [*(tf.io.serialize_tensor(value).numpy() for value in values), b"", b"junk"]
+    path = file(*(example({"x": payload}) for payload in payloads))
+    dataset = rb.open(path, {"x": rb.Tensor("int16", (None,))})
+    assert_same(dataset[1]["x"], values[1])
+    for record, problem in ((2, "int32"), (3, "missing"), (4, "well-formed")):
+        with pytest.raises(rb.SchemaError, match=f"record {record}, field 'x'.*{problem}"):
+            dataset[record]
+
+
+def test_only_bytes_leaves_a_serialized_tensor_wrapped(tf, file):
+    mask, text = (tf.io.serialize_tensor(value).numpy() for value in ([True, False], "hi"))
+    path = file(example({"mask": mask, "text": text}))
+    record = rb.open(path, {"mask": rb.Tensor("uint8", (None,)), "text": rb.Text()})[0]
+    assert (record["mask"].tolist(), record["text"]) == ([1, 0], "hi")
+    assert rb.open(path)[0] == {"mask": mask, "text": text}
+    with pytest.raises(rb.SchemaError, match=r"stored as rb.Tensor\('bool'"):
+        rb.open(path, {"mask": rb.Tensor("float32", (None,))})
+
+
+def test_a_scalar_is_not_taken_for_what_other_files_hold(tmp_path):
+    for name, value in (("a.tfrecord", [1]), ("b.tfrecord", 5)):
+        rb.write(tmp_path / name, [{"x": value}])
+    with pytest.raises(rb.SchemaError, match=r"b.tfrecord', record 0, field 'x'"):
+        rb.open(tmp_path)[1]
+
+
+def test_without_a_tag_declaring_the_dtype_is_enough(tmp_path):
+    records = [{"x": np.ones(shape, "float16")} for shape in [(2, 3), (1, 0)]]
+    rb.write(tmp_path / "data.tfrecord", records, describe=False)
+    assert_records(rb.open(tmp_path, {"x": rb.Tensor("float16", (None, None))}), records)

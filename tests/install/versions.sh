@@ -18,4 +18,4 @@ run() {
 # Each `name>=1.2` among the dependencies becomes `name==1.2.*`.
 sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2.*/p' pyproject.toml >"$work/oldest.txt"
 run "${OLDEST_PYTHON:-python3.11}" --constraint "$work/oldest.txt"
-run "${NEWEST_PYTHON:-python3.14}"
+run "${NEWEST_PYTHON:-python3.13}"

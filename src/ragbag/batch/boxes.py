@@ -82,7 +82,7 @@ class Measured:
 
     def padded(self, boxes: list[list[int]], fill: Any) -> list[Array]:
         """One dense array for each column, with its records cut or filled to that column's box."""
-        dtype, row_axis, fill_row = self.field.dtype, self.field.varying_axes[-1], None
+        dtype, row_axis, fill_row = self._values[0].dtype, self.field.varying_axes[-1], None
         shapes = [
             (stop - start, *box)
             for (start, stop), box in zip(itertools.pairwise(self.bounds), boxes, strict=True)

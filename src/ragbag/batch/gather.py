@@ -158,8 +158,11 @@ class Gather:
         field = columns[words[COLUMN]].root if columns else 0
         return words[POSITION], field, words[FOUND], words[EXPECTED]
 
-    def explain(self, status: int) -> str | None:
-        """Word a shared status; None if it is a format's own. If room ran out, start again."""
+    def explain(self, status: int, *, is_raw: bool) -> str | None:
+        """Word a shared status; None if it is a format's own. If room ran out, start again.
+
+        Only a field that `is_raw` bytes in its file could have another dtype.
+        """
         _, _, found, expected = self.fault
         if status >= kernels.FIRST_FORMAT_STATUS:
             return None
@@ -177,7 +180,7 @@ class Gather:
         assert isinstance(field, Tensor)
         if expected == kernels.VARIES and not field.varying_axes:
             expected = field.fixed_size
-        return _wrong_size(field, found, None if expected == kernels.VARIES else expected)
+        return _wrong_size(field, found, None if expected == kernels.VARIES else expected, is_raw)
 
     def _make_room(self, status: int, needed: int) -> None:
         layout = self._layout
@@ -285,7 +288,7 @@ def _scratch(size: int) -> tuple[Array, int]:
     return kept
 
 
-def _wrong_size(field: Tensor, nbytes: int, elements: int | None) -> str:
+def _wrong_size(field: Tensor, nbytes: int, elements: int | None, is_raw: bool) -> str:
     itemsize = field.dtype.itemsize
     if elements is None:
         needs = f"a multiple of {field.fixed_size * itemsize} bytes"
@@ -295,7 +298,7 @@ def _wrong_size(field: Tensor, nbytes: int, elements: int | None) -> str:
         needs = f"{elements * itemsize} bytes for its {elements} values"
         fitting = dtypes_that_fit(nbytes, elements)
     counted = f" ({nbytes // itemsize} {field.dtype} values)" if nbytes % itemsize == 0 else ""
-    remedy = f"These dtypes would fit: {', '.join(fitting)}. Or c" if fitting else "C"
+    remedy = f"These dtypes would fit: {', '.join(fitting)}. Or c" if fitting and is_raw else "C"
     return (
         f"found {nbytes} bytes{counted}, but {field} needs {needs}. "
         f"{remedy}orrect the shape in fields=, with None for an axis that varies."

@@ -15,7 +15,7 @@ from ragbag.batch.boxes import Measured
 from ragbag.batch.tensors import as_tensor, is_tensor, load_torch, to_numpy, to_torch
 from ragbag.errors import SchemaError, UsageError
 from ragbag.schema import Shape, Tensor
-from ragbag.schema.dtypes import Array, Int64Array, convert
+from ragbag.schema.dtypes import Array, Int64Array, as_dtype, convert
 
 
 class Ragged:
@@ -36,7 +36,10 @@ class Ragged:
     def __init__(
         self, values: Any, offsets: Any, shapes: Any = None, *, record_shape: Shape | None = None
     ) -> None:
+        if isinstance(values, np.ma.MaskedArray):
+            raise SchemaError("a Ragged would lose the mask of these values. Fill them first.")
         self.values = to_numpy(values)
+        self.values = self.values.astype(as_dtype(self.values.dtype), copy=False)
         self.offsets = convert(to_numpy(offsets), np.dtype(np.int64))
         self._shapes = None if shapes is None else convert(to_numpy(shapes), np.dtype(np.int64))
         if record_shape is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ def load_torch() -> Any:
 
 
 def is_tensor(value: object) -> bool:
-    return any(kind.__module__ == "torch" for kind in type(value).__mro__)
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def to_torch(array: Array) -> Any:

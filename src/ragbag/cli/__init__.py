@@ -19,7 +19,7 @@ from ragbag.genomics import command as genomics
 REMEDIES = {
     "append=True": "--append",
     "default=": "--default NAME=VALUE",
-    "fields=": "--field NAME:TYPE",
+    "fields=": "--field NAME:TYPE, or --field NAME for each field to keep",
     "overwrite=True": "--overwrite",
     "raw=True": "--raw",
     "split=": "--split NAME",

@@ -16,7 +16,7 @@ import typer
 from ragbag.dataset.dataset import Dataset
 from ragbag.dataset.open import open as open_dataset
 from ragbag.errors import CorruptFileError, Error, SchemaError, UsageError, place
-from ragbag.schema import Bytes, Field, Text
+from ragbag.schema import Bytes, Field, Tensor, Text
 from ragbag.schema.merge import Declared, unknown_field
 from ragbag.schema.notation import parse_field
 
@@ -101,12 +101,17 @@ class Opener:
 
     def declared(self) -> Declared | None:
         """The `fields=` argument. Declaring one field does not drop the others, unless asked."""
-        declared = dict(map(parse_field_option, self.fields or ()))
+        given = list(map(parse_field_option, self.fields or ()))
+        declared: Declared = dict.fromkeys(name for name, _ in given)
+        for name, field in given:
+            if field and declared[name] not in (None, field):
+                raise UsageError(f"--field gives {name!r} two types. Keep one.")
+            declared[name] = field or declared[name]
         defaults = dict(_pairs("--default", self.defaults))
         if not declared and not defaults:
             return None
         # With --raw there is one field, and a declaration also names it.
-        if not (declared and (self.only or self.raw or None in declared.values())):
+        if not (declared and (self.only or self.raw or not all(field for _, field in given))):
             declared = dict.fromkeys(self._open(None).schema) | declared
         for name in defaults.keys() - declared.keys():
             raise unknown_field(name, declared)
@@ -183,8 +188,10 @@ def _with_default(name: str, field: Field | None, text: str) -> Field:
     assert field is not None
     value: Any = text.encode(errors="surrogateescape") if isinstance(field, Bytes) else text
     try:
-        return field.replace(
-            default=value if isinstance(field, Bytes | Text) else _json_or_text(text)
-        )
+        if not isinstance(field, Bytes | Text):
+            value = _json_or_text(text)
+        if isinstance(field, Tensor) and not isinstance(value, int | list):
+            value = float(text)  # JSON has no .5 or inf, and its null is no default
+        return field.replace(default=value)
     except (ValueError, TypeError) as error:
         raise UsageError(f"{place(field=name)}: {text!r} is no default for {field}.") from error

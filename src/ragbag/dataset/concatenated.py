@@ -47,6 +47,10 @@ class Concatenated(Source):
     def schema(self) -> Schema:
         return self._schema
 
+    def certain_fields(self) -> dict[str, Field | None]:
+        parts = [part.certain_fields() for part in self.parts]
+        return {n: f if all(part[n] for part in parts) else None for n, f in self._schema.items()}
+
     @property
     def metadata(self) -> dict[str, Any]:
         """What all parts agree on."""

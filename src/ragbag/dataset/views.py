@@ -36,6 +36,9 @@ class View(Source):
     def schema(self) -> Schema:
         return self.inner.schema
 
+    def certain_fields(self) -> dict[str, Field | None]:
+        return self.inner.certain_fields()
+
     @property
     def metadata(self) -> dict[str, Any]:
         return self.inner.metadata
@@ -143,20 +146,27 @@ class Mapped(View):
 
     @property
     def schema(self) -> Schema:
-        return self._sampled_schema
+        return {name: field for name, (field, _) in self._sampled_fields.items()}
+
+    def certain_fields(self) -> dict[str, Field | None]:
+        before = self.inner.certain_fields()
+        return {
+            name: field if is_unchanged and before[name] else None
+            for name, (field, is_unchanged) in self._sampled_fields.items()
+        }
 
     @cached_property
-    def _sampled_schema(self) -> Schema:
-        """Only the function knows what it returns, so ask it."""
+    def _sampled_fields(self) -> dict[str, tuple[Field, bool]]:
+        """Only the function knows what it returns, and which fields it leaves be, so ask it."""
         count = min(len(self), SAMPLE_RECORDS)
         request, before = Request(np.arange(count), (0, count)), self.inner.schema
         given, returned = self.inner.read(request)[0], self.read(request)[0]
-        schema = {}
+        fields = {}
         for name, column in returned.items():
             found = field_of(column)
             is_unchanged = name in given and found == field_of(given[name])
-            schema[name] = before[name].delivered if is_unchanged else found
-        return schema
+            fields[name] = before[name].delivered if is_unchanged else found, is_unchanged
+        return fields
 
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
         """The stored lengths if a sample shows that the function keeps them; else it is run.
@@ -189,12 +199,14 @@ def has_lengths(field: Field | None) -> bool:
 
 
 def _checked(result: Any, count: int) -> Batch:
-    if not isinstance(result, Mapping):
-        raise SchemaError(f"a map function must return the batch as a dict, not {type(result)}.")
+    if not isinstance(result, Mapping) or not result:
+        found = "an empty one" if isinstance(result, Mapping) else type(result).__name__
+        raise SchemaError(f"a map function must return the batch as a dict, not {found}.")
     for name, column in result.items():
-        try:
+        is_column = hasattr(column, "__len__") and getattr(column, "ndim", 1) > 0
+        if is_column and not isinstance(column, Mapping | str | bytes):
             found = f"{len(column)} records"
-        except TypeError:
+        else:
             found = f"a lone {type(column).__name__}"
         if found != f"{count} records":
             raise SchemaError(

@@ -243,7 +243,7 @@ class FileSource(Source):
             position, field, _, _ = gather.fault
             number, record = self._find(int(indices[position]))
             file = self.files[number]
-            if problem := gather.explain(status):
+            if problem := gather.explain(status, is_raw=plan.names[field] in plan.raw_fields):
                 raise SchemaError(f"{place(file.name, record, plan.names[field])}: {problem}")
             raise plan.explain(status, gather, file, self.shard(number), record)
 

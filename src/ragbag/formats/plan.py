@@ -19,6 +19,8 @@ class Plan(abc.ABC):
     def __init__(self, readings: dict[str, Reading]) -> None:
         self.readings = readings
         self.names = list(readings)
+        self.raw_fields: set[str] = set()
+        """Those that are declared over bytes, whose dtype only the user knows."""
         self.schema = {name: reading.field for name, reading in readings.items()}
         self.is_random = any(field.is_random for field in self.schema.values())
         self.layout = Layout([reading.gathered for reading in readings.values()])

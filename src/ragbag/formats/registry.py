@@ -70,6 +70,8 @@ def formats_of(files: list[File]) -> list[Format]:
 def format_of(file: File) -> Format:
     """When no format knows the content, the likeliest one is left to say what is wrong."""
     named = format_by_name(file.name, file.format)
+    if not file.size and file.name.endswith(".parquet"):  # only a TFRecord file can be empty
+        return ARROW
     # A remote file's suffix is trusted, which spares a request for each.
     if not file.size or (named and (file.format or file.is_remote)):
         return named or TFRECORD

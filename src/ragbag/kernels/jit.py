@@ -66,11 +66,10 @@ def _subroutine(function: Function, attribute: str) -> Function:
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         flags.nrt, flags.error_model = False, "numpy"
         library = _LinkOnlyLibrary(target.codegen(), function.__name__)
-        result = compiler.compile_extra(
+        library.attribute = attribute
+        return compiler.compile_extra(
             target.typing_context, target, function, argument_types, None, flags, {}, library
         )
-        library.get_function(result.fndesc.mangled_name).add_function_attribute(attribute)
-        return result
 
     class Typing(templates.AbstractTemplate):  # type: ignore[misc]
         key = function
@@ -90,6 +89,14 @@ def _subroutine(function: Function, attribute: str) -> Function:
 
 
 class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    attribute: str
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if function.linkage == "" and not function.is_declaration:
+                function.attributes.add(self.attribute)
+        super().add_ir_module(module)
+
     def _optimize_final_module(self) -> None:
         pass
 

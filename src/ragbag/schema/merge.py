@@ -123,11 +123,11 @@ def in_dtype(field: Tensor, dtype: DType) -> Tensor:
 def cannot_read_as(file: object, name: str, stored: Field, wanted: Field) -> SchemaError:
     return SchemaError(
         f"{place(file, field=name)}: it is stored as {stored}, which cannot be read as {wanted}. "
-        "Declare it as None to get it as stored, and change it with ds.map()."
+        "Read it as it is stored, and change it with ds.map()."
     )
 
 
-def disagreement(file: object, name: str, field: Field, earlier: Field) -> SchemaError:
+def disagreement(file: object, name: str, field: object, earlier: object) -> SchemaError:
     return SchemaError(
         f"{place(file, field=name)}: it is {field} here, but {earlier} in earlier records. "
         "Open these files apart, or leave the field out with fields=."

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 import os
 from pathlib import Path
+from stat import S_ISDIR, S_ISREG
 from typing import Any, ClassVar, Self, TypeAlias
 
-from ragbag.errors import CorruptFileError, NotFoundError, place
+from ragbag.errors import CorruptFileError, NotFoundError, UsageError, place
 from ragbag.schema.dtypes import Array
 from ragbag.storage.failures import explained
 from ragbag.storage.mapping import map_descriptor
@@ -84,9 +85,16 @@ def local_file(path: PathArgument) -> File:
     name = Path(path).absolute()
     with explained(name, READ_REMEDY):
         try:
-            return file_of(str(name), str(name.resolve()), name.stat())
+            stat = name.stat()
         except (FileNotFoundError, NotADirectoryError):
             raise not_found(name) from None
+    refuse_special(name, stat)
+    return file_of(str(name), str(name.resolve()), stat)
+
+
+def refuse_special(name: object, stat: os.stat_result) -> None:
+    if not (S_ISREG(stat.st_mode) or S_ISDIR(stat.st_mode)):
+        raise UsageError(f"{place(name)} is a pipe or a device. ragbag needs a real file.")
 
 
 def file_of(name: str, real_name: str, stat: os.stat_result) -> File:

@@ -27,6 +27,8 @@ _URL = re.compile(r"[a-z][a-z0-9+.:-]+://")
 
 
 def locate(path: PathArgument, storage_options: StorageOptions = None) -> Location:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"expected a path or URL, not {type(path).__name__}.")
     name = os.fsdecode(path).removeprefix("file://")
     if not _URL.match(name):
         return LocalLocation(Path(name).expanduser())
@@ -46,7 +48,7 @@ def find_files(
     described: Described | None = None,
 ) -> list[File]:
     """The files in order: a list's as given, a manifest's as committed, and others by name."""
-    named = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    named = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
     if not named:
         raise NotFoundError("the list of paths is empty.")
     locations = [locate(path, storage_options) for path in named]

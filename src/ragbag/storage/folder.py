@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import re
+import warnings
 from typing import Any
 
 from ragbag.errors import CorruptFileError, place
@@ -13,12 +15,15 @@ from ragbag.storage.manifest import HIDDEN_SHARD, MANIFEST, MARKER, SHARD, Manif
 from ragbag.storage.threads import in_parallel
 
 _BESIDE_DATA = re.compile(
-    r"^[._]|_idx$|^(readme|licen[cs]e|notice)$|^(thumbs\.db|desktop\.ini)$"
+    r"^\.|^_(?!.*\.(arrow|feather|parquet|beton|tfr))|_idx$"
+    r"|^(readme|licen[cs]e|notice)$|^(thumbs\.db|desktop\.ini)$"
     r"|\.(idx|tfindex|index|json|jsonl|txt|md|csv|tsv|ya?ml|crc|md5|sha256|spec|pbtxt|lock|tmp|log"
     r"|py|ipynb|html)$",
     re.IGNORECASE,
 )
 """Indexes, metadata and notes, which often lie in a folder of records."""
+
+_NUMBERED = re.compile(r"(.*)[-_][0-9]+-of-([0-9]{1,9})(\..*)?")
 
 
 def is_data(name: str) -> bool:
@@ -29,6 +34,18 @@ def natural(name: str) -> list[Any]:
     """Sorts part-2 before part-10."""
     pieces = re.split(r"([0-9]+)", name)
     return [(int(piece), piece) if number % 2 else piece for number, piece in enumerate(pieces)]
+
+
+def _warn_of_gaps(location: Location, names: list[str]) -> None:
+    """Only a warning, as people also fetch a few shards on purpose."""
+    found = collections.Counter(m.groups() for m in map(_NUMBERED.fullmatch, names) if m)
+    for (stem, total, _), count in found.items():
+        if count < int(total):
+            warnings.warn(
+                f"{place(location.name)} has only {count} of the {int(total)} shards of {stem!r}. "
+                "If that is meant, open them with a glob.",
+                stacklevel=1,
+            )
 
 
 class Folder:
@@ -77,6 +94,7 @@ class Folder:
                 summary = entry.summary if check else None
                 shard = file.replace(summary=summary, format=manifest.format, metadata=metadata)
                 shards.append((shard, entry.summary.count))
+        _warn_of_gaps(self.location, self.loose)
         files = [self.files[name] for name in self.loose] + [file for file, n in shards if n]
         # A shard with no records only stands in for an empty dataset's fields.
         files = files or [file for file, _ in shards[-1:]]

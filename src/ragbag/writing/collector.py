@@ -156,7 +156,7 @@ class Collector:
         return filled
 
     def _as_column(self, name: str, column: Any) -> Any:
-        if type(column) in (np.ndarray, list, Ragged) and getattr(column, "ndim", 1):
+        if type(column) in (np.ndarray, list, Ragged) and getattr(column, "ndim", 1) > 0:
             return column
         where = place(self._name, self.count, name)
         if hasattr(column, "to_numpy"):  # of pandas, Polars or pyarrow
@@ -168,7 +168,7 @@ class Collector:
                 raise SchemaError(f"{where}: this column has nulls or nesting. {FROM_TABLES}")
             return values
         is_sequence = isinstance(column, Sequence | Nested) and not isinstance(column, str | bytes)
-        if not (is_sequence or getattr(column, "ndim", 0)):
+        if not (is_sequence or getattr(column, "ndim", 0) > 0):
             raise SchemaError(
                 f"{where}: a batch's column is an array, a Ragged or a list, with a value for each "
                 f"record, not {type(column).__name__}. For one record, call append()."

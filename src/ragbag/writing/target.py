@@ -9,6 +9,7 @@ from ragbag.errors import UsageError, place
 from ragbag.formats.registry import format_by_name
 from ragbag.formats.sink import WriteOptions
 from ragbag.schema import Schema
+from ragbag.storage.files import refuse_special
 from ragbag.storage.location import LocalLocation, Location
 
 REMEDY = "Nothing was published. Check the path, its permissions and the space that is free."
@@ -41,6 +42,8 @@ class FileTarget(Target):
                 ".tfrecord or .tfrecord.gz, or with / for a folder of shards; or pass format=."
             )
         sink, name = known.sink, location.name
+        if isinstance(location, LocalLocation) and location.path.exists():
+            refuse_special(name, location.path.stat())
         if not overwrite:
             location.refuse_existing()
         if isinstance(location, LocalLocation):  # a link is followed, and not replaced

@@ -45,6 +45,8 @@ def write(
         raise UsageError(
             f"a {type(records).__name__} is not records. Pass a dict of its columns. {FROM_TABLES}"
         )
+    if getattr(records, "batch_size", None):
+        raise UsageError("a loader gives batches. Write its dataset, or extend() an rb.Writer.")
     if isinstance(records, str | bytes | os.PathLike) or not (
         hasattr(records, "__iter__") or hasattr(records, "__getitem__")
     ):
@@ -59,7 +61,10 @@ def write(
     declared = parse_fields(fields)
     if isinstance(records, Dataset):
         given = declared or {}
-        own = {name: given.get(name) or field for name, field in records.schema.items()}
+        own = {
+            name: given.get(name) or field
+            for name, field in records.source.certain_fields().items()
+        }
         declared = (own | {name: f for name, f in given.items() if name not in own}) or None
         named = format_by_name(os.fspath(path), options.get("format"))
         if options.get("metadata") is None and named != TFRECORD:

@@ -59,11 +59,11 @@ def pack(column: Any, field: Field, codec_name: str) -> Ragged:
     def pack_values(values: list[Array]) -> list[bytes]:
         codec, packed = pa.Codec(codec_name), []
         for value in values:
-            raw = value.reshape(-1).view(np.uint8)
+            raw = value.reshape(-1).view(np.uint8).data
             words = (len(raw), *value.shape) if has_shape else (len(raw),)
             frame = codec.compress(raw) if len(raw) > MIN_PACKED_BYTES else raw
             body = frame if len(frame) < len(raw) else raw
-            packed.append(b"".join([struct.pack(f"<{len(words)}q", *words), memoryview(body)]))
+            packed.append(b"".join([struct.pack(f"<{len(words)}q", *words), body]))
         return packed
 
     values = rows_of(column)

@@ -73,6 +73,7 @@ class ArrowSource(FileSource):
 
     def _reading(self, name: str, wanted: Field | None, known: dict[str, Any]) -> Reading:
         stored: Field = Nothing()
+        units: dict[str, str] = {}
         for file, columns, has_rows in self._distinct.values():
             column = columns.get(name)
             if column is None:
@@ -87,6 +88,9 @@ class ArrowSource(FileSource):
                 wider = column.field if stored == Nothing() else widen(stored, column.field)
                 if wider is None:
                     raise disagreement(file, name, column.field, stored)
+                is_time = "[" in column.type_name  # whose unit the field does not show
+                if is_time and units.setdefault(name, column.type_name) != column.type_name:
+                    raise disagreement(file, name, column.type_name, units[name])
                 stored = wider
         field = wanted or (stored.storage if stored == Nothing() else stored)
         gathered = gathered_field(stored, field)

@@ -69,7 +69,7 @@ def bind_fields(
 def _bind_whole_record(
     survey: Survey, declared: Declared | None, file: str, *, raw: bool
 ) -> dict[str, Bound]:
-    tensor = survey.whole and proto_field(survey.whole)
+    tensor = proto_field(survey.whole) if survey.whole else None
     stored = Bytes() if raw else tensor
     if stored is None:
         raise SchemaError(
@@ -112,9 +112,13 @@ class _Binder:
         several = usage is not None and usage.max_count > 1
         gathered = source and _gathered(source, kind, proto_dtype, several, bool(described))
         if gathered is None:
-            raise cannot_read_as(self.file, name, stored or field, field)
+            serialized = proto_field(usage) if usage and proto_dtype else None
+            raise cannot_read_as(self.file, name, serialized or stored or field, field)
 
         plain = Encoding(kind, proto_dtype, shape_feature=_shape_feature_of(gathered))
+        has_own_shapes = (shape_feature(name), FEATURE) in self.survey.usages
+        if not described and has_own_shapes and _lacks_shape(gathered, plain):
+            plain = dataclasses.replace(plain, shape_feature=shape_feature(name))
         if not described and _lacks_shape(gathered, plain):
             raise SchemaError(
                 f"{place(self.file, field=name)}: a value's size does not tell its shape in "
@@ -122,7 +126,12 @@ class _Binder:
             )
         if described and (_lacks_shape(gathered, plain) or _would_guess(described, wanted, kind)):
             plain = Encoding(example.NO_KIND)
-        encodings = [_tagged(name, tag.get(name), gathered, kind, plain) for tag in self.tags]
+        # A tag leaves out a field only if it is a scalar or bytes, which `described` is not.
+        unlisted = Encoding(example.NO_KIND) if described and wanted is None else plain
+        encodings = [
+            _tagged(name, tag[name], gathered, kind, plain) if name in tag else unlisted
+            for tag in self.tags
+        ]
         if isinstance(leaf := leaf_of(field), Tensor):
             field = with_leaf(field, leaf.replace(shape_feature=None))
         return Bound(key, reading(field, gathered), [*encodings, plain])
@@ -181,23 +190,14 @@ def _usual_kind(field: Field) -> int:
 
 
 def _proto_dtype(field: Field, usage: Usage) -> int:
-    """Bytes are read as serialized tensors when all of them are, and a tensor is wanted."""
-    leaf = leaf_of(field)
+    """Serialized tensors are unwrapped for every field but one that asks for bytes as they are."""
     if not usage.is_proto or usage.kind != example.BYTES:
         return 0
-    if usage.proto_dtype == STRINGS:
-        return (
-            STRINGS
-            if isinstance(field, List)
-            and not isinstance(leaf, Tensor)
-            and usage.max_count == 1
-            and not field.steps
-            else 0
-        )
-    wants_the_bytes = (
-        leaf == Tensor("uint8", (None,)) and PROTO_DTYPES[usage.proto_dtype] != "uint8"
-    )
-    return usage.proto_dtype if isinstance(leaf, Tensor) and not wants_the_bytes else 0
+    leaf = leaf_of(field)
+    if usage.proto_dtype != STRINGS:
+        return usage.proto_dtype if isinstance(leaf, Tensor) else 0
+    is_one_tensor = usage.max_count == 1 and not field.steps
+    return STRINGS if is_one_tensor and field != Bytes() and not isinstance(leaf, Tensor) else 0
 
 
 def _gathered(
@@ -246,11 +246,11 @@ def _would_guess(described: Field, wanted: Field | None, kind: int) -> bool:
     return wanted is None and kind == example.BYTES and isinstance(leaf_of(described), Tensor)
 
 
-def _tagged(name: str, told: Field | None, gathered: Field, kind: int, plain: Encoding) -> Encoding:
+def _tagged(name: str, told: Field, gathered: Field, kind: int, plain: Encoding) -> Encoding:
     """The encoding in records whose tag gives the field as `told`."""
     if told == UNTYPED:
         return Encoding(example.NO_KIND)
-    stored = told and leaf_of(_step_of(told) or told if told.steps else told)
+    stored = leaf_of(_step_of(told) or told if told.steps else told)
     leaf = leaf_of(gathered)
     if not isinstance(stored, Tensor) or not isinstance(leaf, Tensor):
         return plain

@@ -22,6 +22,7 @@ from ragbag.formats.tfrecord.compression import (
 )
 from ragbag.formats.tfrecord.kernels.framing import HEADER_BYTES
 from ragbag.formats.tfrecord.scanner import STEP_BYTES, Scanner
+from ragbag.formats.tfrecord.survey import check_facts
 from ragbag.kernels.crc import checksum
 from ragbag.kernels.memory import WORD
 from ragbag.progress import Progress
@@ -97,7 +98,14 @@ def _cached_copy(
 
 
 def _is_sound(entry: Array) -> bool:
-    return len(entry) >= 3 * WORD and checksum(entry[:-WORD]) == INT64.unpack(entry.data[-WORD:])[0]
+    if len(entry) < 3 * WORD or checksum(entry[:-WORD]) != INT64.unpack(entry[-WORD:].data)[0]:
+        return False
+    try:
+        index = Index.parse(entry)
+        check_facts(index.facts)
+        return bool(len(index.offsets) == index.facts["records"] + 1 and index.offsets[-1] >= 0)
+    except (ValueError, TypeError, LookupError, RecursionError):
+        return False
 
 
 def _build(

@@ -27,6 +27,7 @@ class TFRecordPlan(Plan):
     def __init__(self, bound: dict[str, Bound], survey: Survey) -> None:
         super().__init__({name: field.reading for name, field in bound.items()})
         self.bound = bound
+        self.raw_fields = {n for n, f in bound.items() if f.encodings[-1].kind == example.BYTES}
         self._key_numbers: dict[Key, int] = {(TAG_NAME, FEATURE): example.TAG_KEY}
         self._shapes: dict[Shape, Array] = {}
         is_whole_record = any(field.key is None for field in bound.values())
@@ -98,7 +99,7 @@ class TFRecordPlan(Plan):
         name = self.names[field]
         if status == example.WRONG_KIND and expected == example.NO_KIND:
             problem = (
-                "other records say what it holds, but this one does not. Declare it in fields="
+                "it is not of the type that other records say they have. Declare it in fields="
             )
         elif status == example.WRONG_KIND:
             problem = f"expected {KIND_NAMES[expected]} values, found {KIND_NAMES[found]} values"

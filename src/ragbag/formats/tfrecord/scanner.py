@@ -146,7 +146,7 @@ class Scanner:
 def _fresh_statistics(count: int) -> Array:
     statistics = np.zeros(count, scan.STATISTICS)
     statistics["min_count"] = statistics["min_size"] = np.iinfo(np.int64).max
-    statistics["proto_dtype"] = statistics["rank"] = scan.UNSET
+    statistics["rank"] = scan.UNSET
     return statistics
 
 

@@ -152,6 +152,8 @@ class TFRecordSink(Sink):
         compression = options.compression or SUFFIXES.get(Path(name).suffix.lower())
         if compression is not None and compression not in list(WINDOW_BITS):
             raise UsageError(f"{place(name)}: TFRecord compression is 'gzip' or 'zlib'.")
+        if SUFFIXES.get(Path(name).suffix.lower(), compression) != compression:
+            raise UsageError(f"{place(name)}: its suffix says that it is not {compression}.")
         if options.metadata:
             raise UsageError(f"{place(name)}: TFRecord has no place for metadata. Write .arrow.")
         super().__init__(folder, name, options)

@@ -5,14 +5,17 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, TypeAlias
 
+from ragbag.formats.tfrecord.compression import WINDOW_BITS
 from ragbag.formats.tfrecord.kernels import example
-from ragbag.formats.tfrecord.kernels.scan import MIXED, UNSET
+from ragbag.formats.tfrecord.kernels.scan import MIXED, STATISTICS, UNSET
+from ragbag.formats.tfrecord.kernels.tensor_proto import PROTO_DTYPES, STRINGS
 from ragbag.schema import Shape
 
 Key: TypeAlias = tuple[str, int]
 """A name, and whether it is a feature's or a feature list's."""
 
 KIND_NAMES = {example.BYTES: "bytes", example.FLOATS: "float", example.INT64S: "int64"}
+_WORD_NAMES = [name for name in STATISTICS.names or () if not name.startswith("axis_")]
 
 
 @dataclasses.dataclass(slots=True)
@@ -29,6 +32,7 @@ class Usage:
     min_size: int
     max_size: int
     size_bits: int
+    proto_lead: int
     proto_dtype: int
     rank: int
     axes: list[int | None]
@@ -36,14 +40,14 @@ class Usage:
     @classmethod
     def from_words(cls, words: list[int], file: str) -> Usage:
         """From the scan kernel's STATISTICS."""
-        kinds, varying = words[0], words[13]
+        named = dict(zip(_WORD_NAMES, words, strict=False))
+        kinds, varying, sizes = named["kinds"], named["varying"], words[len(_WORD_NAMES) :]
         met = sorted((kind for kind in KIND_NAMES if kinds >> kind & 1), key=words.__getitem__)
-        firsts = {kind: (file, words[kind]) for kind in met}
-        sizes = words[14 : 14 + max(words[12], 0)]
-        axes = [
-            None if varying >> axis & 1 or size < 0 else size for axis, size in enumerate(sizes)
-        ]
-        return cls(firsts, *words[4:13], axes)  # type: ignore[call-arg, arg-type]
+        return cls(
+            first_records={kind: (file, words[kind]) for kind in met},
+            axes=[None if varying >> axis & 1 or n < 0 else n for axis, n in enumerate(sizes)],
+            **{name: named[name] for name in _WORD_NAMES if name in cls.__annotations__},
+        )
 
     @property
     def kind(self) -> int:
@@ -56,7 +60,8 @@ class Usage:
 
     @property
     def is_proto(self) -> bool:
-        return self.proto_dtype > 0
+        """Whether most values are serialized tensors, which raw numbers never are by chance."""
+        return self.proto_lead >= 0 and self.proto_dtype > 0
 
     def add(self, other: Usage) -> None:
         for kind, first in other.first_records.items():
@@ -68,12 +73,36 @@ class Usage:
         self.min_size = min(self.min_size, other.min_size)
         self.max_size = max(self.max_size, other.max_size)
         self.size_bits |= other.size_bits
-        self.proto_dtype = _agreed(self.proto_dtype, other.proto_dtype)
+        if other.is_proto or not self.proto_dtype:  # one file of tensors speaks for all
+            self.proto_lead = other.proto_lead
+        self.proto_dtype = self.proto_dtype or other.proto_dtype
+        if other.proto_dtype not in (0, self.proto_dtype):
+            self.rank = MIXED
         if self.rank == UNSET:
             self.axes = other.axes
         elif self.rank == other.rank >= 0 and self.axes != other.axes:
             self.axes = [a if a == b else None for a, b in zip(self.axes, other.axes, strict=True)]
         self.rank = _agreed(self.rank, other.rank)
+
+
+def check_facts(facts: dict[str, Any]) -> None:
+    """Raise ValueError, TypeError or LookupError unless a scan could have found these facts."""
+    counts = [facts[name] for name in ("records", "tagged", "digest")]
+    counts += [facts["first_other"] + 1, *(n for note in facts["skipped"] for n in note[:2])]
+    texts = [*facts["tags"], *(name for name, _, _ in facts["keys"])]
+    texts += [problem for _, _, problem in facts["skipped"]]
+    "".join(texts).encode(), "".join(facts["tags"]).encode("latin-1")
+    is_sound = (
+        facts["compression"] in (None, *WINDOW_BITS) and len(facts["tags"]) <= facts["tagged"]
+    )
+    for _, space, words in [*facts["keys"], ("", 0, facts["whole"])]:
+        named = dict(zip(_WORD_NAMES, words, strict=False))
+        counts += [named["min_count"], named["max_count"]]
+        is_sound &= set(map(type, [space, *words])) == {int} and space in (0, 1)
+        is_sound &= len(words) == len(_WORD_NAMES) + max(named["rank"], 0)
+        is_sound &= named["proto_dtype"] in (0, STRINGS, *PROTO_DTYPES)
+    if not is_sound or set(map(type, counts)) != {int} or min(counts) < 0:
+        raise ValueError("no scan gives these facts")
 
 
 def _agreed(first: int, second: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from ragbag.formats.tfrecord.kernels import example, framing
 from ragbag.formats.tfrecord.kernels.keys import FEATURE, KEY_BYTES, NOT_FOUND, key_at, number_of
 from ragbag.formats.tfrecord.kernels.keys import table_at as key_table_at
-from ragbag.formats.tfrecord.kernels.tensor_proto import NOT_PROTO, read_tensor
+from ragbag.formats.tfrecord.kernels.tensor_proto import DTYPE_TAG, NOT_PROTO, read_tensor
 from ragbag.formats.tfrecord.kernels.wire import (
     MORE,
     MORE_IN_EACH_BYTE,
@@ -32,7 +32,7 @@ from ragbag.limits import MAX_RANK
 
 NO_ROOM_FOR_KEYS = example.FIRST_SCAN_STATUS
 READ_AHEAD = 4096
-UNSET, MIXED = -2, -1  # for `rank` and `proto_dtype`
+UNSET, MIXED = -2, -1  # for `rank`
 
 SCAN, scan_at = struct(
     "walk",
@@ -58,8 +58,9 @@ STATISTICS, statistics_at = struct(
     "min_size",  # bytes in a bytes value
     "max_size",
     "size_bits",  # all those sizes ORed together
-    "proto_dtype",  # while every bytes value has been a TensorProto
-    "rank",  # of those tensors, or the length of short int64 lists that may be shapes
+    "proto_lead",  # bytes values that are TensorProtos, less the others that are not empty
+    "proto_dtype",  # of the first TensorProto, or 0
+    "rank",  # of like tensors, or the length of short int64 lists that may be shapes
     "varying",  # a bit for each axis that has differed from the first shape's
     *(f"axis_{axis}" for axis in range(MAX_RANK)),
 )
@@ -85,7 +86,7 @@ def scan_records(
         if status != OK:
             return status, count
 
-        if statistics_at(scan.whole).proto_dtype != MIXED:
+        if statistics_at(scan.whole).rank != MIXED:
             _note_bytes(scan, scan.whole, payload, payload + length)
         if scan.first_other < 0:
             # An entry and its Feature may each be rewritten. With room for that, a record never
@@ -201,11 +202,15 @@ def _note_bytes(scan: Any, address: int, start: int, end: int) -> None:
     statistics.min_size = min(statistics.min_size, end - start)
     statistics.max_size = max(statistics.max_size, end - start)
     statistics.size_bits |= end - start
-    if statistics.proto_dtype != MIXED:
+    dtype = rank = NOT_PROTO
+    if start < end and load_u8(start) == DTYPE_TAG:
         dtype, rank, _, _, _ = read_tensor(start, end, scan.shape)
-        is_same = dtype != NOT_PROTO and (statistics.proto_dtype in (UNSET, dtype))
-        statistics.proto_dtype = dtype if is_same else MIXED
-        _note_shape(address, scan.shape, rank if is_same else MIXED)
+    if start < end:
+        statistics.proto_lead += -1 if dtype == NOT_PROTO else 1
+    statistics.proto_dtype = statistics.proto_dtype or dtype
+    if statistics.rank != MIXED:
+        is_alike = dtype != NOT_PROTO and dtype == statistics.proto_dtype
+        _note_shape(address, scan.shape, rank if is_alike else MIXED)
 
 
 @helper

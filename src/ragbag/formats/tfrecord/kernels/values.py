@@ -175,6 +175,8 @@ def put_bytes(
     """Accept one bytes value: as it is, as raw numbers, or as a serialized tensor."""
     if not binding.proto_dtype:
         return _put_array(table, walk, column, entry, binding, start, end - start)
+    if start == end:
+        return gather.put_missing(table, column, entry)
     header = header_at(table)
     if not has_scratch(table, WORD * MAX_RANK):
         return NO_SCRATCH
