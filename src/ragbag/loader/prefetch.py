@@ -14,8 +14,8 @@ from collections.abc import Callable, Generator
 from ragbag.batch.columns import Batch
 
 # Waking a thread costs as much as reading a small batch, so a task is many batches.
-TASK_BYTES = 4 * 2**20
-MIN_TASK_SECONDS, MAX_TASK_SECONDS = 0.0005, 0.01
+TASK_BYTES = 8 * 2**20
+MIN_TASK_SECONDS, MAX_TASK_SECONDS = 0.001, 0.01
 MAX_TASK_STEPS = 512
 MAX_GROWTH = 8
 TASKS_FOR_EACH_THREAD = 2  # one running and one ready, so that no thread waits for the consumer

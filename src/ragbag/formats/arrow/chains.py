@@ -19,6 +19,7 @@ from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.schema.fields import UNTYPED, Nothing, leaf_of
 from ragbag.schema.merge import reading_field
 
+MARKS_PER_BATCH = 32
 NO_NODE = -1
 ANY_LENGTH = 2**62
 
@@ -156,10 +157,14 @@ class ShardMaker:
         if len(contents.rows):
             program = self._program(contents)
             table, checked = _levels(contents, *program[:2])
-            places = map(address_of, (starts, table))
-            chains, base = address_of(program[2]), address_of(contents.data)
-            descriptor[()] = (len(table), *places, table[0].nbytes, chains, base)
-            tables += (program, table)  # type: ignore[assignment]
+            bits = (int(starts[-1]) // (MARKS_PER_BATCH * len(table))).bit_length()
+            marks = np.arange((starts[-1] >> bits) + 2) << bits
+            guide = starts[:-1].searchsorted(marks, "right") - 1
+            descriptor[()] = (
+                *(address_of(starts), address_of(guide), bits),
+                *(address_of(table), table[0].nbytes, address_of(program[2])),
+            )
+            tables += (program, table, guide)  # type: ignore[assignment]
         return ArrowShard(
             int(starts[-1]), contents.digest, descriptor, contents.data, contents, tables, checked
         )

@@ -16,8 +16,9 @@ from ragbag.formats.arrow.kernels.levels import (
 )
 from ragbag.kernels import gather
 from ragbag.kernels.gather import NO_SCRATCH, OK, column_of, has_scratch, header_at
-from ragbag.kernels.jit import inline, kernel
+from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
+    WORD,
     copy_value,
     last_not_above,
     prefetch,
@@ -27,16 +28,16 @@ from ragbag.kernels.memory import (
 )
 from ragbag.kernels.shards import find_shard, row_for
 
-PREFETCH_ROWS = 16
-PREFETCH_BYTES = 4096
+PREFETCH_ROWS = 32
+PREFETCH_BYTES = 8192
 
 DESCRIPTOR, descriptor_at = struct(
-    "batches",
     "starts",  # the first row of each batch
+    "guide",  # the batch that holds each row whose number is a multiple of 2**guide_bits
+    "guide_bits",
     "levels",  # (batches, levels)
     "batch_bytes",  # of levels
     "chains",  # for each field, the offset of its first level among a batch's
-    "data",
 )
 # Rows that follow one another in one batch, and in the request.
 RUN, run_at = struct("levels", "chains", "row", "count", "position")
@@ -55,15 +56,29 @@ def find_runs(shards: int, indices: int, count: int, runs: int) -> int:
         index = word_at(indices, position)
         address, record = find_shard(shards, index)
         shard, run = descriptor_at(address), run_at(runs)
-        batch = last_not_above(shard.starts, shard.batches, record)
-        most = min(word_at(shard.starts, batch + 1) - record, count - position)
-        length = 1
-        while length < most and word_at(indices, position + length) == index + length:
-            length += 1
+        starts, mark = shard.starts, record >> shard.guide_bits
+        batch = word_at(shard.guide, mark)
+        batch += last_not_above(
+            starts + WORD * batch, word_at(shard.guide, mark + 1) - batch + 1, record
+        )
         run.levels, run.chains = shard.levels + batch * shard.batch_bytes, shard.chains
-        run.row, run.count, run.position = record - word_at(shard.starts, batch), length, position
-        position, runs = position + length, runs + RUN_BYTES
+        run.row, run.count, run.position = record - word_at(starts, batch), 1, position
+        position, runs = position + 1, runs + RUN_BYTES
+        # A branch of its own, so that in a shuffle no search has to wait for the one before it.
+        if position < count and word_at(indices, position) == index + 1:
+            run.count = _run_length(
+                indices, position - 1, count, word_at(starts, batch + 1) - record
+            )
+            position += run.count - 1
     return runs
+
+
+@helper
+def _run_length(indices: int, position: int, count: int, rows_left: int) -> int:
+    first, length, most = word_at(indices, position), 1, min(rows_left, count - position)
+    while length < most and word_at(indices, position + length) == first + length:
+        length += 1
+    return length
 
 
 @inline
