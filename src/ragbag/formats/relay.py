@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import collections
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 WORTH_A_THREAD_BYTES = 2**18
+ONE_AT_A_TIME_BYTES = 64 * 2**20
 MAX_PENDING = 3
 
 
@@ -24,8 +26,14 @@ class Relay:
             self._wait(0)
             function(*arguments)
         else:
-            self._wait(MAX_PENDING if size < 256 * WORTH_A_THREAD_BYTES else 0)
+            self._wait(MAX_PENDING if size < ONE_AT_A_TIME_BYTES else 0)
             self._pending.append(self._thread.submit(function, *arguments))
+
+    def let_begin(self) -> None:
+        """Before Python work, which would keep the GIL from a waiting call for 5 ms."""
+        self._wait(1)
+        while self._pending and not (self._pending[0].running() or self._pending[0].done()):
+            time.sleep(0)
 
     def _wait(self, most_pending: int) -> None:
         while len(self._pending) > most_pending:

@@ -69,9 +69,9 @@ class PendingFile:
     def write_at(self, position: int, data: bytes | memoryview) -> None:
         rest = memoryview(data)
         rest = rest.cast("B") if rest.nbytes else memoryview(b"")
-        self._file.seek(position)
         while rest:
-            rest = rest[self._file.write(rest) :]
+            written = os.pwrite(self.fileno(), rest, position)
+            rest, position = rest[written:], position + written
 
     def publish(self, target: Path, *, overwrite: bool, durable: bool = True) -> None:
         """Give the file its name. If `durable`, its data reaches the disk first."""

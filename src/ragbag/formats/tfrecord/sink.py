@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ragbag.batch import buffers
-from ragbag.batch.columns import Batch, batch_length
+from ragbag.batch.columns import Batch, batch_length, column_bytes
 from ragbag.batch.flat import split_by_bytes
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of
@@ -170,10 +170,15 @@ class TFRecordSink(Sink):
             self._given = dict(schema)
             self._schema = {name: self._as_written(name, field) for name, field in schema.items()}
             self._tag = np.frombuffer(format_tag(self._schema), UINT8)
-        for part in split_by_bytes(columns, max(STEP_BYTES, STEP_BYTES_PER_FIELD * len(columns))):
+        step = max(STEP_BYTES, STEP_BYTES_PER_FIELD * len(columns))
+        # Appended records come in runs of a few steps, each best written while the next is made.
+        is_run = sum(map(column_bytes, columns.values())) < 3 * step
+        for part in [columns] if is_run else split_by_bytes(columns, step):
             records = self._encode(part, self._schema).data
             self._relay.submit(len(records), self._store, records)
             self._written += batch_length(part)
+        if is_run:
+            self._relay.let_begin()
 
     def _store(self, records: memoryview) -> None:
         self.file.write(self._deflater.compress(records) if self._deflater else records)
