@@ -231,7 +231,10 @@ class Outside(contextlib.AbstractContextManager["Outside"]):
         if self._process is None:
             command = [self._python, "-m", __name__, self._module]
             pipe = subprocess.PIPE
-            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT)
+            quiet = os.environ | {"TQDM_DISABLE": "1"}
+            self._process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT, env=quiet
+            )
         assert self._process.stdin and self._process.stdout
         print(json.dumps([function, *arguments], default=str), file=self._process.stdin, flush=True)
         reply = self._process.stdout.readline()

@@ -11,12 +11,13 @@ from ragbag.loader.order import Order, Shuffled, Stretches, key_of, shuffle
 from ragbag.schema.dtypes import Int64Array
 from ragbag.source import Placement
 
-BLOCK_BYTES = 2**20
+BLOCK_BYTES = 4 * 2**20
 """Of a local file: enough for a disk to read at its sequential rate."""
-FEWEST_BLOCKS, MOST_BLOCKS = 2**12, 2**20
+FEWEST_BLOCKS, MOST_BLOCKS = 2**9, 2**20
 SAMPLE_BYTES = 256 * 2**10
 
 WINDOW_BYTES = 256 * 2**20
+LOCAL_WINDOW_BYTES, FEWEST_LOCAL_WINDOWS = 2**30, 8
 FEWEST_BLOCKS_IN_WINDOW = 64
 SHARE_OF_ROOM = 4
 """Three windows can be held at once: one being finished, one in use and one being fetched."""
@@ -32,6 +33,9 @@ def block_bytes(placement: Placement) -> int:
 def window_bytes(placement: Placement, room: int) -> int:
     """The size of a window, given the bytes of cache or memory that one lane may fill."""
     wanted = max(WINDOW_BYTES, FEWEST_BLOCKS_IN_WINDOW * block_bytes(placement))
+    if placement.room is None:  # more blocks mix better, and memory is quick to fill
+        share = int(placement.sizes.sum()) // FEWEST_LOCAL_WINDOWS
+        wanted = max(wanted, min(LOCAL_WINDOW_BYTES, share))
     # Rounded, so that machines whose memory differs a little choose alike.
     allowed = 1 << (max(1, room // SHARE_OF_ROOM).bit_length() - 1)
     return min(wanted, allowed)
