@@ -157,11 +157,10 @@ def _many_records() -> Iterator[Row]:
         few = write(folder / "few.arrow", scaled(FEW_RECORDS))
         many = write(folder / "many.arrow", scaled(MANY_RECORDS))
         opens = race({"few": opening(few), "many": opening(many)}, rounds=10)
-        # A loader has fewer batches in flight on a very short file, so the base is longer.
-        base = write(folder / "base.arrow", scaled(MANY_RECORDS // 10))
-        growth = jobs.private_bytes_per_record(base, many)
+        growth = jobs.private_bytes_per_record(few, many, loader=False)
+
     case, peer = f"opening {scaled(MANY_RECORDS):,} records", f"ragbag, {scaled(FEW_RECORDS):,}"
     times = {name: 1000 / rate for name, rate in opens.items()}
     yield Row(case, times["many"], peer, times["few"], "ms", target=0.5, smaller_is_better=True)
-    case = "private memory for each record"
+    case = "private memory for each record, with no batches in flight"
     yield Row(case, growth, BOUND, 0.5, "bytes", target=1, smaller_is_better=True)

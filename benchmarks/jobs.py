@@ -21,10 +21,12 @@ CHECKED_BATCHES = 20
 PLAIN_WRITE_BYTES = 4 * 2**20
 
 _PRIVATE_MEMORY = """
-import re, sys, ragbag as rb
-loader, peak = rb.Loader(rb.open(sys.argv[1]), 256, shuffle=True), 0
-for step, batch in enumerate(loader):
-    if step % (len(loader) // 10 + 1) == 0:
+import re, sys, numpy as np, ragbag as rb
+ds, rng, peak = rb.open(sys.argv[1]), np.random.default_rng(0), 0
+steps = len(ds) // 256
+alone = (ds[rng.integers(len(ds), size=256)] for _ in range(steps))
+for step, batch in enumerate(rb.Loader(ds, 256, shuffle=True) if sys.argv[2] == "True" else alone):
+    if step % (steps // 10 + 1) == 0:
         peak = max(peak, int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1]))
 print(peak * 1024)
 """
@@ -92,12 +94,15 @@ def plain_write(workload: Workload, *, sync: bool = False) -> Contender:
     return writing(write)
 
 
-def private_bytes_per_record(small: Path, large: Path) -> float:
-    """How a process's private memory in a shuffled epoch grows from one file to a larger one."""
+def private_bytes_per_record(small: Path, large: Path, *, loader: bool = True) -> float:
+    """How a process's private memory in a shuffled epoch grows from one file to a larger one.
+
+    Without a `loader` no batches are in flight, whose bytes vary by more than a store's do.
+    """
     counts = [len(rb.open(path)) for path in (small, large)]
-    fresh_process(_PRIVATE_MEMORY, small)  # compiling kernels would count otherwise
+    fresh_process(_PRIVATE_MEMORY, small, loader)  # compiling kernels would count otherwise
     with empty_cache():
-        peaks = [int(fresh_process(_PRIVATE_MEMORY, path)[1]) for path in (small, large)]
+        peaks = [int(fresh_process(_PRIVATE_MEMORY, path, loader)[1]) for path in (small, large)]
     return max(0, peaks[1] - peaks[0]) / (counts[1] - counts[0])
 
 
