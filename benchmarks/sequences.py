@@ -1,7 +1,8 @@
 """Shuffled epochs over files that TensorFlow wrote, beside the faster of tf.data's ragged and
 padded pipelines. A SequenceExample has a label and about 55 steps, each of 8 floats and a token.
 The gzip files hold a quarter of a workload. ragbag's first epoch starts with an empty cache, so
-it includes decompressing and indexing; tf.data decompresses in every epoch."""
+it includes decompressing and indexing; tf.data decompresses in every epoch, and reads several
+files in parallel or in turn, whichever is faster."""
 
 from __future__ import annotations
 
@@ -15,7 +16,7 @@ import tensorflow as tf
 
 import ragbag as rb
 from benchmarks import jobs, workloads
-from benchmarks.harness import Row, prepared, race, scaled, wanted, warm
+from benchmarks.harness import CPUS, Row, prepared, race, scaled, wanted, warm
 from benchmarks.peers import tensorflow_records as peer
 from benchmarks.workloads import BATCH, Varying, Workload
 
@@ -122,9 +123,11 @@ def _reading_gzip(case: str, workload: Workload, files: int) -> Iterator[Row]:
         parse = peer.parser(workload, kinds, padded=pad)
         in_order = pipeline(parse, shuffle=False)
         jobs.check_same(rb.Loader(ds, BATCH, pad=pad), in_order, workload.columns)
-        theirs[pad] = peer.epoch(pipeline(parse, shuffle=True), count)
+        for reads in {None, CPUS if files > 1 else None}:
+            batches = pipeline(parse, shuffle=True, parallel_reads=reads)
+            theirs[pad, reads] = peer.epoch(batches, count)
     first = jobs.first_epoch(folder, fields=workload.fields)
     rates = race({"first": first, "later": jobs.epoch(ds, shuffle=True)} | theirs)
-    best = max(rates[pad] for pad in theirs)
+    best = max(rates[name] for name in theirs)
     yield Row(f"{case}, first epoch", rates["first"], "tf.data", best, target=1.5)
     yield Row(f"{case}, later epochs", rates["later"], "tf.data", best, target=5)

@@ -113,13 +113,14 @@ def pipeline(
     shuffle: bool,
     batch_size: int = BATCH,
     compression: str = "",
+    parallel_reads: int | None = None,
 ) -> Any:
     """Batch and then parse, with threads and buffers fixed: AUTOTUNE is slower."""
     records = tf.data.TFRecordDataset(
         list(map(str, paths)),
         compression,
         buffer_size=8 * 2**20 if record_bytes < SMALL_RECORD_BYTES else 256 * 2**10,
-        num_parallel_reads=CPUS if shuffle and len(paths) > 1 else None,
+        num_parallel_reads=parallel_reads,
     )
     if shuffle:
         records = records.shuffle(SHUFFLE_RECORDS)

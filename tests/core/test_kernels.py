@@ -57,8 +57,9 @@ def test_the_arm_instructions_compile(bits, instruction):
 
 
 @pytest.fixture
-def installed(tmp_path):
+def installed(tmp_path, monkeypatch):
     """A copy of the package with no compiled kernels, to put on PYTHONPATH."""
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     source, ignore = Path(rb.__file__).parent, shutil.ignore_patterns("__pycache__")
     shutil.copytree(source, tmp_path / "site" / "ragbag", ignore=ignore)
     return tmp_path / "site"

@@ -202,3 +202,10 @@ def test_files_whose_times_have_other_units_do_not_join(tmp_path):
         feather.write_feather(pa.table({"t": pa.array([1], pa.timestamp(unit))}), tmp_path / unit)
     with pytest.raises(rb.SchemaError, match=r"timestamp\[s\].*timestamp\[ms\]"):
         rb.open(tmp_path)
+
+
+def test_a_negative_list_size_in_the_schema_is_damage(file):
+    path = file({"x": pa.array([], pa.list_(pa.int8(), 0x01020304))}, pa.ipc.new_stream)
+    path.write_bytes(path.read_bytes().replace(b"\x04\x03\x02\x01", b"\x04\x03\x02\x81"))
+    with pytest.raises(rb.CorruptFileError):
+        rb.open(path)

@@ -102,7 +102,7 @@ def _dataset_in(location: Location, listing: Listing | None, check: bool) -> lis
         try:
             folder = Folder(location, listing)
             files = folder.dataset(check=check)
-            if not any(map(SHARD.fullmatch, folder.loose)):
+            if files and not any(map(SHARD.fullmatch, folder.loose)):
                 return files
         except Error as error:
             failure = error

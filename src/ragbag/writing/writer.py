@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 import warnings
@@ -117,6 +118,8 @@ class BaseWriter:
 
     def __del__(self) -> None:
         if hasattr(self, "_output") and self._output.state == "open" and self._owner == os.getpid():
+            with contextlib.suppress(RuntimeError):  # collected on one of its own threads
+                self._output.abort()
             message = f"{place(self._name)} was not written: its rb.Writer was never closed."
             warnings.warn(message, RuntimeWarning, stacklevel=1)
 

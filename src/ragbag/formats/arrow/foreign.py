@@ -49,7 +49,7 @@ def foreign_contents(data: Array, file: File, progress: Progress) -> Contents:
         raise type(error)(f"{place(file.name)}: {error}") from None
     except pa.ArrowNotImplementedError as error:
         raise SchemaError(f"{place(file.name)}: pyarrow cannot read it ({str(error)!r}).") from None
-    except (pa.ArrowException, UnicodeDecodeError, OSError) as error:
+    except (pa.ArrowException, ValueError, OSError) as error:
         if getattr(error, "errno", None):  # the system's own; pyarrow's have no number
             raise
         raise CorruptFileError(
