@@ -222,3 +222,27 @@ def test_an_index_that_is_wrong_under_a_sound_checksum_is_built_again(file, cach
     index.unlink()
     index.write_bytes(body + crc32c(body).to_bytes(8, "little"))
     assert ids(rb.open(path)) == list(range(6))
+
+
+def test_many_small_files_leave_no_indexes_but_compressed_ones_do(file, cache):
+    paths = [file(WHOLE, f"{n}") for n in range(100)]
+    assert ids(rb.open(paths)) == list(range(6)) * 100
+    assert not list(cache.rglob("*.index"))
+    assert ids(rb.open([*paths, file(gzip.compress(WHOLE))])) == list(range(6)) * 101
+    assert len(list(cache.rglob("*.index"))) == 1
+    paths[70].write_bytes(flipped(WHOLE, SIZE + 14))
+    with pytest.raises(rb.CorruptFileError, match=f"70', record 1, offset {SIZE}"):
+        rb.open(paths)
+
+
+def test_fields_that_change_after_an_early_start_fit_at_the_next_open(tmp_path, monkeypatch):
+    monkeypatch.setattr(quick_start, "WORTH_PEEKING_BYTES", 0)
+    for name, width in (("narrow", 3), ("wide", 4)):
+        rb.write(tmp_path / f"{name}.tfrecord", {"x": np.ones((1, width), "int8")})
+    narrow, wide = ((tmp_path / f"{name}.tfrecord").read_bytes() for name in ("narrow", "wide"))
+    paths = [tmp_path / f"{n}" for n in range(100)]
+    for number, path in enumerate(paths):
+        path.write_bytes(narrow + wide * (number == 90) + narrow)
+    with pytest.raises(rb.SchemaError, match="open them again"):
+        len(rb.open(paths))
+    assert rb.open(paths).schema == {"x": rb.Tensor("int8", (None,))}

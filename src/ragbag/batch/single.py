@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,13 +11,10 @@ import numpy as np
 from ragbag.batch import buffers
 from ragbag.batch.gather import SCRATCH, SCRATCH_END, SCRATCH_START, Column, Gather, Layout
 from ragbag.batch.record import Form, Record
-from ragbag.kernels.memory import WORD, address_of
+from ragbag.kernels.memory import MEMORY, WORD, address_of
 from ragbag.schema import List, Text
 
 SCRATCH_BYTES = 2**19
-
-# Spans are addresses, and slicing this is the quickest way for Python to reach one.
-_MEMORY = memoryview((ctypes.c_ubyte * (sys.maxsize // 2)).from_address(0))
 
 
 def is_simple(layout: Layout) -> bool:
@@ -75,13 +70,13 @@ class SingleGather(Gather):
 
 
 def _bytes(span: memoryview) -> bytes:
-    return _MEMORY[span[0] : span[0] + span[1]].tobytes()
+    return MEMORY[span[0] : span[0] + span[1]].tobytes()
 
 
 def _text(span: memoryview) -> str:
-    return str(_MEMORY[span[0] : span[0] + span[1]], "utf-8")
+    return str(MEMORY[span[0] : span[0] + span[1]], "utf-8")
 
 
 def _array(span: memoryview, dtype: Any, shape: tuple[int, ...] | None) -> Any:
-    values = buffers.copy(np.frombuffer(_MEMORY[span[0] : span[0] + span[1]], dtype))
+    values = buffers.copy(np.frombuffer(MEMORY[span[0] : span[0] + span[1]], dtype))
     return values.reshape(shape) if shape else values

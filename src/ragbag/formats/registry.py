@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import importlib
 import re
-from pathlib import PurePath
 
 from ragbag.errors import UsageError, place
 from ragbag.formats.files import FileSource
@@ -40,8 +40,10 @@ class Format:
         return bool(self._member("recognises")(head, file))  # type: ignore[operator]
 
     def _member(self, name: str) -> object:
-        return getattr(importlib.import_module(f"ragbag.formats.{self.name}"), name, None)
+        return getattr(_package(f"ragbag.formats.{self.name}"), name, None)
 
+
+_package = functools.cache(importlib.import_module)
 
 TFRECORD = Format("tfrecord", r"\.(tfrecords?|tfrec|tfr)(-\d+-of-\d+)?(\.gz|\.zlib|\.z)?$")
 ARROW = Format("arrow", r"\.(arrow|feather|ipc)$")
@@ -52,10 +54,9 @@ FORMATS = (ARROW, BETON, TFRECORD, TFDS)
 
 def format_by_name(path: str, name: str | None = None) -> Format | None:
     """The format called `name` or, without one, the one that the path's suffix implies."""
+    last_part = path.rstrip("/").rpartition("/")[2]
     for known in FORMATS:
-        if known.name == name or (
-            not name and re.search(known.suffixes, PurePath(path).name, re.I)
-        ):
+        if known.name == name if name else re.search(known.suffixes, last_part, re.I):
             return known
     if name:
         raise UsageError(f"{place(path)}: the format must be 'arrow' or 'tfrecord', not {name!r}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable
 from typing import Any, overload
 
@@ -20,14 +21,17 @@ CACHE_LINE = 64
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 
+MEMORY = memoryview((ctypes.c_ubyte * (sys.maxsize // 2 + 1)).from_address(0)).cast("B")
+"""Every address. Indexing this is the quickest way for Python to reach one."""
+
+_WORDS = MEMORY.cast("q")
 # NumPy's ABI puts an array's data pointer right after the object header.
 _DATA_POINTER = object.__basicsize__
-_read_pointer = ctypes.c_size_t.from_address
 
 
 def address_of(array: Array) -> int:
     """`array.ctypes.data`, several times faster. Keep the array alive while this is in use."""
-    return _read_pointer(id(array) + _DATA_POINTER).value
+    return _WORDS[(id(array) + _DATA_POINTER) // WORD]
 
 
 def load_word(table: int, index: int) -> int:

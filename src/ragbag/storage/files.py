@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import io
 import os
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
@@ -53,7 +54,7 @@ class File:
     is_remote: ClassVar[bool] = False
 
     def map(self) -> Array:
-        with explained(self.name, READ_REMEDY), open(self.name, "rb", 0) as file:  # noqa: PTH123
+        with explained(self.name, READ_REMEDY), io.FileIO(self.name) as file:
             stat = os.fstat(file.fileno())
             if (stat.st_size, str(stat.st_mtime_ns)) != (self.size, self.version):
                 raise self.changed()
@@ -61,9 +62,8 @@ class File:
 
     def read(self, start: int, size: int) -> bytes:
         """Up to `size` bytes, without mapping the file."""
-        with explained(self.name, READ_REMEDY), open(self.name, "rb") as file:  # noqa: PTH123
-            file.seek(start)
-            return file.read(min(size, self.size))
+        with explained(self.name, READ_REMEDY), io.FileIO(self.name) as file:
+            return os.pread(file.fileno(), min(size, self.size), start)
 
     def changed(self) -> CorruptFileError:
         since = "its manifest or index was written" if self.summary else "it was opened"

@@ -7,6 +7,7 @@ the JSON's size and a CRC32C of all that precedes it, as int64.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import struct
 from collections.abc import Callable
@@ -43,16 +44,15 @@ class Index:
 
     facts: dict[str, Any]
 
-    @classmethod
-    def parse(cls, entry: Array) -> Index:
-        entry = entry.copy() if len(entry) <= COPIED_BYTES else entry
-        end = len(entry) - 2 * WORD
-        start = end - INT64.unpack_from(entry.data, end)[0]
-        return cls(entry[:start].view(np.int64), json.loads(entry[start:end].tobytes()))
+    data: Array | None = None
+    """The uncompressed records, if scanning has left them mapped."""
 
     def summary(self) -> Summary:
-        count, size = len(self.offsets) - 1, int(self.offsets[-1])
-        return Summary(count, str(self.facts["digest"]), size, self.facts)
+        return _summary(int(self.offsets[-1]), self.facts)
+
+
+def _summary(size: int, facts: dict[str, Any]) -> Summary:
+    return Summary(facts["records"], str(facts["digest"]), size, facts)
 
 
 def is_indexed(file: File, *, skip: bool) -> bool:
@@ -60,23 +60,43 @@ def is_indexed(file: File, *, skip: bool) -> bool:
 
 
 def load_index(file: File, progress: Progress, *, skip: bool) -> Index:
+    """From the cache, where it is first put if need be."""
+    index = None
+
+    def is_sound(entry: Array) -> bool:
+        nonlocal index
+        index = _checked(entry)
+        return index is not None
+
     def build(entry: Entry) -> None:
-        _build(file, entry, progress, skip=skip, store=lambda make: _cached_copy(file, skip, make))
+        store = functools.partial(_cached_copy, file, skip)
+        size, facts = _scan(file, file.map(), entry.write, progress, skip=skip, store=store)
+        text = json.dumps(facts).encode()
+        entry.write(INT64.pack(size) + text + INT64.pack(len(text)))
+        entry.write(INT64.pack(checksum(entry.map())))
 
-    return Index.parse(cached(_key(file, skip), "index", build, _is_sound))
+    entry = cached(_key(file, skip), "index", build, is_sound)
+    return index or _parse(entry)
 
 
-def rescan(file: File, progress: Progress) -> Index:
-    """A fresh index that notes all damage, from the file itself and past any cache."""
-    return Index.parse(
-        uncached(lambda entry: _build(file, entry, progress, skip=True, store=uncached))
-    )
+def index_in_memory(file: File, progress: Progress, *, skip: bool) -> Index | None:
+    """For a small file, which is quicker to scan than to look up. None if it is compressed."""
+    data, offsets = file.map(), bytearray()
+    if compression_of(data[:HEADER_BYTES].tobytes()):
+        return None
+    size, facts = _scan(file, data, offsets.extend, progress, skip=skip, store=uncached)
+    return Index(np.frombuffer(offsets + INT64.pack(size), np.int64), facts, data)
+
+
+def rescan(file: File, progress: Progress) -> Summary:
+    """A fresh look that notes all damage, at the file itself and past any cache."""
+    return _summary(*_scan(file, file.map(), lambda _: None, progress, skip=True, store=uncached))
 
 
 def load_data(file: File, index: Index, *, skip: bool) -> Array:
     """The uncompressed records."""
     if index.facts["compression"] is None:
-        return file.map()
+        return file.map() if index.data is None else index.data
 
     def make(copy: Entry) -> None:
         _decompress(file, index.facts["compression"], copy, lambda: None)
@@ -97,27 +117,36 @@ def _cached_copy(
     return cached(_key(file, skip), "data", make, is_sound)
 
 
-def _is_sound(entry: Array) -> bool:
+def _parse(entry: Array) -> Index:
+    entry = entry.copy() if len(entry) <= COPIED_BYTES else entry
+    end = len(entry) - 2 * WORD
+    start = end - INT64.unpack_from(entry.data, end)[0]
+    return Index(entry[:start].view(np.int64), json.loads(entry[start:end].tobytes()))
+
+
+def _checked(entry: Array) -> Index | None:
     if len(entry) < 3 * WORD or checksum(entry[:-WORD]) != INT64.unpack(entry[-WORD:].data)[0]:
-        return False
+        return None
     try:
-        index = Index.parse(entry)
+        index = _parse(entry)
         check_facts(index.facts)
-        return bool(len(index.offsets) == index.facts["records"] + 1 and index.offsets[-1] >= 0)
+        is_sound = len(index.offsets) == index.facts["records"] + 1 and index.offsets[-1] >= 0
     except (ValueError, TypeError, LookupError, RecursionError):
-        return False
+        return None
+    return index if is_sound else None
 
 
-def _build(
+def _scan(
     file: File,
-    entry: Entry,
+    stored: Array,
+    emit: Callable[[memoryview], object],
     progress: Progress,
     *,
     skip: bool,
     store: Callable[[Callable[[Entry], None]], Array],
-) -> None:
-    scanner = Scanner(file.name, entry.write, skip=skip)
-    stored = file.map()
+) -> tuple[int, dict[str, Any]]:
+    """The uncompressed size, and the facts. `store` makes the copy of a compressed file."""
+    scanner = Scanner(file.name, emit, skip=skip)
     compression = compression_of(stored[:HEADER_BYTES].tobytes())
 
     def scan_so_far(data: Array) -> None:
@@ -143,9 +172,7 @@ def _build(
             scanner.advance(stored, is_whole=True, limit=start + STEP_BYTES)
             progress.advance(min(STEP_BYTES, size - start))
 
-    facts = json.dumps(scanner.facts() | {"compression": compression}).encode()
-    entry.write(INT64.pack(size) + facts + INT64.pack(len(facts)))
-    entry.write(INT64.pack(checksum(entry.map())))
+    return size, scanner.facts() | {"compression": compression}
 
 
 def _decompress(

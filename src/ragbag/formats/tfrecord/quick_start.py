@@ -15,7 +15,9 @@ from ragbag.schema import Field, Schema, Tensor
 from ragbag.schema.fields import UNTYPED, leaf_of
 from ragbag.storage.files import File
 
-WORTH_PEEKING_BYTES = 32 * 2**20
+WORTH_PEEKING_BYTES, PEEKS_FOR_THAT = 32 * 2**20, 64
+"""Scanning less than this is as quick as peeking at that many files."""
+
 HEAD_BYTES = 2**16
 TAIL_BYTES = 4096
 
@@ -32,7 +34,8 @@ def later_files_agree(first: Survey, schema: Schema, files: Sequence[File]) -> b
     """Whether ragbag wrote all the files with the first one's fields, as far as their ends show."""
     is_uniform = len(first.tags) == 1 and first.tagged == first.records
     is_local = not any(file.is_remote for file in files)
-    if not (is_uniform and is_local) or sum(file.size for file in files) < WORTH_PEEKING_BYTES:
+    least = WORTH_PEEKING_BYTES * max(1, len(files) / PEEKS_FOR_THAT)
+    if not (is_uniform and is_local) or sum(file.size for file in files) < least:
         return False
     may_widen = any(map(_may_widen, schema.values()))
     return all(_agrees(file, first, may_widen=may_widen) for file in files[1:])

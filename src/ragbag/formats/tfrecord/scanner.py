@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ragbag.arguments import LARGEST_NUMBER
 from ragbag.errors import CorruptFileError, LimitError, place
 from ragbag.formats.tfrecord.kernels import example, framing, scan
 from ragbag.formats.tfrecord.kernels.keys import FEATURE, KeyTable
@@ -21,6 +22,12 @@ STEP_RECORDS = 2**15
 FIRST_KEYS = 64
 FIRST_SCRATCH_BYTES = 2**16
 WORDS_BEFORE_AXES = scan.FIRST_AXIS // WORD
+
+# Statistics are kept as plain words, which NumPy copies and lists far faster than structs.
+_NAMES = scan.STATISTICS.names or ()
+_KINDS, _RANK = _NAMES.index("kinds"), _NAMES.index("rank")
+_BEFORE_ANY = {"min_count": LARGEST_NUMBER, "min_size": LARGEST_NUMBER, "rank": scan.UNSET}
+_FRESH = np.array([[_BEFORE_ANY.get(name, 0) for name in _NAMES]], np.int64)
 
 PROBLEMS = {
     framing.CUT_SHORT: "the file ends inside this record, so it was cut short or is unfinished",
@@ -38,18 +45,19 @@ class Scanner:
     def __init__(self, file: str, emit: Callable[[memoryview], object], *, skip: bool) -> None:
         """`emit` takes the records' offsets as they are found."""
         self._file, self._emit, self._skip = file, emit, skip
-        self._skipped: list[tuple[int, int, str]] = []
+        self._skipped: list[list[int | str]] = []
         self._state, self._walk = np.zeros((), scan.SCAN), np.zeros((), example.WALK)
         self._header = np.zeros((), gather.HEADER)
-        self._whole, self._shape = _fresh_statistics(1), np.zeros(MAX_RANK, np.int64)
+        self._whole, self._shape = _FRESH.copy(), np.zeros(MAX_RANK, np.int64)
         self._offsets = np.empty(STEP_RECORDS, np.int64)
-        self._statistics = _fresh_statistics(0)
-        self._keys, self._tags = KeyTable([(TAG_NAME.encode(), FEATURE)]), KeyTable([])
-        self._scratch = np.empty(0, np.uint8)
+        self._statistics = _FRESH[:0]
+        self._lenders: list[Array] = []
+        """Memory that the tables' keys may lie in."""
+
         self._state["first_other"] = -1
         self._state["walk"], self._state["whole"] = address_of(self._walk), address_of(self._whole)
         self._state["shape"] = address_of(self._shape)
-        self._own_keys()
+        self._make_tables([(TAG_NAME.encode(), FEATURE)], [])
         self._make_scratch(FIRST_SCRATCH_BYTES)
 
     @property
@@ -58,7 +66,7 @@ class Scanner:
 
     def advance(self, data: Array, *, is_whole: bool, limit: int | None = None) -> None:
         """Scan the new records in `data`, up to `limit`. Unless `is_whole`, more will follow."""
-        known = len(self._keys), len(self._tags)
+        known = len(self._keys) + len(self._tags)
         stop = len(data) if limit is None else min(limit, len(data))
         while self.position < stop:
             status, count = scan.scan_records(
@@ -74,13 +82,15 @@ class Scanner:
             if status == gather.NO_SCRATCH:
                 self._make_scratch(2 * int(self._header["found"]))
             elif status == scan.NO_ROOM_FOR_KEYS:
-                self._own_keys()
+                self._refuse_too_many()
+                self._make_tables(self._keys.keys(), self._tags.keys())
             elif status and not is_whole and (status == framing.CUT_SHORT or self._skip):
                 break
             elif status:
                 self.report(PROBLEMS[status], data)
-        if known != (len(self._keys), len(self._tags)):
-            self._own_keys()
+        if known < len(self._keys) + len(self._tags):
+            self._refuse_too_many()
+            self._lenders.append(data)
 
     def report(self, problem: str, data: Array | None = None) -> None:
         """Raise for damage at the current position or, if skipping, note it and move past it."""
@@ -92,20 +102,21 @@ class Scanner:
         if data is not None:
             self._state["position"] = scan.find_next_record(address_of(data), len(data), offset)
             problem += f"; skipped {self.position - offset} bytes"
-        self._skipped.append((record, offset, problem))
+        self._skipped.append([record, offset, problem])
 
-    def _own_keys(self) -> None:
-        """Rebuild the tables with room to spare, and with keys that outlive the mapping."""
-        keys, tags = self._keys.keys(), self._tags.keys()
-        if max(len(keys) - 1, len(tags)) > MAX_FIELDS:
+    def _refuse_too_many(self) -> None:
+        if max(len(self._keys) - 1, len(self._tags)) > MAX_FIELDS:
             raise LimitError(
                 f"{place(self._file)}: it has more features than the limit of {MAX_FIELDS}."
             )
+
+    def _make_tables(self, keys: list[tuple[bytes, int]], tags: list[tuple[bytes, int]]) -> None:
+        """Tables of these keys and tags, with room for as many again."""
         self._keys, self._tags = (
             KeyTable(known, max(FIRST_KEYS, len(known))) for known in (keys, tags)
         )
-        statistics = _fresh_statistics(self._keys.capacity)
-        statistics[: len(keys)][: len(self._statistics)] = self._statistics[: len(keys)]
+        statistics = _FRESH.repeat(self._keys.capacity, axis=0)
+        statistics[: len(self._statistics)] = self._statistics
         self._statistics = statistics
         self._slots = np.zeros(self._keys.capacity, example.SLOT)
         self._met = np.zeros(self._keys.capacity, np.int64)
@@ -114,41 +125,33 @@ class Scanner:
         self._walk["slots"], self._walk["met"] = address_of(self._slots), address_of(self._met)
 
     def _make_scratch(self, size: int) -> None:
-        if len(self._scratch):
-            self._own_keys()  # a tag may lie in the old scratch space
-        self._scratch = np.empty(WORD + size, np.uint8)
-        self._header["scratch_start"] = address_of(self._scratch) + WORD
-        self._header["scratch_end"] = address_of(self._scratch) + WORD + size
+        self._lenders.append(scratch := np.empty(WORD + size, np.uint8))
+        self._header["scratch_start"] = address_of(scratch) + WORD
+        self._header["scratch_end"] = address_of(scratch) + WORD + size
 
     def facts(self) -> dict[str, Any]:
         """What was learned, as JSON for `Survey.add`."""
         facts: dict[str, Any] = {
             name: int(self._state[name]) for name in ("records", "tagged", "digest", "first_other")
         }
-        keys, rows = self._keys.keys()[1:], self._statistics[1:]
+        keys = self._keys.keys()[1:]
+        rows = self._statistics[1 : 1 + len(keys)].tolist()
         try:
             facts["keys"] = [
-                (name.decode(), space, _words(row))
-                for (name, space), row in zip(keys, rows, strict=False)
+                [name.decode(), space, _words(row)]
+                for (name, space), row in zip(keys, rows, strict=True)
             ]
             # Other messages can parse as Examples, but then no feature has values.
             is_odd = self._walk["unknown_fields"] or any(b"\n" in name for name, _ in keys)
-            is_other = is_odd and not (rows["kinds"].any() or facts["tagged"])
+            is_other = is_odd and not (any(row[_KINDS] for row in rows) or facts["tagged"])
         except UnicodeDecodeError:
             facts["keys"], is_other = [], True
         if is_other and facts["first_other"] < 0:
             facts["first_other"] = 0
         facts["tags"] = [tag.decode("latin-1") for tag, _ in self._tags.keys()]  # noqa: SIM118
-        facts["whole"], facts["skipped"] = _words(self._whole[0]), self._skipped
+        facts["whole"], facts["skipped"] = _words(self._whole[0].tolist()), self._skipped
         return facts
 
 
-def _fresh_statistics(count: int) -> Array:
-    statistics = np.zeros(count, scan.STATISTICS)
-    statistics["min_count"] = statistics["min_size"] = np.iinfo(np.int64).max
-    statistics["rank"] = scan.UNSET
-    return statistics
-
-
-def _words(statistics: Any) -> list[int]:
-    return list(statistics.item()[: WORDS_BEFORE_AXES + max(int(statistics["rank"]), 0)])
+def _words(statistics: list[int]) -> list[int]:
+    return statistics[: WORDS_BEFORE_AXES + max(statistics[_RANK], 0)]

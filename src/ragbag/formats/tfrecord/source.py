@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,14 @@ from ragbag.errors import SchemaError, place
 from ragbag.formats.files import FileSource, Plan, ReadOptions, Shard
 from ragbag.formats.shard import Unseen
 from ragbag.formats.tfrecord.bind import bind_fields
-from ragbag.formats.tfrecord.index import Index, is_indexed, load_data, load_index, rescan
+from ragbag.formats.tfrecord.index import (
+    Index,
+    index_in_memory,
+    is_indexed,
+    load_data,
+    load_index,
+    rescan,
+)
 from ragbag.formats.tfrecord.infer import declarations_that_fit
 from ragbag.formats.tfrecord.kernels.locate import DESCRIPTOR
 from ragbag.formats.tfrecord.plan import TFRecordPlan
@@ -29,6 +36,11 @@ from ragbag.storage.threads import in_parallel
 
 THREADED_BYTES = 2**19
 """Indexing a smaller file is mostly Python, which threads only slow down."""
+
+SMALL_BYTES, MANY_FILES = 2**17, 64
+"""The indexes of many small files would take longer to keep and find than to make again."""
+
+Result = TypeVar("Result")
 
 
 @dataclasses.dataclass
@@ -96,7 +108,7 @@ class TFRecordSource(FileSource):
     @classmethod
     def summarise(cls, file: File, options: ReadOptions, progress: Progress) -> Summary:
         if not file.inode and not file.is_remote:  # it is still being written, so cache nothing
-            return rescan(file, progress).summary()
+            return rescan(file, progress)
         return load_index(file, progress, skip=options.skip_corrupt).summary()
 
     def _index(self, count: int) -> None:
@@ -107,7 +119,7 @@ class TFRecordSource(FileSource):
             file = self.files[number]
             if file.summary and self._is_known(file):
                 return file.summary
-            index = load_index(file, progress, skip=self.options.skip_corrupt)
+            index = self._index_of(file, progress)
             summary = index.summary()
             if file.summary and file.summary.digest != summary.digest:
                 raise file.changed()
@@ -115,17 +127,30 @@ class TFRecordSource(FileSource):
                 self._unused_indexes[number] = index
             return summary
 
-        size, is_remote = sum(self.files[n].size for n in numbers), self.files[0].is_remote
-        with Progress("indexing", size) as progress:
-            summaries = in_parallel(look_at, numbers, remote=is_remote)
-            if not is_remote and size < THREADED_BYTES * len(numbers):
-                summaries = map(look_at, numbers)
+        with Progress("indexing", sum(self.files[n].size for n in numbers)) as progress:
+            summaries = self._for_each(look_at, numbers)
             for number, summary in zip(numbers, summaries, strict=True):
                 name = self.files[number].name
                 if summary.facts:
                     self.survey.add(name, summary.facts)
                     self.skipped += [damage(name, *note) for note in summary.facts["skipped"]]
                 self.summaries.append(summary)
+
+    def _index_of(self, file: File, progress: Progress) -> Index:
+        skip = self.options.skip_corrupt
+        is_small = file.size <= SMALL_BYTES and not file.is_remote
+        if is_small and len(self.files) >= MANY_FILES:
+            return index_in_memory(file, progress, skip=skip) or load_index(
+                file, progress, skip=skip
+            )
+        return load_index(file, progress, skip=skip)
+
+    def _for_each(self, work: Callable[[int], Result], numbers: range) -> Iterator[Result]:
+        """Work on files, in threads where that pays."""
+        is_remote = self.files[0].is_remote
+        if is_remote or sum(self.files[n].size for n in numbers) >= THREADED_BYTES * len(numbers):
+            return in_parallel(work, numbers, remote=is_remote)
+        return map(work, numbers)
 
     def _add_indexed(self) -> None:
         for number in range(len(self.shards), len(self.summaries)):
@@ -137,7 +162,7 @@ class TFRecordSource(FileSource):
                 self.add_summary(summary, is_converted=bool(summary.facts.get("compression")))
 
     def load(self, number: int, file: File) -> Shard:
-        index = load_index(file, Unseen(), skip=self.options.skip_corrupt)
+        index = self._index_of(file, Unseen())
         shard, known = self._shard(file, index), self.summaries[number]
         if not known.facts:
             return dataclasses.replace(shard, digest=known.digest)
@@ -160,7 +185,8 @@ class TFRecordSource(FileSource):
         self._index(len(self.files) if everything else usable_cpus())
         plan = self.bind()
         if plan.schema != self.plan.schema:
-            self._index(len(self.files))
+            for file in self.files:  # the next open then sees them all before it settles the fields
+                load_index(file, Unseen(), skip=False)
             raise SchemaError(
                 f"{place(self.files[first].name)}: from about here on the fields are "
                 f"{plan.schema}, but reading began with {self.plan.schema}. All files are indexed "
@@ -184,12 +210,17 @@ class TFRecordSource(FileSource):
         }
 
     def verify(self) -> Iterator[str]:
-        is_sound = True
+        def problems_in(number: int) -> list[str]:
+            file, summary = self.files[number], self.summaries[number]
+            # Reading a plain file checks all of it. A scan is needed only to find each bad place.
+            is_plain = not self._waits(file, summary) and not summary.facts["skipped"]
+            if is_plain and not any(self.read_through(number)):
+                progress.advance(file.size)
+                return []
+            found = [damage(file.name, *note) for note in rescan(file, progress).facts["skipped"]]
+            return found or list(self.read_through(number))
+
+        self.add_all()
         with Progress("verifying", sum(file.size for file in self.files)) as progress:
-            scans = in_parallel(lambda file: rescan(file, progress), self.files)
-            for file, index in zip(self.files, scans, strict=True):
-                for note in index.facts["skipped"]:
-                    is_sound = False
-                    yield damage(file.name, *note)
-        if is_sound:
-            yield from super().verify()
+            for problems in self._for_each(problems_in, range(len(self.files))):
+                yield from problems

@@ -25,6 +25,8 @@ class Usage:
     first_records: dict[int, tuple[str, int]]
     """For each kind met, the file and record where it first was."""
 
+    axes: list[int | None]
+    # The rest are as in STATISTICS, and in that order.
     present: int
     kindless: int
     min_count: int
@@ -35,18 +37,16 @@ class Usage:
     proto_lead: int
     proto_dtype: int
     rank: int
-    axes: list[int | None]
 
     @classmethod
     def from_words(cls, words: list[int], file: str) -> Usage:
         """From the scan kernel's STATISTICS."""
-        named = dict(zip(_WORD_NAMES, words, strict=False))
-        kinds, varying, sizes = named["kinds"], named["varying"], words[len(_WORD_NAMES) :]
-        met = sorted((kind for kind in KIND_NAMES if kinds >> kind & 1), key=words.__getitem__)
+        kinds, varying, sizes = words[0], words[len(_WORD_NAMES) - 1], words[len(_WORD_NAMES) :]
+        firsts = sorted([(words[kind], kind) for kind in KIND_NAMES if kinds >> kind & 1])
         return cls(
-            first_records={kind: (file, words[kind]) for kind in met},
-            axes=[None if varying >> axis & 1 or n < 0 else n for axis, n in enumerate(sizes)],
-            **{name: named[name] for name in _WORD_NAMES if name in cls.__annotations__},
+            {kind: (file, record) for record, kind in firsts},
+            [None if varying >> axis & 1 or n < 0 else n for axis, n in enumerate(sizes)],
+            *words[_WORD_NAMES.index("present") : _WORD_NAMES.index("varying")],
         )
 
     @property

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
-import ctypes
-
 import numpy as np
 
 from ragbag.formats.tfrecord.kernels.wire import last_bytes
 from ragbag.kernels.jit import gil_kernel, inline
-from ragbag.kernels.memory import WORD, address_of, load_i64, set_word, shift_right, struct, word_at
+from ragbag.kernels.memory import (
+    MEMORY,
+    WORD,
+    address_of,
+    load_i64,
+    set_word,
+    shift_right,
+    struct,
+    word_at,
+)
 
 FEATURE, FEATURE_LIST = 0, 1  # the two spaces of names in a SequenceExample
 NOT_FOUND = -1
@@ -18,6 +25,7 @@ MIX = -0x61C8864680B583EB  # the golden ratio, as an int64
 TABLE, table_at = struct("slots", "slot_mask", "slot_shift", "keys", "count", "capacity")
 KEY, key_at = struct("address", "size_and_space", "ending")
 KEY_BYTES = KEY.itemsize
+_COUNT = (TABLE.names or ()).index("count")
 
 
 @inline
@@ -65,13 +73,12 @@ class KeyTable:
     def __init__(self, keys: list[tuple[bytes, int]], spare: int = 0) -> None:
         self.capacity = len(keys) + spare
         bits = (SLOTS_PER_KEY * self.capacity + 1).bit_length()
-        self._slots = np.full(1 << bits, NOT_FOUND)
-        self._keys = np.zeros(self.capacity, KEY)
+        self._slots = np.empty(1 << bits, np.int64)
+        self._slots.fill(NOT_FOUND)
+        self._keys = np.empty((self.capacity, len(KEY)), np.int64)
         self._names = np.frombuffer(bytes(WORD) + b"".join(name for name, _ in keys), np.uint8)
         slots, rows = address_of(self._slots), address_of(self._keys)
-        self._table = np.array(
-            [(slots, len(self._slots) - 1, 64 - bits, rows, 0, self.capacity)], TABLE
-        )
+        self._table = np.array((slots, len(self._slots) - 1, 64 - bits, rows, 0, self.capacity))
         self.address = address_of(self._table)
         name_address = address_of(self._names) + WORD
         for name, space in keys:
@@ -79,9 +86,11 @@ class KeyTable:
             name_address += len(name)
 
     def __len__(self) -> int:
-        return int(self._table["count"][0])
+        return self._table.item(_COUNT)
 
     def keys(self) -> list[tuple[bytes, int]]:
         """Every key. Those that kernels added must still be mapped."""
         rows = self._keys[: len(self)].tolist()
-        return [(ctypes.string_at(address, both >> 1), both & 1) for address, both, _ in rows]
+        return [
+            (MEMORY[start : start + (both >> 1)].tobytes(), both & 1) for start, both, _ in rows
+        ]
