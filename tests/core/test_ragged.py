@@ -127,3 +127,13 @@ def test_memory_is_reused_only_once_nobody_holds_it(holder, torch):
 
 def test_big_endian_values_keep_their_values():
     assert rb.Ragged(np.array([1, 2], ">i4"), [0, 2]).padded().tolist() == [[1, 2]]
+
+
+def test_a_dtype_given_to_nested_changes_only_its_values():
+    torch = pytest.importorskip("torch")
+    ragged = rb.Ragged(np.ones(3001, "float32"), np.arange(3002))
+    for items in (ragged.values, ragged):
+        moved = rb.Nested(rb.Nested(items, np.array([0, 3001])), np.array([0, 1])).to(torch.half)
+        assert moved.items.offsets.tolist() == [0, 3001]
+        assert moved.offsets.dtype == torch.int64
+        assert moved.items.items.dtype == torch.half

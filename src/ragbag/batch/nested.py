@@ -50,8 +50,13 @@ class Nested:
         moved = items.apply(function) if isinstance(items, Ragged | Nested) else function(items)
         return Nested(moved, function(self.offsets))
 
-    def to(self, device: Any, **options: Any) -> Nested:
-        return self.apply(lambda part: as_tensor(part).to(device, **options))
+    def to(self, *target: Any, **options: Any) -> Nested:
+        """As torch tensors, moved like `torch.Tensor.to`. A dtype applies to the values alone."""
+        items = self.items if isinstance(self.items, Ragged | Nested) else as_tensor(self.items)
+        items = items.to(*target, **options)
+        device = (items.offsets if isinstance(items, Ragged | Nested) else items).device
+        non_blocking = options.get("non_blocking", False)
+        return Nested(items, as_tensor(self.offsets).to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> Nested:
         return self.apply(lambda part: as_tensor(part).pin_memory())
