@@ -310,3 +310,32 @@ def test_what_a_map_makes_is_inferred_from_all_its_records(path):
 def test_a_torch_shape_is_a_list_of_integers(path, torch):
     rb.write(path, [{"shape": torch.ones(1, 2).shape}])
     assert rb.open(path)[0]["shape"].tolist() == [1, 2]
+
+
+def test_a_source_may_have_attributes_named_like_a_table_or_a_loader(path):
+    class Source(list):
+        columns, batch_size = ("n",), 32
+
+    assert rb.write(path, Source([{"n": 1}, {"n": 2}])) == 2
+    with pytest.raises(rb.Error, match="a loader gives batches"):
+        rb.write(path, rb.Loader(rb.open(path), 1), overwrite=True)
+
+
+def test_appended_arrays_may_be_strided_or_changed_afterwards(path):
+    grid = np.zeros((400, 600), "int32")
+    with rb.Writer(path) as writer:
+        for number in range(40):
+            grid += 1
+            writer.append({"whole": grid, "turned": grid.T, "part": grid[::2, : number + 1]})
+            if number % 7 == 0:
+                writer.extend({"whole": [-grid], "turned": [-grid.T], "part": [-grid[::2, :1]]})
+    expected = [n * sign for n in range(1, 41) for sign in (1, -1)[: 1 + (n % 7 == 1)]]
+    for record, value in zip(rb.open(path), expected, strict=True):
+        assert record["turned"].shape == (600, 400)
+        assert all((array == value).all() for array in record.values())
+
+
+@pytest.mark.parametrize("texts", [["", "ab", "c"], ["é", "", "a😀"], [np.str_("a"), "b"]])
+def test_a_column_of_text_keeps_its_bounds(path, texts):
+    rb.write(path, {"text": texts})
+    assert rb.open(path)[:]["text"] == texts

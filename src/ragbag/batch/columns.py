@@ -44,7 +44,9 @@ def take_rows(column: Any, rows: Int64Array) -> Any:
         return Nested(
             take_rows(column.items, runs(column.offsets[rows], counts)), offsets_of(counts)
         )
-    if isinstance(column, np.ndarray | Ragged):
+    if isinstance(column, np.ndarray):
+        return column.take(rows, axis=0)
+    if isinstance(column, Ragged):
         return column[rows]
     return [column[row] for row in rows.tolist()]
 
@@ -80,6 +82,8 @@ def map_arrays(batch: Batch, function: Callable[[Array], Any]) -> Batch:
 
 def column_bytes(column: Any) -> int:
     """About how much memory a column holds."""
+    if type(column) is np.ndarray:
+        return column.nbytes
     if isinstance(column, Ragged):
         return int(column.values.nbytes + column.offsets.nbytes)
     if isinstance(column, Nested):

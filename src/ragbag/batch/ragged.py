@@ -11,9 +11,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ragbag.batch import buffers
 from ragbag.batch.boxes import Measured
 from ragbag.batch.tensors import as_tensor, is_tensor, load_torch, to_numpy, to_torch
 from ragbag.errors import SchemaError, UsageError
+from ragbag.kernels.memory import address_of
+from ragbag.kernels.ragged import copy_runs
 from ragbag.schema import Shape, Tensor
 from ragbag.schema.dtypes import Array, Int64Array, as_dtype, convert
 
@@ -136,11 +139,20 @@ class Ragged:
         return Ragged.unchecked(values, offsets - first, shapes, self.record_shape)
 
     def _take(self, rows: Int64Array) -> Ragged:
-        starts = to_numpy(self.offsets)
-        sizes = np.diff(starts)[rows]
-        values, offsets = self.values[runs(starts[rows], sizes)], self._like(offsets_of(sizes))
+        bounds = to_numpy(self.offsets)
+        starts, sizes = bounds[rows], bounds[rows + 1] - bounds[rows]
+        offsets = offsets_of(sizes)
+        if type(self.values) is np.ndarray and self.values.flags.c_contiguous:
+            self.measure()
+            values = buffers.empty((int(offsets[-1]),), self.values.dtype)
+            target, source = address_of(values), address_of(self.values)
+            copy_runs(
+                target, source, address_of(starts), address_of(sizes), len(rows), values.itemsize
+            )
+        else:
+            values = self.values[runs(starts, sizes)]
         shapes = None if self._shapes is None else self._shapes[rows]
-        return Ragged.unchecked(values, offsets, shapes, self.record_shape)
+        return Ragged.unchecked(values, self._like(offsets), shapes, self.record_shape)
 
     def padded(self, fill: Any = 0, *, shape: Sequence[int] | None = None) -> Any:
         """One dense array, each record at the start of its own box and `fill` after it.
@@ -213,10 +225,9 @@ class Ragged:
             steps = torch.cat([record.movedim(axis, 0) for record in tensors])
         return torch.nested.nested_tensor_from_jagged(steps, offsets, max_seqlen=self.box()[axis])
 
-    def measure(self) -> tuple[Int64Array, tuple[int, ...]]:
-        """The shapes and the box of NumPy parts. Raises unless they agree: kernels rely on that."""
-        measured = Measured([self])
-        return measured.shapes, tuple(measured.boxes[0].tolist())
+    def measure(self) -> Int64Array:
+        """The shapes of NumPy parts. Raises unless the parts agree: kernels rely on that."""
+        return Measured([self]).shapes
 
     def _as_torch(self) -> Ragged:
         return self.apply(as_tensor)
@@ -257,7 +268,7 @@ def offsets_of(sizes: Sequence[int] | Int64Array) -> Int64Array:
 
 
 def row_holding(offsets: Int64Array, item: int) -> int:
-    return int(np.searchsorted(offsets, item, side="right")) - 1
+    return int(offsets.searchsorted(item, "right")) - 1
 
 
 def runs(starts: Int64Array, counts: Int64Array) -> Int64Array:

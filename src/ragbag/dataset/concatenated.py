@@ -11,14 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ragbag.batch import buffers
-from ragbag.batch.boxes import Measured
 from ragbag.batch.columns import Batch, field_of, join_columns, split_batch, take_rows
 from ragbag.batch.flat import conform
 from ragbag.batch.gather import Gather
 from ragbag.batch.ragged import Ragged, offsets_of, row_holding
 from ragbag.batch.tensors import is_tensor, to_numpy
-from ragbag.dataset.kernels.route import copy_runs, sort_by_part
+from ragbag.dataset.kernels.route import sort_by_part
 from ragbag.dataset.views import Mapped, View
 from ragbag.errors import SchemaError, place
 from ragbag.formats.files import FileSource, Plan
@@ -122,7 +120,7 @@ class Concatenated(Source):
             return joined
         read_at = np.empty(len(request.indices), np.int64)
         read_at[np.concatenate([rows for _, _, rows in routes])] = np.arange(len(read_at))
-        return {name: _reordered(column, read_at) for name, column in joined.items()}
+        return {name: take_rows(column, read_at) for name, column in joined.items()}
 
     def _conformed(self, number: int, name: str, column: Any) -> Any:
         if isinstance(column, list):
@@ -190,28 +188,6 @@ def _form_of(name: str, column: Any) -> tuple[Any, ...]:
     if type(column) is np.ndarray and not column.dtype.hasobject:
         return name, column.dtype, column.shape[1:]
     return ()
-
-
-def _reordered(column: Any, rows: Int64Array) -> Any:
-    """`take_rows`, copying whole records where NumPy would index each element."""
-    if type(column) is np.ndarray:
-        return column.take(rows, axis=0)
-    if type(column) is not Ragged or type(column.values) is not np.ndarray:
-        return take_rows(column, rows)
-    shapes = Measured([column]).shapes  # this checks the offsets, which a map may have made
-    starts, sizes = column.offsets[rows], np.diff(column.offsets)[rows]
-    source, offsets = np.ascontiguousarray(column.values), offsets_of(sizes)
-    values = buffers.empty((int(offsets[-1]),), source.dtype)
-    copy_runs(
-        address_of(values),
-        address_of(source),
-        address_of(starts),
-        address_of(sizes),
-        len(rows),
-        source.itemsize,
-    )
-    kept = shapes[rows] if column.field.needs_shapes else None
-    return Ragged.unchecked(values, offsets, kept, column.record_shape)
 
 
 def _share_of(request: Request, number: int, indices: Int64Array, rows: Int64Array) -> Request:

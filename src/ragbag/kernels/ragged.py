@@ -1,7 +1,7 @@
-"""Checking the parts of a Ragged, and copying its values into boxes of one size.
+"""Checking the parts of a Ragged, and copying its values.
 
-Both kernels take the same field of several batches. Batch `b` has the records from `bounds[b]` to
-`bounds[b + 1]`, whose shapes lie in one table for all batches, and the shape `boxes[b]`.
+`measure` and `pad_values` take one field of several batches. Batch `b` has the records from
+`bounds[b]` to `bounds[b + 1]`, whose shapes lie in one table for all, and the shape `boxes[b]`.
 """
 
 from __future__ import annotations
@@ -133,3 +133,12 @@ def pad_values(
                     fill_bytes(target + kept, 0, box_row - kept)
                 target += box_row
             value += value_row * _product(shape, 0, row_axis)
+
+
+@kernel
+def copy_runs(target: int, source: int, starts: int, sizes: int, count: int, itemsize: int) -> None:
+    """Lay runs of elements end to end. Each must lie inside `source`."""
+    for entry in range(count):
+        size = itemsize * word_at(sizes, entry)
+        copy_bytes(target, source + itemsize * word_at(starts, entry), size)
+        target += size

@@ -16,6 +16,8 @@ Array: TypeAlias = npt.NDArray[Any]
 Int64Array: TypeAlias = npt.NDArray[np.int64]
 DType: TypeAlias = np.dtype[Any]
 
+UINT8, INT64 = np.dtype(np.uint8), np.dtype(np.int64)
+
 _NUMPY_NAMES = (
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
     *("float16", "float32", "float64", "complex64", "complex128"),

@@ -45,9 +45,10 @@ class Field:
         return False
 
     def replace(self, **changes: Any) -> Self:
-        if all(getattr(self, name) is value for name, value in changes.items()):
-            return self
-        return dataclasses.replace(self, **changes)
+        for name, value in changes.items():
+            if getattr(self, name) is not value:
+                return dataclasses.replace(self, **changes)
+        return self
 
     def _arguments(self) -> list[str]:
         return []
@@ -111,9 +112,12 @@ class Tensor(Field):
         return len(self.varying_axes) > (1 if self.fixed_size else 0)
 
     def fits(self, shape: Shape) -> bool:
-        return len(shape) == len(self.shape) and all(
-            mine is None or mine == theirs for mine, theirs in zip(self.shape, shape, strict=True)
-        )
+        if len(shape) != len(self.shape):
+            return False
+        for axis, size in enumerate(self.shape):
+            if size is not None and size != shape[axis]:
+                return False
+        return True
 
     def default_array(self) -> Array:
         """The default as a full value. A scalar is repeated, once along each varying axis."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import operator
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -20,6 +22,8 @@ _IMAGE = re.compile(r"image\s*(?:\((.*)\))?")
 _VIDEO = re.compile(r"video(?:\[([0-9]{1,18})\])?(?:<(.*)>)?")
 _AXIS = re.compile(r"[0-9]{1,18}|\?|none")
 
+_name_of = functools.cache(operator.attrgetter("name"))  # NumPy works a name out afresh each time
+
 
 def format_field(field: Field) -> str:
     if field.steps:
@@ -33,12 +37,13 @@ def format_field(field: Field) -> str:
         axes = ",".join("?" if size is None else str(size) for size in field.shape)
         if field.shape_feature is not None:
             axes = f"@{field.shape_feature}"
-        return f"{field.dtype.name}[{axes}]" if axes else field.dtype.name
+        return f"{_name_of(field.dtype)}[{axes}]" if axes else _name_of(field.dtype)
     if isinstance(field, Image):
         return _format_image(field)
     return next(name for name, kind in _PLAIN.items() if isinstance(field, kind))
 
 
+@functools.lru_cache(maxsize=1024)
 def parse_field(text: str) -> Field:
     """The inverse of `format_field`. It forgives spaces and case, and takes None for `?`."""
     text = text.strip()

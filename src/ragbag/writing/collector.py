@@ -96,7 +96,7 @@ class Collector:
         except BaseException as error:
             raise self._undo(error, getattr(error, "row", 0), name) from None
         self.count += count
-        self._hold(columns, schema, is_borrowed=True)
+        self._hold(columns, schema)
 
     def flush(self) -> None:
         self._hold_loose()
@@ -142,16 +142,12 @@ class Collector:
             raise _unexpected(name)
         filled = dict(given)
         for name in self._encoders.keys() - given.keys():
-            default = self._encoders[name].field.default
-            if default is None:
+            field = self._encoders[name].field
+            if field.default is None:
                 raise _FieldError(
                     name, "the value is missing. Give it, or declare the field a default=."
                 )
-            value = (
-                None
-                if self._encoders[name].field.storage is self._encoders[name].field
-                else default
-            )
+            value = None if field.storage is field else field.default  # JSON's None is a value
             filled[name] = value if count is None else [value] * count
         return filled
 
@@ -198,11 +194,10 @@ class Collector:
             taken = {name: encoder.take() for name, encoder in self._encoders.items()}
             self._loose_rows = self._loose_bytes = 0
             columns = {name: column for name, (column, _) in taken.items()}
-            self._hold(
-                columns, {name: field for name, (_, field) in taken.items()}, is_borrowed=False
-            )
+            self._hold(columns, {name: field for name, (_, field) in taken.items()})
 
-    def _hold(self, columns: Batch, schema: Schema, *, is_borrowed: bool) -> None:
+    def _hold(self, columns: Batch, schema: Schema) -> None:
+        """The columns are only lent, so they are written at once or copied."""
         known = self.schema
         self.schema = {
             name: field if known.get(name, field) is field else widen(known[name], field) or field
@@ -215,7 +210,7 @@ class Collector:
         is_large = 2 * size >= run_bytes  # enough to go out as it is, with no copy
         if is_large:
             self._emit_held()
-        elif is_borrowed:
+        else:
             columns = map_arrays(columns, buffers.copy)
         self._held.append((columns, schema))
         self._held_bytes += size

@@ -20,6 +20,7 @@ from ragbag.writing.processes import Workers
 from ragbag.writing.shards import Part, ShardTarget
 from ragbag.writing.writer import BaseWriter, Writer
 
+TABLE_PROTOCOLS = ("__arrow_c_stream__", "__dataframe__")
 MAX_COPY_RECORDS = 2**18
 PROGRESS_RECORDS = 64
 MAX_WORKERS = 1024
@@ -41,11 +42,11 @@ def write(
     `records` is any iterable, an object with `__len__` and `__getitem__`, a Dataset or one batch.
     With `workers`, that many processes read it by index, and the order is kept.
     """
-    if hasattr(records, "columns"):
+    if hasattr(records, "columns") and any(hasattr(records, name) for name in TABLE_PROTOCOLS):
         raise UsageError(
             f"a {type(records).__name__} is not records. Pass a dict of its columns. {FROM_TABLES}"
         )
-    if getattr(records, "batch_size", None):
+    if getattr(records, "batch_size", None) and hasattr(records, "sampler"):
         raise UsageError("a loader gives batches. Write its dataset, or extend() an rb.Writer.")
     if isinstance(records, str | bytes | os.PathLike) or not (
         hasattr(records, "__iter__") or hasattr(records, "__getitem__")
@@ -61,11 +62,8 @@ def write(
     declared = parse_fields(fields)
     if isinstance(records, Dataset):
         given = declared or {}
-        own = {
-            name: given.get(name) or field
-            for name, field in records.source.certain_fields().items()
-        }
-        declared = (own | {name: f for name, f in given.items() if name not in own}) or None
+        own = records.source.certain_fields()
+        declared = {name: given.get(name) or own.get(name) for name in own | given} or None
         named = format_by_name(os.fspath(path), options.get("format"))
         if options.get("metadata") is None and named != TFRECORD:
             options["metadata"] = records.metadata

@@ -9,7 +9,6 @@ from llvmlite import ir
 from ragbag.kernels.jit import inline, kernel
 from ragbag.kernels.memory import (
     I64,
-    copy_bytes,
     last_not_above,
     operation,
     set_word,
@@ -110,12 +109,3 @@ def sort_by_part(
         set_word(stops, part, place + 1)
         set_word(rows, place, entry)
         set_word(inner, place, index - word_at(starts, part))
-
-
-@kernel
-def copy_runs(target: int, source: int, starts: int, sizes: int, count: int, itemsize: int) -> None:
-    """Lay runs of elements end to end. Each must lie inside `source`."""
-    for entry in range(count):
-        size = itemsize * word_at(sizes, entry)
-        copy_bytes(target, source + itemsize * word_at(starts, entry), size)
-        target += size

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ def arrow_field(name: str, field: Field, compression: str | None) -> Any:
     )
 
 
+@functools.lru_cache(maxsize=1024)
 def arrow_type(field: Field) -> Any:
     if isinstance(field, List):
         return pa.large_list(arrow_type(field.item))

@@ -12,11 +12,10 @@ from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.errors import BadValueError, SchemaError
 from ragbag.images.encode import encode_image, field_of_picture, is_picture
 from ragbag.schema import Field, Image
+from ragbag.schema.dtypes import UINT8
 from ragbag.schema.merge import widen
 from ragbag.writing.encoders.base import ROW_BYTES, Encoder
 from ragbag.writing.values import BYTES_TYPES
-
-UINT8 = np.dtype(np.uint8)
 
 
 class BytesEncoder(Encoder):
@@ -47,29 +46,33 @@ class BytesEncoder(Encoder):
 
     def take(self) -> tuple[Any, Field]:
         parts, self._parts = self._parts, []
-        offsets = offsets_of(np.fromiter(map(len, parts), np.int64, len(parts)))
-        return Ragged.unchecked(
-            np.frombuffer(b"".join(parts), UINT8), offsets, None, (None,)
-        ), self.field
-
-    def encode_all(self, values: Any) -> list[bytes]:
-        return list(map(self.encode, values))
+        return _end_to_end(b"".join(parts), parts), self.field
 
     def convert(self, column: Any) -> tuple[Any, Field]:
-        values = column.tolist() if isinstance(column, np.ndarray) and column.ndim == 1 else column
+        values = _listed(column)
         try:
-            self._parts = self.encode_all(values)
+            self._parts = list(map(self.encode, values))
         except SchemaError:
             return super().convert(values)  # to find the row
         return self.take()
 
 
 class TextEncoder(BytesEncoder):
-    def encode_all(self, values: Any) -> list[bytes]:
+    def convert(self, column: Any) -> tuple[Any, Field]:
+        """ASCII text has a byte for each letter, so a whole column is encoded in one call."""
+        values = _listed(column)
         try:
-            return list(map(str.encode, values))
+            if type(values) is list and (text := "".join(values)).isascii():
+                return _end_to_end(text.encode(), values), self.field
+            self._parts = list(map(str.encode, values))
         except (TypeError, UnicodeEncodeError):
-            return super().encode_all(values)
+            return super().convert(values)
+        return self.take()
+
+    def add(self, value: Any) -> int:
+        data = value.encode() if type(value) is str and value.isascii() else self.encode(value)
+        self._parts.append(data)
+        return len(data) + ROW_BYTES
 
     def encode(self, value: Any) -> bytes:
         if isinstance(value, np.ndarray) and not value.ndim:
@@ -103,6 +106,15 @@ class ImageEncoder(BytesEncoder):
         if not self.declared and is_picture(value):
             self.field = cast(Image, widen(self.field, field_of_picture(value)) or self.field)
         return encode_image(self.field, self._default() if value is None else value)
+
+
+def _listed(column: Any) -> Any:
+    return column.tolist() if isinstance(column, np.ndarray) and column.ndim == 1 else column
+
+
+def _end_to_end(data: bytes, parts: list[Any]) -> Ragged:
+    offsets = offsets_of(np.fromiter(map(len, parts), np.int64, len(parts)))
+    return Ragged.unchecked(np.frombuffer(data, UINT8), offsets, None, (None,))
 
 
 def _check_keys(value: Any) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ragbag.batch import buffers
 from ragbag.batch.ragged import Ragged, offsets_of, row_holding
 from ragbag.batch.tensors import to_numpy
 from ragbag.errors import BadValueError
@@ -21,8 +20,7 @@ from ragbag.writing.encoders.base import ROW_BYTES, Encoder
 from ragbag.writing.values import as_array, as_declared, is_empty_list
 
 MAX_REMEMBERED_SHAPES = 10_000
-LARGE_BYTES = 2**14  # past this, a copy costs more than a view
-MAX_KEPT_BYTES = 16 * 2**20
+MAX_KEPT_BYTES = 64 * 2**20
 
 
 class TensorEncoder(Encoder):
@@ -31,7 +29,8 @@ class TensorEncoder(Encoder):
     def __init__(self, field: Tensor, *, declared: bool) -> None:
         super().__init__(field, declared=declared)
         self._dtype = field.dtype
-        self._data = io.BytesIO()  # written over for each run, as fresh memory is slow
+        # Fresh memory is slow, so two buffers take turns: one is filled while the other is lent.
+        self._data, self._lent = io.BytesIO(), io.BytesIO()
         self._shapes: list[tuple[int, ...]] = []
         self._good_shapes: set[tuple[int, ...]] = set()
 
@@ -43,9 +42,10 @@ class TensorEncoder(Encoder):
             self._check_shape(shape)
             self._good_shapes.add(shape)
         self._shapes.append(shape)
-        if value.nbytes > LARGE_BYTES:
-            return self._data.write(value.ravel().view(np.uint8).data)
-        return self._data.write(value.tobytes())
+        try:
+            return self._data.write(value)
+        except ValueError:  # it is not contiguous
+            return self._data.write(value.tobytes())
 
     def _as_array(self, value: Any) -> Array:
         field = self.field
@@ -75,11 +75,8 @@ class TensorEncoder(Encoder):
     def take(self) -> tuple[Any, Field]:
         field, count, size = self.field, len(self._shapes), self._data.tell()
         values = np.frombuffer(self._data.getbuffer()[:size], field.dtype)
-        if size > MAX_KEPT_BYTES:
-            self._data = io.BytesIO()
-        else:
-            values = buffers.copy(values)
-            self._data.seek(0)
+        lent = self._data if size <= MAX_KEPT_BYTES else io.BytesIO()
+        self._data, self._lent = _rewound(self._lent), lent
         shapes, self._shapes = self._shapes, []
         if len(self._good_shapes) > MAX_REMEMBERED_SHAPES:
             self._good_shapes.clear()
@@ -110,7 +107,7 @@ class TensorEncoder(Encoder):
         )
 
     def _convert_ragged(self, column: Ragged) -> tuple[Any, Field]:
-        shapes, field = column.measure()[0], self.field
+        shapes, field = column.measure(), self.field
         if len(column.record_shape) != len(field.shape):
             raise self._wrong_type(column.field)
         if not self.declared:
@@ -168,6 +165,16 @@ class ScalarEncoder(TensorEncoder):
     def take(self) -> tuple[Any, Field]:
         scalars, self._scalars = self._scalars, []
         return np.fromiter(scalars, self._dtype, len(scalars)), self.field
+
+
+def _rewound(buffer: io.BytesIO) -> io.BytesIO:
+    """The buffer, to be written over; or a new one if an array still views it."""
+    try:
+        buffer.write(b"")
+    except BufferError:
+        return io.BytesIO()
+    buffer.seek(0)
+    return buffer
 
 
 def _widened_by(field: Tensor, shapes: Array) -> Tensor:
