@@ -287,3 +287,17 @@ def test_a_pickled_dataset_refuses_a_file_that_was_replaced(store):
     assert dataset[0]["x"] == 1
     with pytest.raises(rb.Error, match="changed"):
         pickle.loads(pickled)[0]
+
+
+@pytest.mark.parametrize("count", [0, 1, 16, 1000])
+def test_many_small_fields_of_one_type(store, count):
+    rng = np.random.default_rng(0)
+    kinds = [("int8", ()), ("float32", ()), ("int64", ()), ("float16", (3,)), ("int64", (0,))]
+    columns = {
+        f"x{number}": random_array(rng, dtype, (3000, *shape))
+        for number, (dtype, shape) in enumerate(kinds * 9)
+    }
+    indices = rng.integers(3000, size=count).tolist()
+    batch = rb.open(store(columns))[indices]
+    assert_same(batch, {name: column[indices] for name, column in columns.items()})
+    assert all(column.flags.c_contiguous and column.flags.writeable for column in batch.values())

@@ -22,7 +22,8 @@ def test_kinds_of_index(dataset, torch):
 
 
 @pytest.mark.parametrize(
-    "key", [10, -11, [0, 10], [-11], [1.0], [[1]], [True], np.array([2**64 - 1])]
+    "key",
+    [10, -11, [0, 10], [-11], [1.0], [[1]], [True], [0, 2**64], [0, None], np.array([2**64 - 1])],
 )
 def test_indices_that_are_refused(dataset, key):
     with pytest.raises(IndexError):

@@ -17,12 +17,10 @@ from ragbag.errors import SchemaError
 from ragbag.kernels.gather import VARIES
 from ragbag.kernels.memory import WORD, address_of
 from ragbag.kernels.ragged import ALL_SOUND, measure, pad_values
-from ragbag.schema.dtypes import Array, Int64Array, convert
+from ragbag.schema.dtypes import INT64, Array, Int64Array, convert
 
 if TYPE_CHECKING:
     from ragbag.batch.ragged import Ragged
-
-INT64 = np.dtype(np.int64)
 
 
 class Measured:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,16 +15,16 @@ from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.errors import BadValueError, LimitError
 from ragbag.kernels import gather as kernels
-from ragbag.kernels.memory import WORD, address_of, load_word
+from ragbag.kernels.memory import CACHE_LINE, WORD, address_of, load_word
 from ragbag.kernels.objects import fill_list
 from ragbag.limits import MAX_BATCH_BYTES
 from ragbag.schema import Field, List, Tensor, Text
-from ragbag.schema.dtypes import Array, Int64Array, dtypes_that_fit
+from ragbag.schema.dtypes import INT64, UINT8, Array, Int64Array, dtypes_that_fit
 
-INT64, UINT8 = np.dtype(np.int64), np.dtype(np.uint8)
 FIRST_SCRATCH_BYTES = 2**20
 MAX_KEPT_SCRATCH_BYTES = 32 * 2**20
 FIRST_LIST_ENTRIES = 256
+FEWEST_IN_BLOCK = 8
 
 # Single words are read and written by position: by name it takes five times as long.
 HEADER_WORDS, COLUMN_WORDS = kernels.HEADER_BYTES // WORD, kernels.COLUMN_BYTES // WORD
@@ -84,6 +85,39 @@ def _default_of(field: Field) -> Array | None:
     return np.frombuffer(data, UINT8).copy()
 
 
+class Block:
+    """Small dense columns of one type. They share an array, which spares Python work for each."""
+
+    def __init__(self, columns: list[Column]) -> None:
+        self.first = columns[0]
+        self.numbers = [column.number for column in columns]
+        self._entry_words = np.array([column.base + ENTRIES for column in columns])
+
+    def make_room(self, count: int, table: Int64Array) -> Array:
+        """`count` values for each column, at addresses that are put in the table."""
+        first, width = self.first, self.first.fixed_bytes
+        # An odd number of lines apart, or one record's values would all compete for one cache set.
+        rows = count + (CACHE_LINE - count * width) % (2 * CACHE_LINE) // width
+        block = buffers.empty((len(self.numbers), rows, *first.shape), first.dtype)
+        start = address_of(block)
+        table[self._entry_words] = np.arange(start, start + block.nbytes, rows * width)
+        return block[:, :count]
+
+
+def _in_blocks(dense: list[Column]) -> tuple[list[Column], list[Block]]:
+    """The columns that stand alone, and blocks of the rest."""
+    alike = collections.defaultdict(list)
+    for column in dense:
+        alike[column.dtype, column.shape].append(column)
+    alone, blocks = [], []
+    for columns in alike.values():
+        if len(columns) >= FEWEST_IN_BLOCK and 0 < columns[0].fixed_bytes <= CACHE_LINE:
+            blocks.append(Block(columns))
+        else:
+            alone += columns
+    return alone, blocks
+
+
 class Layout:
     """The columns for some storage fields. Made once; any thread may then gather with it."""
 
@@ -95,7 +129,7 @@ class Layout:
             while isinstance(field, List):
                 field = field.item
                 self._add(field, root, is_item=True)
-        self.dense = [column for column in self.columns if column.is_dense]
+        self.dense, self.blocks = _in_blocks([each for each in self.columns if each.is_dense])
         self.spanned = [column for column in self.columns if not column.is_dense]
         self.scratch_bytes = FIRST_SCRATCH_BYTES
         self.table = np.zeros(HEADER_WORDS + COLUMN_WORDS * len(self.columns), INT64)
@@ -139,6 +173,9 @@ class Gather:
         for column in layout.dense:
             self._entries[column.number] = out = buffers.empty((count, *column.shape), column.dtype)
             words[column.base + ENTRIES] = address_of(out)
+        for block in layout.blocks:
+            for number, out in zip(block.numbers, block.make_room(count, table), strict=True):
+                self._entries[number] = out
         for column in layout.spanned:
             capacity = column.capacity if column.is_item else count
             self._entries[column.number] = spans = buffers.empty((capacity, 2), INT64)

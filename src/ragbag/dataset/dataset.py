@@ -18,15 +18,16 @@ from ragbag.batch.record import Record, only_record, records_of
 from ragbag.batch.tensors import to_numpy
 from ragbag.dataset.split import split
 from ragbag.dataset.views import Mapped, Selected
+from ragbag.kernels.memory import address_of
+from ragbag.kernels.objects import read_indices
 from ragbag.schema import Schema
-from ragbag.schema.dtypes import Array, Int64Array
+from ragbag.schema.dtypes import INT64, Array, Int64Array
 from ragbag.source import Request, Source
 
 ITERATION_BYTES = 2**19
 MAX_ITERATION_RECORDS = 1024
 
 _SEVERAL = (list, slice, range)
-FEW_INDICES = 64
 _COLLATE = "ragbag.dataset.collate"
 _worker_reads = itertools.count()
 
@@ -139,9 +140,10 @@ class Dataset:
             return range(count)[key]
         if isinstance(key, range) and (not key or (0 <= key[0] < count and 0 <= key[-1] < count)):
             return key
-        is_few = type(key) is list and 0 < len(key) <= FEW_INDICES  # NumPy's checks cost more
-        if is_few and set(map(type, key)) == {int} and min(key) >= 0 and max(key) < count:
-            return np.array(key)
+        if type(key) is list:  # NumPy takes several times as long to convert and check one
+            indices = np.empty(len(key), INT64)
+            if read_indices(id(key), len(indices), id(int), count, address_of(indices)):
+                return indices
         given = np.array(key) if type(key) is list else to_numpy(key)
         if given.dtype == bool and given.shape == (count,):
             return np.flatnonzero(given)

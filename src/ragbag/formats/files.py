@@ -16,6 +16,7 @@ import numpy as np
 
 from ragbag.batch.columns import Batch, join_columns, split_batch, take_rows
 from ragbag.batch.gather import Gather
+from ragbag.batch.ragged import row_holding
 from ragbag.batch.record import Record
 from ragbag.batch.single import SingleGather
 from ragbag.errors import BadValueError, CorruptFileError, Error, SchemaError, place
@@ -153,7 +154,8 @@ class FileSource(Source):
     def probe(self) -> None:
         """Read one record, so that a wrong declaration shows at once and not inside a worker."""
         if self._count and any((self.options.fields or {}).values()):
-            with contextlib.suppress(*[CorruptFileError] * self.options.skip_corrupt):
+            passed_over = (CorruptFileError,) if self.options.skip_corrupt else ()
+            with contextlib.suppress(*passed_over):
                 self.read(Request(np.zeros(1, np.int64), (0, 1)))
 
     @property
@@ -314,7 +316,7 @@ class FileSource(Source):
 
     def _find(self, index: int) -> tuple[int, int]:
         """The number of a record's file, and its number in that file."""
-        number = int(np.searchsorted(self._starts, index, side="right")) - 1
+        number = row_holding(self._starts, index)
         return number, index - int(self._starts[number])
 
     def where(self, index: int, field: str | None = None) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from ragbag.batch.ragged import row_holding
 from ragbag.formats.shard import Shard
 from ragbag.schema.dtypes import Int64Array
 from ragbag.storage.background import Background
@@ -56,7 +57,7 @@ def _runs(
     """Each mapped shard's stretches of records, as a first one and a stop."""
     numbers = starts.searchsorted(indices, "right") - 1
     for records in np.split(indices, np.flatnonzero(np.diff(numbers)) + 1):
-        number = int(starts.searchsorted(records[0], "right")) - 1
+        number = row_holding(starts, records[0])
         shard = shards[number]
         if len(shard.data):
             near = 1 + NEAR_BYTES * shard.count // len(shard.data)

@@ -15,12 +15,11 @@ from ragbag.images.boxes import choose_boxes, choose_flips
 from ragbag.images.kernels import crop_jpeg, resize
 from ragbag.kernels.memory import address_of
 from ragbag.schema import Image
-from ragbag.schema.dtypes import Array
+from ragbag.schema.dtypes import UINT8, Array
 
 Box: TypeAlias = Sequence[float]
 """Top, left, height and width."""
 
-UINT8 = np.dtype(np.uint8)
 JPEG_REDUCTIONS = (8, 4, 2)
 """The others that libjpeg offers, such as 8/6, are slower than decoding at full size."""
 

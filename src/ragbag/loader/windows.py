@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from ragbag.batch.ragged import offsets_of, runs
+from ragbag.batch.ragged import offsets_of, row_holding, runs
 from ragbag.loader.order import Order, Shuffled, Stretches, key_of, shuffle
 from ragbag.schema.dtypes import Int64Array
 from ragbag.source import Placement
@@ -70,8 +70,8 @@ class Windows(Shuffled):
         return self._blocks.records(super().records(positions))
 
     def window_of(self, record: int) -> int:
-        piece = self._by_record[self._first_records.searchsorted(record, "right") - 1]
-        return int(self._cuts.searchsorted(piece, "right")) - 1
+        piece = self._by_record[row_holding(self._first_records, record)]
+        return row_holding(self._cuts, piece)
 
     def size(self, window: int) -> int:
         return int(self.pools[window + 1] - self.pools[window])

@@ -25,7 +25,7 @@ from ragbag.formats.tfrecord.tag import LIST_SUFFIX, TAG_NAME, format_tag, shape
 from ragbag.kernels.memory import address_of
 from ragbag.limits import MAX_TFRECORD_BYTES
 from ragbag.schema import Field, List, Schema, Tensor
-from ragbag.schema.dtypes import Array, Int64Array
+from ragbag.schema.dtypes import UINT8, Array, Int64Array
 from ragbag.schema.fields import leaf_of
 from ragbag.storage.publish import PendingFile
 
@@ -33,7 +33,6 @@ STEP_BYTES = 2 * 2**20  # small enough to stay in the CPU's cache from encoding 
 STEP_BYTES_PER_FIELD = 2**15
 HEADERS_PER_ENTRY = 5
 SUFFIXES = {".gz": "gzip", ".zlib": "zlib", ".z": "zlib"}
-UINT8 = np.dtype(np.uint8)
 
 
 @dataclasses.dataclass

@@ -38,6 +38,16 @@ def write_sums(buffer: int, size: int, sums: int) -> None:
 
 
 @inline
+def is_checked(level: Any, start: int, stop: int) -> bool:
+    """Whether some bytes need no check, or lie in one block that has passed its own."""
+    if not level.sums:
+        return True
+    number = level.first_block + (start >> BLOCK_BITS)
+    is_one_block = (start ^ (stop - 1)) >> BLOCK_BITS == 0
+    return bool(load_u8(level.checked + (number >> 3)) >> (number & 7) & is_one_block)
+
+
+@inline
 def first_damage(level: Any, start: int, stop: int) -> int:
     """The address of the first bad block among a level's bytes from `start` to `stop`, or SOUND."""
     if level.sums and start < stop:

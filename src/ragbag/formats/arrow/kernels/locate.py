@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ragbag.formats.arrow.kernels.blocks import is_checked
 from ragbag.formats.arrow.kernels.levels import (
     DECLINED,
     LEVEL_BYTES,
@@ -101,7 +102,13 @@ def locate(
         column = column_of(table, field.column)
         total = column.total
         ahead = RUN_BYTES * max(1, min(PREFETCH_ROWS, PREFETCH_BYTES // max(column.width, 1)))
-        for address in range(runs, runs_end, RUN_BYTES):
+        is_scalar = column.kind == gather.DENSE and 0 < column.width <= WORD and not rows
+        address = runs
+        while address < runs_end:
+            if is_scalar:
+                address = _put_scalars(column, field.number, address, runs_end)
+                if address == runs_end:
+                    break
             if address + ahead < runs_end:
                 _prefetch_run(run_at(address + ahead), field.number)
             run = run_at(address)
@@ -109,7 +116,26 @@ def locate(
             if status != OK:
                 column.total, header.expected = total, place
                 return DECLINED
+            address += RUN_BYTES
     return OK
+
+
+@helper
+def _put_scalars(column: Any, number: int, runs: int, runs_end: int) -> int:
+    """Copy lone values from blocks that have been checked. Returns the first run that is more."""
+    width, entries = column.width, column.entries
+    for address in range(runs, runs_end, RUN_BYTES):
+        ahead = run_at(min(address + PREFETCH_ROWS * RUN_BYTES, runs_end - RUN_BYTES))
+        prefetch(level_at(first_level(ahead, number)).data + ahead.row * width)
+        run = run_at(address)
+        level, start = level_at(first_level(run, number)), run.row * width
+        is_odd = (level.kind ^ VALUES) | (level.width ^ width) | (run.count ^ 1)
+        if is_odd | level.validity | level.is_axis or run.row >= level.length:
+            return address
+        if not is_checked(level, start, start + width):
+            return address
+        copy_value(entries + run.position * width, level.data + start, width)
+    return runs_end
 
 
 @inline

@@ -75,7 +75,7 @@ class KeyTable:
         bits = (SLOTS_PER_KEY * self.capacity + 1).bit_length()
         self._slots = np.empty(1 << bits, np.int64)
         self._slots.fill(NOT_FOUND)
-        self._keys = np.empty((self.capacity, len(KEY)), np.int64)
+        self._keys = np.empty((self.capacity, KEY_BYTES // WORD), np.int64)
         self._names = np.frombuffer(bytes(WORD) + b"".join(name for name, _ in keys), np.uint8)
         slots, rows = address_of(self._slots), address_of(self._keys)
         self._table = np.array((slots, len(self._slots) - 1, 64 - bits, rows, 0, self.capacity))
@@ -86,7 +86,7 @@ class KeyTable:
             name_address += len(name)
 
     def __len__(self) -> int:
-        return self._table.item(_COUNT)
+        return int(self._table[_COUNT])
 
     def keys(self) -> list[tuple[bytes, int]]:
         """Every key. Those that kernels added must still be mapped."""
