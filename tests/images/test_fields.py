@@ -218,3 +218,18 @@ def test_contact_sheet(tmp_path):
         contact_sheet([{"x": b"words", "y": np.zeros(4)}], tmp_path / "none.png")
     with pytest.raises(rb.Error, match="cannot be saved"):
         contact_sheet([record], tmp_path / "sheet.xyz")
+
+
+@pytest.mark.parametrize("transparency", [{}, {"transparency": 0}])
+def test_a_palette_gives_classes_to_a_mask_and_colours_to_the_rest(path, transparency):
+    classes, colours = np.array([[0, 1, 2]], "uint8"), [[0, 0, 0], [128, 0, 0], [0, 128, 0]]
+    picture, grey = (PIL.frombytes("P", (3, 1), classes.tobytes()) for _ in "12")
+    picture.putpalette(np.ravel(colours).tolist())
+    picture.info |= transparency
+    grey.putpalette([9] * 3 + [5] * 3 + [7] * 3)
+    mask = rb.Image(channels=1, nearest=True)
+    rb.write(path, [{"a": picture, "b": picture, "grey": grey}], {"b": mask, "grey": mask})
+    record = rb.open(path, {"a": mask, "b": None, "grey": None})[0]
+    assert record["a"].ravel().tolist() == record["b"].ravel().tolist() == [0, 1, 2]
+    assert record["grey"].ravel().tolist() == [9, 5, 7]
+    assert rb.open(path, {"a": rb.Image()})[0]["a"].tolist() == [colours]

@@ -24,6 +24,7 @@ MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _COLORSPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 _PNG_HEADER = struct.Struct(">12x4sII")
 _PNG_DEPTH = _PNG_HEADER.size
+_PNG_PALETTE = b"\3"  # the colour type, which follows the depth
 _PNG_CHUNK = struct.Struct(">I4s")
 _PLAIN_PNGS = {1: b"\x08\0\0\0\0", 2: b"\x08\4\0\0\0", 3: b"\x08\2\0\0\0", 4: b"\x08\6\0\0\0"}
 """By channels, how the header ends for 8 bits, no palette and no interlacing."""
@@ -86,6 +87,17 @@ def decode_any(data: bytes, channels: int, dtype: DType) -> Array:
     plain = _decode_plain_png(data, channels)
     pixels = _pixels(_open(data), MODES[channels]) if plain is None else plain
     return pixels if dtype == np.uint8 else pixels * np.uint16(257)
+
+
+def decode_classes(data: bytes) -> Array | None:
+    """The numbers in an image with a palette of colours. A grey palette holds the values itself."""
+    if data.startswith(PNG_MAGIC) and data[_PNG_DEPTH + 1 : _PNG_DEPTH + 2] != _PNG_PALETTE:
+        return None
+    picture = _open(data)
+    if picture.mode != "P":
+        return None
+    classes, palette = _pixels(picture, "P"), picture.getpalette()
+    return None if palette[0::3] == palette[1::3] == palette[2::3] else classes
 
 
 def with_channels(pixels: Array, channels: int) -> Array:
@@ -164,7 +176,7 @@ def _formats() -> tuple[str, ...]:
 def _pixels(picture: Any, mode: str) -> Array:
     try:
         picture.load()
-        if picture.mode == "P" and "transparency" in picture.info:
+        if picture.mode == "P" != mode and "transparency" in picture.info:
             picture = picture.convert("RGBA")  # or Pillow warns of dropping the alpha
         pixels = np.asarray(picture if picture.mode == mode else picture.convert(mode))
     except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:

@@ -77,7 +77,9 @@ class _Decoder:
             elif codecs.decode_jpeg(image, field.channels, out.reshape(-1)) is not None:
                 return
         if pixels is None:
-            pixels = codecs.decode_any(image, field.channels, field.dtype)
+            pixels = codecs.decode_classes(image) if field.is_mask else None
+            if pixels is None:
+                pixels = codecs.decode_any(image, field.channels, field.dtype)
             if pixels.shape[:2] != size:
                 raise BadValueError("the image's headers disagree about its size.")
         self._resample(out, pixels, box, flip=flip)

@@ -49,10 +49,15 @@ def encode_image(field: Image, value: Any) -> bytes:
         data = bytes(value)
         measure(data)
         return data
-    pixels = _checked_pixels(field, value)
-    if field.dtype == np.float32:
-        pixels = np.ascontiguousarray(pixels).view(np.uint8)
-    picture = library("PIL.Image").fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    has_palette = is_picture(value) and value.mode == "P" and field.format == "png"
+    if has_palette and (field.is_mask or field.channels >= field_of_picture(value).channels):
+        check_size(value.height, value.width)
+        picture = value  # which keeps both its colours and their numbers
+    else:
+        pixels = _checked_pixels(field, value)
+        if field.dtype == np.float32:
+            pixels = np.ascontiguousarray(pixels).view(np.uint8)
+        picture = library("PIL.Image").fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     file = io.BytesIO()
     picture.save(file, field.format, quality=field.quality, compress_level=PNG_EFFORT)
     return file.getvalue()

@@ -124,6 +124,11 @@ class Image(Field):
         return Tensor(self.dtype, (*(self.size or (None, None)), self.channels))
 
     @property
+    def is_mask(self) -> bool:
+        """Whether its pixels are classes, which a palette only gives colours to."""
+        return self.nearest and self.channels == 1
+
+    @property
     def is_random(self) -> bool:
         return self.flip or self.crop == "random"
 
