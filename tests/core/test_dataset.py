@@ -131,3 +131,10 @@ def test_missing_shards_and_empty_downloads_do_not_go_unnoticed(tmp_path):
     (tmp_path / "table.parquet").touch()
     with pytest.raises(rb.CorruptFileError):
         rb.open(tmp_path / "table.parquet")
+
+
+def test_batches_of_json_are_sized_by_what_it_holds(tmp_path):
+    rb.write(tmp_path / "notes.arrow", ({"note": {"a": [{"b": "x" * 1000}]}} for _ in range(500)))
+    counts = [count for _, count in rb.open(tmp_path / "notes.arrow").batches(20_000, 500)]
+    assert sum(counts) == 500
+    assert 10 < max(counts) <= 20

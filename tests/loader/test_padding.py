@@ -68,3 +68,15 @@ def test_unsound_offsets_from_a_map_are_refused(dataset, offsets):
 
     with pytest.raises(rb.SchemaError, match="do not make a Ragged"):
         list(rb.Loader(dataset.map(spoil), 2, pad=True))
+
+
+def test_a_list_of_arrays_from_a_map_is_ragged(tmp_path):
+    rb.write(tmp_path / "words.arrow", {"word": ["ab", "cd", "efg"]})
+    words = rb.open(tmp_path / "words.arrow")
+    ids = words.map(lambda batch: {"ids": [np.arange(1, len(w) + 1) for w in batch["word"]]})
+    first, second = rb.Loader(ids, 2, pad=rb.Pad(length=3))
+    assert first["ids"].tolist() == [[1, 2, 0]] * 2
+    assert second["ids_length"].tolist() == [3]
+    assert len(rb.Loader(ids, rb.Budget("ids", 4))) == 2
+    with pytest.raises(rb.SchemaError, match=r"'x'.*one dtype"):
+        words.map(lambda batch: {"x": [np.ones(1, "f4"), np.ones(1, "i4")]})[:2]

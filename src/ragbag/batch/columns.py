@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -11,10 +12,14 @@ import numpy as np
 from ragbag.batch import buffers
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of, runs
+from ragbag.kernels.memory import WORD
 from ragbag.schema import Bytes, Field, Json, List, Tensor, Text
-from ragbag.schema.dtypes import Array, Int64Array
+from ragbag.schema.dtypes import NOT_NUMBERS, Array, Int64Array
 
 Batch: TypeAlias = dict[str, Any]
+
+SIZED_VALUES = 16
+"""Sizing lists and JSON takes longer than reading them, so only this many of a column are."""
 
 
 def batch_length(batch: Batch) -> int:
@@ -89,15 +94,23 @@ def column_bytes(column: Any) -> int:
     if isinstance(column, Nested):
         return column_bytes(column.items) + int(column.offsets.nbytes)
     if isinstance(column, list):
-        try:
-            return sum(map(len, column)) if _is_flat(column) else sum(map(column_bytes, column))
-        except TypeError:  # JSON of mixed types
-            return 0
+        if column and isinstance(column[0], bytes | str):
+            with contextlib.suppress(TypeError):  # JSON of mixed types
+                return sum(map(len, column))
+        sample = column[:: len(column) // SIZED_VALUES + 1]
+        return _object_bytes(sample) * len(column) // max(len(sample), 1)
     return int(getattr(column, "nbytes", 0))
 
 
-def _is_flat(column: list[Any]) -> bool:
-    return not column or isinstance(column[0], bytes | str)
+def _object_bytes(values: list[Any]) -> int:
+    """About what strings, lists and JSON take. Values may nest too deeply for recursion."""
+    size, left = 0, values.copy()
+    while left:
+        value = left.pop()
+        size += len(value) if isinstance(value, bytes | str) else getattr(value, "nbytes", WORD)
+        if isinstance(value, list | dict):
+            left += value.values() if isinstance(value, dict) else value
+    return size
 
 
 def field_of(column: Any) -> Field:
@@ -107,7 +120,7 @@ def field_of(column: Any) -> Field:
     if isinstance(column, Nested):
         return List(field_of(column.items))
     if hasattr(column, "dtype"):
-        if getattr(column.dtype, "kind", "") not in tuple("OSUT"):
+        if getattr(column.dtype, "kind", "") not in NOT_NUMBERS:
             return Tensor(column.dtype, column.shape[1:])
         column = column.tolist()
     if all(isinstance(value, bytes) for value in column):

@@ -14,7 +14,7 @@ from ragbag.batch.columns import Batch, split_column
 from ragbag.batch.ragged import Ragged
 from ragbag.batch.tensors import to_numpy
 from ragbag.errors import BadValueError, SchemaError, UsageError, place
-from ragbag.schema.dtypes import Array
+from ragbag.schema.dtypes import NOT_NUMBERS, Array
 from ragbag.schema.merge import unknown_field
 
 
@@ -44,7 +44,7 @@ class Pad:
 
 
 def check_fill(fill: Any) -> None:
-    if fill is None or isinstance(fill, str | bytes) or np.ndim(fill):
+    if np.ndim(fill) or (type(fill) is not int and np.asarray(fill).dtype.kind in NOT_NUMBERS):
         raise UsageError(f"fill must be one number, not {fill!r}.")
 
 
@@ -81,8 +81,8 @@ def pad_batches(batches: list[Batch], pad: PadArgument) -> list[Batch]:
             )
         if not isinstance(column, Ragged):
             raise SchemaError(
-                f"{place(field=name)}: only a Tensor with a varying axis can be padded. "
-                "To pad a field whose values all have one shape, declare it with None in fields=."
+                f"{place(field=name)}: only a Tensor with a varying axis can be padded. Declare it "
+                "with None in fields= or, in a map function, return an array for each record."
             )
         sizes_name = f"{name}_shape" if column.record_shape.count(None) > 1 else f"{name}_length"
         if sizes_name in first:

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from ragbag.batch.columns import Batch, field_of
+from ragbag.batch.ragged import Ragged
 from ragbag.batch.record import Record
+from ragbag.batch.tensors import is_tensor, to_numpy
 from ragbag.errors import SchemaError, place
 from ragbag.schema import Field, List, Schema, Tensor
-from ragbag.schema.dtypes import Int64Array
+from ragbag.schema.dtypes import NOT_NUMBERS, Int64Array
 from ragbag.source import Placement, Request, Source
 
 SAMPLE_RECORDS = 2
@@ -213,4 +215,21 @@ def _checked(result: Any, count: int) -> Batch:
                 f"{place(field=name)}: the map function was given {count} records and returned "
                 f"{found}. It must keep the number of records; to drop some, use ds.select()."
             )
-    return dict(result)
+    return {name: _as_column(name, column) for name, column in result.items()}
+
+
+def _as_column(name: str, column: Any) -> Any:
+    """A list of arrays is a Ragged. All its axes vary, as one batch cannot show which are fixed."""
+    if not isinstance(column, list | tuple) or not column:
+        return column
+    if not all(isinstance(value, np.ndarray) or is_tensor(value) for value in column):
+        return column
+    arrays = list(map(to_numpy, column))
+    if arrays[0].dtype.kind in NOT_NUMBERS:
+        return column
+    if not any(array.ndim for array in arrays):
+        return np.array(arrays)
+    try:
+        return Ragged.from_arrays(arrays, (None,) * arrays[0].ndim)
+    except SchemaError as error:
+        raise SchemaError(f"{place(field=name)}: as the map function gave it, {error}") from None

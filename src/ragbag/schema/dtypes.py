@@ -16,6 +16,9 @@ Array: TypeAlias = npt.NDArray[Any]
 Int64Array: TypeAlias = npt.NDArray[np.int64]
 DType: TypeAlias = np.dtype[Any]
 
+NOT_NUMBERS = ("O", "S", "U", "T")
+"""The kinds of dtype that hold objects or strings."""
+
 UINT8, INT64 = np.dtype(np.uint8), np.dtype(np.int64)
 
 _NUMPY_NAMES = (

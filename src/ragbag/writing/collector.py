@@ -14,10 +14,11 @@ from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged
 from ragbag.errors import BadValueError, SchemaError, place
 from ragbag.schema import Field, List, Schema, Tensor
+from ragbag.schema.dtypes import NOT_NUMBERS
 from ragbag.schema.fields import UNTYPED, leaf_of
 from ragbag.schema.merge import Declared, check_names, widen
 from ragbag.writing.encoders import Encoder, make_encoder
-from ragbag.writing.values import NOT_NUMBERS, field_of_value, has_nulls
+from ragbag.writing.values import field_of_value, has_nulls
 
 # Small pieces are joined into runs. Short runs stay in the CPU's cache, but a file should not have
 # many thousands of them, so they grow with what has been written.

@@ -11,12 +11,11 @@ from ragbag.batch.tensors import to_numpy
 from ragbag.errors import BadValueError
 from ragbag.images.encode import field_of_picture, is_picture
 from ragbag.schema import Bytes, Field, Json, List, Tensor, Text
-from ragbag.schema.dtypes import Array, as_dtype, convert
+from ragbag.schema.dtypes import NOT_NUMBERS, Array, DType, as_dtype, convert, is_integer
 from ragbag.schema.fields import UNTYPED
 
 BYTES_TYPES = (bytes, bytearray, memoryview)
 LARGEST_EXACT_FLOAT = 2**53
-NOT_NUMBERS = "OSUT"  # kinds of dtype
 
 
 def is_empty_list(value: Any) -> bool:
@@ -113,3 +112,16 @@ def as_declared(value: Any, field: Tensor) -> Array:
         first = first[0]
     is_python = type(first) in (bool, int, float, complex)
     return convert(array, field.dtype, rounding=is_python and array.dtype.kind in "fc")
+
+
+def python_numbers(values: list[Any], dtype: DType, *, declared: bool) -> Array | None:
+    """Ints or floats as an array. None if any needs a closer look, which also words the error."""
+    kinds = set(map(type, values))
+    try:
+        if kinds == {int} and (dtype.kind in "iu" if declared else dtype == np.int64):
+            return np.fromiter(values, dtype, len(values))
+        if kinds == {float} and (not is_integer(dtype) if declared else dtype == np.float64):
+            return convert(np.fromiter(values, np.float64, len(values)), dtype, rounding=True)
+    except (OverflowError, BadValueError):
+        pass
+    return None
