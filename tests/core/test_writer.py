@@ -339,3 +339,38 @@ def test_appended_arrays_may_be_strided_or_changed_afterwards(path):
 def test_a_column_of_text_keeps_its_bounds(path, texts):
     rb.write(path, {"text": texts})
     assert rb.open(path)[:]["text"] == texts
+
+
+@pytest.mark.parametrize(
+    ("values", "field"),
+    [
+        ([1, -2], None),
+        ([1, 2**63], None),
+        ([1, 2.5], None),
+        ([0.1, float("nan")], rb.Tensor("float16")),
+        ([0.1, 1e9], rb.Tensor("float16")),
+        ([1, 256], rb.Tensor("uint8")),
+        ([1, -1], rb.Tensor("uint64")),
+        ([1, True], rb.Tensor("int8")),
+        ([[1, 2], [3, 4]], None),
+        ([[1, 2], [], [3]], None),
+        ([[], [1.5]], None),
+        ([[1], [1.5]], None),
+        ([[1, 2], [3]], rb.Tensor("int16", (2,))),
+        ([[1], [3]], rb.Tensor("int16", (None,))),
+        ([[0.1], [0.2, 0.3]], rb.Tensor("bfloat16", (None,))),
+        ([["a"], [], ["b", "é"]], None),
+        ([["a"], ["b", 1]], None),
+        ([[[1], [2, 3]], [], [[]]], None),
+        ([[], []], rb.List(rb.Tensor("int8", (None,)))),
+    ],
+)
+def test_extending_with_lists_is_appending_their_values(path, values, field):
+    def outcome(records):
+        try:
+            rb.write(path, records, {"x": field}, overwrite=True)
+        except rb.SchemaError as error:
+            return str(error)
+        return repr((rb.open(path).schema, list(rb.open(path))))
+
+    assert outcome({"x": values}) == outcome({"x": value} for value in values)

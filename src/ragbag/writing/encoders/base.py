@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,8 @@ class Encoder(abc.ABC):
 
     def convert(self, column: Any) -> tuple[Any, Field]:
         """`take` for a whole column. The result may share memory with it."""
-        for row, value in enumerate(
-            column if getattr(column, "dtype", None) == np.dtype(object) else rows_of(column)
-        ):
+        is_objects = getattr(column, "dtype", None) == np.dtype(object)
+        for row, value in enumerate(column if is_objects else rows_of(column)):
             try:
                 self.add(value)
             except SchemaError as error:
@@ -52,3 +52,19 @@ class Encoder(abc.ABC):
             f"{source} {self.field}, but found {found}. Convert the value, or declare the type "
             "that you want in fields=."
         )
+
+
+class RunningTotal:
+    """The total of a list that is often cut back. What an earlier cut kept is not added again."""
+
+    def __init__(self, measure: Callable[[Any], int]) -> None:
+        self._measure = measure
+        self._values: list[Any] = []
+        self._count = self._total = 0
+
+    def of(self, values: list[Any]) -> int:
+        if values is not self._values or len(values) < self._count:
+            self._values, self._count, self._total = values, 0, 0
+        self._total += sum(map(self._measure, values[self._count :]))
+        self._count = len(values)
+        return self._total

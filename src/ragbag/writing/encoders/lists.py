@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +17,7 @@ from ragbag.schema import Bytes, Field, Image, Json, List, Tensor, Text, Video
 from ragbag.schema.dtypes import convert
 from ragbag.schema.fields import UNTYPED
 from ragbag.schema.merge import widen
-from ragbag.writing.encoders.base import ROW_BYTES, Encoder
+from ragbag.writing.encoders.base import ROW_BYTES, Encoder, RunningTotal
 from ragbag.writing.encoders.blobs import BytesEncoder, ImageEncoder, JsonEncoder, TextEncoder
 from ragbag.writing.encoders.tensors import ScalarEncoder, TensorEncoder
 from ragbag.writing.values import BYTES_TYPES, field_of_value, is_empty_list
@@ -29,6 +30,7 @@ class ListEncoder(Encoder):
         super().__init__(field, declared=declared)
         self._items = make_encoder(field.item, declared=declared)
         self._counts: list[int] = []
+        self._item_count = RunningTotal(int)
 
     def add(self, value: Any) -> int:
         if value is None:
@@ -45,7 +47,7 @@ class ListEncoder(Encoder):
 
     def truncate(self, count: int) -> None:
         del self._counts[count:]
-        self._items.truncate(sum(self._counts))
+        self._items.truncate(self._item_count.of(self._counts))
 
     def take(self) -> tuple[Any, Field]:
         offsets, self._counts = offsets_of(self._counts), []
@@ -53,6 +55,9 @@ class ListEncoder(Encoder):
         return Nested(items, offsets), self.field.replace(item=item)
 
     def convert(self, column: Any) -> tuple[Any, Field]:
+        if type(column) is list and set(map(type, column)) == {list}:
+            items = list(itertools.chain.from_iterable(column))
+            column = Nested(items, offsets_of(list(map(len, column))))
         if not isinstance(column, Nested):
             return super().convert(column)
         offsets = convert(np.ascontiguousarray(to_numpy(column.offsets)), np.dtype(np.int64))
@@ -73,6 +78,9 @@ class VideoEncoder(ListEncoder):
         if self.field.frames not in (None, self._counts[-1]):
             raise self._wrong_type(f"{self._counts[-1]} frames")
         return size
+
+    def convert(self, column: Any) -> tuple[Any, Field]:
+        return Encoder.convert(self, column)  # record by record, so that the frames are counted
 
 
 class UntypedEncoder(Encoder):

@@ -16,8 +16,8 @@ from ragbag.schema import Field, Shape, Tensor
 from ragbag.schema.dtypes import Array
 from ragbag.schema.fields import can_be_empty
 from ragbag.schema.merge import widen
-from ragbag.writing.encoders.base import ROW_BYTES, Encoder
-from ragbag.writing.values import as_array, as_declared, is_empty_list
+from ragbag.writing.encoders.base import ROW_BYTES, Encoder, RunningTotal
+from ragbag.writing.values import as_array, as_declared, is_empty_list, python_numbers
 
 MAX_REMEMBERED_SHAPES = 10_000
 MAX_KEPT_BYTES = 64 * 2**20
@@ -32,6 +32,7 @@ class TensorEncoder(Encoder):
         # Fresh memory is slow, so two buffers take turns: one is filled while the other is lent.
         self._data, self._lent = io.BytesIO(), io.BytesIO()
         self._shapes: list[tuple[int, ...]] = []
+        self._elements = RunningTotal(math.prod)
         self._good_shapes: set[tuple[int, ...]] = set()
 
     def add(self, value: Any) -> int:
@@ -70,7 +71,7 @@ class TensorEncoder(Encoder):
 
     def truncate(self, count: int) -> None:
         del self._shapes[count:]
-        self._data.seek(sum(map(math.prod, self._shapes)) * self._dtype.itemsize)
+        self._data.seek(self._elements.of(self._shapes) * self._dtype.itemsize)
 
     def take(self) -> tuple[Any, Field]:
         field, count, size = self.field, len(self._shapes), self._data.tell()
@@ -89,6 +90,8 @@ class TensorEncoder(Encoder):
         return Ragged.unchecked(values, offsets_of(sizes.prod(1)), sizes, field.shape), field
 
     def convert(self, column: Any) -> tuple[Any, Field]:
+        if type(column) is list and (joined := self._joined(column)) is not None:
+            column = joined
         if isinstance(column, Ragged):
             return self._convert_ragged(column.apply(to_numpy))
         if not hasattr(column, "dtype") or getattr(column.dtype, "kind", "") == "O":
@@ -105,6 +108,21 @@ class TensorEncoder(Encoder):
         return array, self.field if is_as_before else _widened_by(
             self.field, np.array([array.shape[1:]])
         )
+
+    def _joined(self, rows: list[Any]) -> Any:
+        """Python's own numbers, or flat lists of them, as one column. None for anything else."""
+        if not self.field.shape:
+            return python_numbers(rows, self._dtype, declared=self.declared)
+        if len(self.field.shape) > 1 or set(map(type, rows)) != {list}:
+            return None
+        numbers = list(itertools.chain.from_iterable(rows))
+        values = python_numbers(numbers, self._dtype, declared=self.declared)
+        if values is None:
+            return None
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        if (lengths == lengths[0]).all():
+            return values.reshape(len(rows), -1)
+        return Ragged.unchecked(values, offsets_of(lengths), None, (None,))
 
     def _convert_ragged(self, column: Ragged) -> tuple[Any, Field]:
         shapes, field = column.measure(), self.field
