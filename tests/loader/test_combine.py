@@ -269,3 +269,11 @@ def test_mapped_parts_keep_every_shape_in_the_order_asked_for(parts):
     assert batch["id"].tolist() == wanted.tolist()
     for row, box in enumerate(boxes(wanted)):
         np.testing.assert_array_equal(batch["box"][row], box, strict=True)
+
+
+def test_datasets_may_be_joined_one_at_a_time(tmp_path):
+    rb.write(tmp_path / "two.arrow", {"id": np.arange(2)})
+    whole = part = rb.open(tmp_path / "two.arrow")
+    for _ in range(400):
+        whole = rb.concat([whole, part])
+    assert flat(rb.Loader(whole, 100)) == [0, 1] * 401

@@ -182,3 +182,12 @@ def test_packing_does_not_replace_a_field():
 def test_mistyped_sizes_and_fills_are_refused_at_once(make):
     with pytest.raises(rb.Error, match=", not "):
         make()
+
+
+def test_packed_fields_may_have_fills_of_their_own():
+    both = of_lengths(2).map(lambda batch: batch | {"labels": batch["tokens"]})
+    (batch,) = rb.Loader(both, rb.Pack(["tokens", "labels"], 3, fill={"labels": -100}))
+    assert (batch["tokens"][0, -1], batch["labels"][0, -1]) == (0, -100)
+    for fill in ({"label": 1}, {"tokens": {}}, None):
+        with pytest.raises(rb.Error, match="fill"):
+            rb.Pack("tokens", 3, fill=fill)

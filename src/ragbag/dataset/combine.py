@@ -16,7 +16,11 @@ from ragbag.source import Source
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """The datasets end to end. They need the same fields; an axis that differs becomes None."""
-    return Dataset(Concatenated(_sources(datasets)))
+    # Joining one more again and again must not nest ever deeper.
+    parts = [
+        each.parts if isinstance(each, Concatenated) else [each] for each in _sources(datasets)
+    ]
+    return Dataset(Concatenated([part for each in parts for part in each]))
 
 
 def mix(

@@ -13,6 +13,7 @@ from ragbag.arguments import whole_number
 from ragbag.dataset.shares import apportion, exact_numbers
 from ragbag.dataset.views import Selected
 from ragbag.errors import UsageError
+from ragbag.schema.dtypes import Int64Array
 from ragbag.source import Source
 
 FLOAT32_SLACK = 1e-6
@@ -21,18 +22,27 @@ FLOAT32_SLACK = 1e-6
 class Part(Selected):
     """Give each record a random key: these are the records whose keys rank `start` to `stop`."""
 
-    def __init__(self, inner: Source, seed: int, start: int, stop: int) -> None:
-        self._arguments = inner, seed, start, stop
-        chosen = np.arange(0)
-        if start < stop:
-            # NumPy keeps this stream the same in every version, unlike that of its shuffles.
-            keys = np.random.PCG64(seed).random_raw(len(inner))
-            lowest, highest = np.partition(keys, [start, stop - 1])[[start, stop - 1]]
-            chosen = np.flatnonzero((lowest <= keys) & (keys <= highest))
+    def __init__(self, inner: Source, chosen: Int64Array, seed: int, start: int, stop: int) -> None:
         super().__init__(inner, chosen)
+        self._recipe = seed, [0, start, stop, len(inner)]
 
     def __reduce__(self) -> Any:
-        return Part, self._arguments
+        return _middle_part, (self.inner, *self._recipe)
+
+
+def _middle_part(source: Source, seed: int, bounds: list[int]) -> Part:
+    return _parts(source, seed, bounds)[1]
+
+
+def _parts(source: Source, seed: int, bounds: list[int]) -> list[Part]:
+    # NumPy keeps this stream the same in every version, unlike that of its shuffles.
+    keys = np.random.PCG64(seed).random_raw(len(source))
+    cuts = np.array([bound for bound in bounds[1:-1] if bound < len(keys)], np.int64)
+    numbers = np.partition(keys, cuts)[cuts].searchsorted(keys, "right")
+    # NumPy sorts the narrow types in linear time.
+    by_part = np.argsort(numbers.astype(np.min_scalar_type(len(cuts))), kind="stable")
+    pairs = itertools.pairwise(bounds)
+    return [Part(source, by_part[start:stop], seed, start, stop) for start, stop in pairs]
 
 
 def split(source: Source, sizes: Iterable[float], seed: int) -> list[Part]:
@@ -43,5 +53,4 @@ def split(source: Source, sizes: Iterable[float], seed: int) -> list[Part]:
             f"sizes must add up to 1, as [0.9, 0.1] does, or to the {len(source)} records, but "
             f"they add up to {float(total):.9g}."
         )
-    bounds = itertools.accumulate(apportion(len(source), shares), initial=0)
-    return [Part(source, seed, start, stop) for start, stop in itertools.pairwise(bounds)]
+    return _parts(source, seed, [0, *itertools.accumulate(apportion(len(source), shares))])

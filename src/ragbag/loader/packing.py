@@ -52,7 +52,8 @@ def pack_batches(batches: list[Batch], bounds: list[int], pack: Pack, rows: Rows
             f"{place(field=lead)}: packing adds {name!r}, which is already a field. "
             "Leave that field out with fields=, or rename it with ds.map()."
         )
-    for name, measured in columns.items():
+    for name, fill in dict(zip(pack.fields, pack.fills, strict=True)).items():
+        measured = columns[name]
         if (differs := measured.shapes[:, 0] != lengths).any():
             raise BadValueError(
                 f"{place(field=name)}: its length is not that of {lead!r}, so they cannot share "
@@ -62,7 +63,7 @@ def pack_batches(batches: list[Batch], bounds: list[int], pack: Pack, rows: Rows
         # The records of a row lie end to end already, so a row is padded as one longer record.
         measured.join_records(rows.bounds[:-1], rows.edges)
         measured.boxes[:, 0] = pack.length
-        added[name] = fill_boxes(name, measured, measured.boxes.tolist(), pack.fill)
+        added[name] = fill_boxes(name, measured, measured.boxes.tolist(), fill)
     for name, parts in added.items():
         for batch, part in zip(batches, parts, strict=True):
             batch[name] = part

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ragbag.arguments import whole_number
@@ -32,12 +32,13 @@ class Pack:
     """Batches of `rows` rows of `length`, each filled with whole records and then with `fill`.
 
     `fields` is one name, or several whose lengths agree in every record, such as tokens and labels.
+    `fill` is one number, or a dict of them in which a field that is not named gets 0.
     """
 
     fields: tuple[str, ...]
     length: int
     rows: int
-    fill: Any
+    fills: tuple[Any, ...]
 
     def __init__(
         self, fields: str | Sequence[str], length: int, rows: int = 1, *, fill: Any = 0
@@ -48,8 +49,12 @@ class Pack:
             raise UsageError(
                 f"rb.Pack takes the names of the fields to pack first, not {fields!r}."
             )
-        check_fill(fill)
+        fills = dict(fill) if isinstance(fill, Mapping) else dict.fromkeys(names, fill)
+        for name, each in fills.items():
+            check_fill(each)
+            if name not in names:
+                raise UsageError(f"rb.Pack has a fill for {name!r}, but packs only {list(names)}.")
         object.__setattr__(self, "fields", names)
         object.__setattr__(self, "length", whole_number("length", length, 1, MAX_SIZE))
         object.__setattr__(self, "rows", whole_number("rows", rows, 1, MAX_SIZE))
-        object.__setattr__(self, "fill", fill)
+        object.__setattr__(self, "fills", tuple(fills.get(name, 0) for name in names))
