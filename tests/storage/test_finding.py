@@ -54,3 +54,15 @@ def test_hugging_face_folders(tmp_path):
     next((tmp_path / "train").glob("data-00001*")).unlink()
     with pytest.raises(FileNotFoundError, match="data-00001"):
         rb.open(tmp_path, split="train")
+
+
+def test_splits_in_file_names_are_not_joined_unasked(tmp_path):
+    for number, name in enumerate(["latest_test-train-0", "latest_test-train-1", "x.Test"]):
+        rb.write(tmp_path / f"{name}.arrow", records(number, number + 1))
+    with pytest.raises(rb.Error, match="the splits 'train', 'test'"):
+        rb.open(tmp_path)
+    with pytest.raises(rb.Error, match="no split 'dev'"):
+        rb.open(tmp_path, split="dev")
+    found = [rb.open(tmp_path, split=name)[:]["id"].tolist() for name in ("train", "test", "all")]
+    assert found == [[0, 1], [2], [0, 1, 2]]
+    assert ids_in(tmp_path / "*") == [0, 1, 2]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import json
 import os
 import re
@@ -23,6 +24,7 @@ Described: TypeAlias = Callable[[Location, Listing, str | None], list[File] | No
 HUGGING_FACE_STATE = "state.json"
 FOLDERS_SHOWN = 10
 LISTINGS = 5
+_SPLIT = re.compile(r"(?<![a-z])(?:train|training|val|valid|validation|dev|eval|test)(?![a-z])")
 _URL = re.compile(r"[a-z][a-z0-9+.:-]+://")
 
 
@@ -73,21 +75,41 @@ def files_at(
     listing = location.listing()
     if listing and described and (files := described(location, listing, split)):
         return files
-    if split is not None:
-        if listing is None:
-            location.file()
-            raise UsageError(f"{place(location.name)}: split= is for a folder, and this is a file.")
-        if split not in listing.folders:
-            raise NotFoundError(f"{place(location.name)} has no split {split!r}.{_hint(listing)}")
-        return files_at(location / split, check=check)
     if listing is None:
-        return [location.file()]
+        file = location.file()
+        if split is not None:
+            raise UsageError(f"{place(location.name)}: split= is for a folder, and this is a file.")
+        return [file]
+    if split is not None and split in listing.folders:
+        return files_at(location / split, check=check)
     files = _saved_to_disk(location, listing) or _dataset_in(location, listing, check)
+    files = _named_split(location, listing, files, split)
     if not files:
         raise NotFoundError(
             f"{place(location.name)}: there are no data files here.{_hint(listing)}"
         )
     return files
+
+
+def _named_split(
+    location: Location, listing: Listing, files: list[File], split: str | None
+) -> list[File]:
+    """Many folders hold train-00000 beside test-00000, which must not be read as one unasked."""
+    by_split = collections.defaultdict(list)
+    for file in files:
+        if words := _SPLIT.findall(file.name.rpartition("/")[2].lower()):
+            by_split[words[-1]].append(file)
+    if (split == "all" and files) or (split is None and len(by_split) < 2):
+        return files
+    where, known = place(location.name), ", ".join(map(repr, by_split))
+    if split is None:
+        raise UsageError(
+            f"{where} has files of the splits {known}. Name one in split=, or 'all' for every file."
+        )
+    if split not in by_split:
+        hint = f" Its files' names have {known}." if by_split else _hint(listing)
+        raise NotFoundError(f"{where} has no split {split!r}.{hint}")
+    return by_split[split]
 
 
 def _hint(listing: Listing) -> str:
