@@ -209,3 +209,34 @@ def test_a_negative_list_size_in_the_schema_is_damage(file):
     path.write_bytes(path.read_bytes().replace(b"\x04\x03\x02\x01", b"\x04\x03\x02\x81"))
     with pytest.raises(rb.CorruptFileError):
         rb.open(path)
+
+
+def test_only_the_wanted_columns_of_parquet_are_decoded(tmp_path, cache):
+    path, noise = tmp_path / "wide.parquet", np.random.default_rng(0).bytes(10**6)
+    parquet.write_table(pa.table(COLUMNS | {"blob": [noise] * 3, "point.x": [7, 8, 9]}), path)
+    for names in (["point/x", "id"], ["text"], ["point.x"]):
+        expected = [{"point.x": np.int64(7 + n)} | record for n, record in enumerate(EXPECTED)]
+        assert_records(rb.open(path, names), [{n: each[n] for n in names} for each in expected])
+    assert sum(entry.stat().st_size for entry in cache.iterdir()) < 10**5
+    assert rb.open(path, {"new": rb.Tensor("int8", default=5)})[2]["new"] == 5
+    with pytest.raises(rb.SchemaError, match="the data has 'id', 'flag'"):
+        rb.open(path, ["id", "txet"])
+
+
+def test_each_batch_of_a_stream_may_have_its_own_dictionary(tmp_path):
+    batches = [pa.record_batch({"w": pa.array(list(w)).dictionary_encode()}) for w in ("ab", "cd")]
+    with pa.ipc.new_stream(tmp_path / "words.arrow", batches[0].schema) as writer:
+        for number in (0, 0, 1, 0):
+            writer.write_batch(batches[number])
+    assert rb.open(tmp_path / "words.arrow")[:]["w"] == list("ababcdab")
+
+
+def test_a_state_is_refused_once_the_middle_of_a_file_has_changed(tmp_path):
+    values, path = np.arange(200_000), tmp_path / "ids.arrow"
+    feather.write_feather(pa.table({"id": values}), path, "uncompressed")
+    state = rb.Loader(rb.open(path), 8).state_dict()
+    values[50_000:100_000] = 0
+    path.unlink()
+    feather.write_feather(pa.table({"id": values}), path, "uncompressed")
+    with pytest.raises(rb.Error, match="dataset="):
+        rb.Loader(rb.open(path), 8).load_state_dict(state)

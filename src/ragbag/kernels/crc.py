@@ -29,6 +29,8 @@ from ragbag.schema.dtypes import Array
 
 POLYNOMIAL = 0x82F63B78
 ALL_ONES = 0xFFFFFFFF
+DIGEST_END_BYTES, DIGEST_PLACES, DIGEST_PLACE_BYTES = 2**16, 16, 1024
+
 LANE = 128
 """The instruction takes three cycles but can start on each, so three lanes run side by side."""
 
@@ -158,3 +160,11 @@ def checksum(data: Array | bytes, previous: int = 0) -> int:
     """The CRC32C of contiguous data."""
     array = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else data
     return _checksum(address_of(array), array.nbytes, previous)
+
+
+def sampled_digest(data: Array) -> str:
+    """Tells files that hold no checksums apart, without reading them whole."""
+    crc = checksum(data[-DIGEST_END_BYTES:], checksum(data[:DIGEST_END_BYTES]))
+    for start in range(0, len(data), max(len(data) // DIGEST_PLACES, DIGEST_END_BYTES)):
+        crc = checksum(data[start : start + DIGEST_PLACE_BYTES], crc)
+    return f"{len(data)}:{crc}"

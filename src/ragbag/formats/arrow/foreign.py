@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import contextlib
+import itertools
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from ragbag.formats.arrow.columns import columns_of
 from ragbag.formats.arrow.contents import Contents, NotInPlaceError, node_table, nodes_of
 from ragbag.formats.arrow.seal import MAGIC, REMEDY, footer_start
 from ragbag.formats.arrow.stream import OPTIONS, as_stream
-from ragbag.kernels.crc import checksum
+from ragbag.kernels.crc import sampled_digest
 from ragbag.progress import Progress
 from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.storage.cache import cached
@@ -23,7 +25,6 @@ from ragbag.storage.publish import PendingFile
 PARQUET_MAGIC = b"PAR1"
 MESSAGE_MARK = b"\xff\xff\xff\xff"
 END_OF_STREAM = MESSAGE_MARK + bytes(4)
-DIGEST_BYTES = 2**16
 COPY_BATCH_BYTES = 32 * 2**20
 
 
@@ -31,20 +32,42 @@ def recognises(head: bytes, file: File) -> bool:
     return head.startswith((MAGIC, MESSAGE_MARK, PARQUET_MAGIC))
 
 
-def foreign_contents(data: Array, file: File, progress: Progress) -> Contents:
-    """In place if possible; compressed, dictionary-coded and Parquet data through the cache."""
-    digest = f"{len(data)}:{checksum(data[:DIGEST_BYTES])}:{checksum(data[-DIGEST_BYTES:])}"
-    try:
+def foreign_contents(
+    data: Array, file: File, progress: Progress, wanted: Collection[str] | None
+) -> Contents:
+    """In place if possible; compressed, dictionary-coded and Parquet data through the cache.
+
+    Of Parquet, only the columns that hold the `wanted` fields are decoded.
+    """
+    digest = sampled_digest(data)
+    with _worded(file):
         try:
             return _in_place(data, digest)
         except NotInPlaceError:
             copy = cached(
-                f"{file.key}|arrow",
+                f"{decoded_key(file, wanted)}|arrow",
                 "data",
-                lambda target: _decode(data, target, progress),
+                lambda target: _decode(data, target, progress, wanted),
                 lambda entry: footer_start(entry) is not None,
             )
             return _in_place(copy, digest)
+
+
+def decoded_key(file: File, wanted: Collection[str] | None) -> str:
+    return file.key if wanted is None else f"{file.key}|{sorted(wanted)}"
+
+
+def validate(file: File) -> None:
+    """Have pyarrow check all of the file itself, past any cache."""
+    with _worded(file):
+        for _ in _plain_batches(*_open(file.map())):
+            pass
+
+
+@contextlib.contextmanager
+def _worded(file: File) -> Iterator[None]:
+    try:
+        yield
     except Error as error:
         raise type(error)(f"{place(file.name)}: {error}") from None
     except pa.ArrowNotImplementedError as error:
@@ -62,7 +85,7 @@ def _is_parquet(data: Array) -> bool:
     return data[:4].tobytes() == PARQUET_MAGIC
 
 
-def _open(data: Array) -> tuple[Any, Iterator[Any]]:
+def _open(data: Array, wanted: Collection[str] | None = None) -> tuple[Any, Iterator[Any]]:
     """The schema and the batches."""
     buffer = pa.py_buffer(data)
     if _is_parquet(data):
@@ -72,7 +95,11 @@ def _open(data: Array) -> tuple[Any, Iterator[Any]]:
         groups = map(table.metadata.row_group, range(table.num_row_groups))
         size = sum(group.total_byte_size for group in groups)
         rows = 1 + min(2**16, COPY_BATCH_BYTES * table.metadata.num_rows // (size + 1))
-        return table.schema_arrow, table.iter_batches(rows)
+        schema = table.schema_arrow
+        if wanted is None or not (names := _holders(wanted, schema.names)):
+            return schema, table.iter_batches(rows)
+        chosen = (batch.select(names) for batch in table.iter_batches(rows, columns=names))
+        return pa.schema(map(schema.field, names), schema.metadata), chosen
     if data[:4].tobytes() != MESSAGE_MARK:
         reader = pa.ipc.open_file(buffer)
         return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
@@ -87,6 +114,17 @@ def _open(data: Array) -> tuple[Any, Iterator[Any]]:
             raise SchemaError("it is several Arrow streams end to end. Open the files themselves.")
 
     return stream.schema, batches()
+
+
+def _holders(wanted: Collection[str], names: list[str]) -> list[str]:
+    """The columns that hold these fields, or their structs. None at all unless each is found."""
+    known, holders = set(names), set()
+    for field in wanted:
+        found = known.intersection(itertools.accumulate(field.split("/"), "{}/{}".format))
+        if not found or len(known) < len(names):
+            return []
+        holders |= found
+    return [name for name in names if name in holders]
 
 
 def _in_place(data: Array, digest: str) -> Contents:
@@ -106,16 +144,45 @@ def _in_place(data: Array, digest: str) -> Contents:
     )
 
 
-def _decode(data: Array, target: PendingFile, progress: Progress) -> None:
-    schema, batches = _open(data)
+def _decode(
+    data: Array, target: PendingFile, progress: Progress, wanted: Collection[str] | None
+) -> None:
+    schema, batches = _open(data, wanted)
+    with pa.ipc.new_file(as_stream(target), _plain_schema(schema), options=OPTIONS) as writer:
+        for batch in _plain_batches(schema, batches):
+            writer.write_batch(batch)
+            progress.advance(0)
+
+
+def _plain_batches(schema: Any, batches: Iterator[Any]) -> Iterator[Any]:
+    """Each batch, checked in full and with its dictionaries looked up."""
     plain = _plain_schema(schema)
     # pyarrow cannot look values up in a dictionary of views, which is what Polars writes.
     no_views = _plain_schema(schema, lambda kind: pa.dictionary(kind.index_type, _values(kind)))
-    with pa.ipc.new_file(as_stream(target), plain, options=OPTIONS) as writer:
-        for batch in batches:
-            batch.validate(full=True)
-            writer.write_batch(batch if plain == schema else batch.cast(no_views).cast(plain))
-            progress.advance(0)
+    dictionaries: dict[int, tuple[Any, Any]] = {}
+
+    def plain_column(number: int, column: Any) -> Any:
+        kind = plain[number].type
+        if not pa.types.is_dictionary(column.type):
+            column.validate(full=True)
+            return column if column.type == kind else column.cast(no_views[number].type).cast(kind)
+        # Batches share a dictionary, which may be far larger than any of them.
+        if number not in dictionaries or _place_of(dictionaries[number][0]) != _place_of(column):
+            column.dictionary.validate(full=True)
+            dictionaries[number] = column, column.dictionary.cast(kind)
+        column.indices.validate(full=True)
+        return dictionaries[number][1].take(column.indices)
+
+    for batch in batches:
+        batch.validate()
+        columns = list(itertools.starmap(plain_column, enumerate(batch.columns)))
+        yield batch if plain == schema else pa.record_batch(columns, plain)
+
+
+def _place_of(column: Any) -> list[int]:
+    """What tells a dictionary from others, for as long as its column is alive."""
+    values = column.dictionary
+    return [len(values), values.offset, *(each.address for each in values.buffers() if each)]
 
 
 def _values(dictionary: Any) -> Any:

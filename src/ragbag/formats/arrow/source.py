@@ -10,6 +10,7 @@ from ragbag.formats.arrow.chains import ArrowShard, ShardMaker, gathered_field
 from ragbag.formats.arrow.columns import Column
 from ragbag.formats.arrow.contents import Contents
 from ragbag.formats.arrow.extents import extents_of
+from ragbag.formats.arrow.foreign import validate
 from ragbag.formats.arrow.plan import ArrowPlan
 from ragbag.formats.arrow.seal import damage_in
 from ragbag.formats.arrow.summary import columns_in, contents_of, look_at, sound_files, summary_of
@@ -33,7 +34,7 @@ class ArrowSource(FileSource):
         files, problems = sound_files(files) if options.skip_corrupt else (files, [])
         super().__init__(files, options)
         self.skipped += problems
-        found = look_at(self.files, self.must_wait)
+        found = look_at(self.files, self.must_wait, options.fields)
         self._notes = list(map(_notes, found))
         self._columns = [columns_in(each) for each in found]
         # Files with the very same columns need only be looked at once.
@@ -60,10 +61,10 @@ class ArrowSource(FileSource):
         return summary_of(*contents_of(file, progress))
 
     def load(self, number: int, file: File) -> Shard:
-        contents, _ = contents_of(file, Unseen())
+        contents, _ = contents_of(file, Unseen(), self.options.fields)
         # The kernels trust that a file's columns are those that the plan was made for.
-        known = self._columns[number]
-        if _fields(contents.columns) != _fields(known):
+        known, names = self._columns[number], self.plan.names
+        if _fields(contents.columns, names) != _fields(known, names):
             raise file.changed()
         return self._maker.shard(contents)
 
@@ -129,8 +130,17 @@ class ArrowSource(FileSource):
                 yield str(error)
                 continue
             assert isinstance(shard, ArrowShard)
-            damage = list(damage_in(shard.contents, file.name)) if shard.contents.sums else []
-            yield from damage or self.read_through(number)
+            if shard.contents.sums:
+                yield from list(damage_in(shard.contents, file.name)) or self.read_through(number)
+                continue
+            try:
+                validate(file)
+            except Error as error:
+                yield from list(self.read_through(number)) or [str(error)]  # which names records
+            else:
+                # A null is no damage, so values are read only to check declarations.
+                is_declared = any((self.options.fields or {}).values())
+                yield from self.read_through(number) if is_declared else ()
 
 
 def _notes(found: Contents | Summary) -> dict[str, Any]:
@@ -139,5 +149,5 @@ def _notes(found: Contents | Summary) -> dict[str, Any]:
     return {"metadata": found.metadata, "checksums": bool(found.sums)}
 
 
-def _fields(columns: dict[str, Column]) -> dict[str, Field | None]:
-    return {name: column.field for name, column in columns.items()}
+def _fields(columns: dict[str, Column], names: list[str]) -> dict[str, Field | None]:
+    return {name: columns[name].field for name in names if name in columns}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from ragbag.errors import CorruptFileError
 from ragbag.formats.arrow.columns import Column
 from ragbag.formats.arrow.contents import Contents
-from ragbag.formats.arrow.foreign import foreign_contents
+from ragbag.formats.arrow.foreign import decoded_key, foreign_contents
 from ragbag.formats.arrow.seal import sealed_contents
 from ragbag.formats.shard import Unseen
 from ragbag.kernels.crc import checksum
@@ -23,10 +23,12 @@ from ragbag.storage.threads import in_parallel
 CRC_BYTES = 4
 
 
-def contents_of(file: File, progress: Progress) -> tuple[Contents, bool]:
+def contents_of(
+    file: File, progress: Progress, wanted: Collection[str] | None = None
+) -> tuple[Contents, bool]:
     """Also says whether the file had to be decoded into the cache."""
     data = file.map()
-    contents = sealed_contents(data, file.name) or foreign_contents(data, file, progress)
+    contents = sealed_contents(data, file.name) or foreign_contents(data, file, progress, wanted)
     progress.advance(file.size)
     return contents, contents.data is not data
 
@@ -72,7 +74,9 @@ def sound_files(files: Sequence[File]) -> tuple[list[File], list[str]]:
     return sound, problems
 
 
-def look_at(files: list[File], must_wait: Callable[[File], bool]) -> list[Contents | Summary]:
+def look_at(
+    files: list[File], must_wait: Callable[[File], bool], wanted: Collection[str] | None
+) -> list[Contents | Summary]:
     """Each file's contents if it can stay mapped where it lies, and otherwise its summary."""
 
     def quickly(file: File) -> Contents | Summary | None:
@@ -81,10 +85,11 @@ def look_at(files: list[File], must_wait: Callable[[File], bool]) -> list[Conten
         return None if must_wait(file) else sealed_contents(file.map(), file.name)
 
     def slowly(file: File) -> Contents | Summary:
-        if must_wait(file) or entry_path(file.key, "summary").exists():
-            return _cached(file, lambda: summary_of(*contents_of(file, progress)))
-        contents, is_decoded = contents_of(file, progress)
-        return _cached(file, lambda: summary_of(contents, True)) if is_decoded else contents
+        key = decoded_key(file, wanted)
+        if must_wait(file) or entry_path(key, "summary").exists():
+            return _cached(key, lambda: summary_of(*contents_of(file, progress, wanted)))
+        contents, is_decoded = contents_of(file, progress, wanted)
+        return _cached(key, lambda: summary_of(contents, True)) if is_decoded else contents
 
     # Threads would only slow the first step, which is all Python.
     found = list(map(quickly, files))
@@ -98,7 +103,7 @@ def look_at(files: list[File], must_wait: Callable[[File], bool]) -> list[Conten
     return whole
 
 
-def _cached(file: File, make: Callable[[], Summary]) -> Summary:
+def _cached(key: str, make: Callable[[], Summary]) -> Summary:
     def build(entry: Entry) -> None:
         text = json.dumps(vars(make())).encode()
         entry.write(text + checksum(text).to_bytes(CRC_BYTES))
@@ -107,5 +112,5 @@ def _cached(file: File, make: Callable[[], Summary]) -> Summary:
         stored = data[-CRC_BYTES:].tobytes()
         return len(data) > CRC_BYTES and checksum(data[:-CRC_BYTES]) == int.from_bytes(stored)
 
-    data = cached(file.key, "summary", build, is_sound)
+    data = cached(key, "summary", build, is_sound)
     return Summary(**json.loads(data[:-CRC_BYTES].tobytes()))
