@@ -4,7 +4,9 @@ import shutil
 
 import ml_dtypes
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import ragbag as rb
 from ragbag.cli import lengths
@@ -195,3 +197,32 @@ def test_bench_times_each_way(ragbag, sample):
     assert {"shuffled", "in order", "shuffled, padded"} < report["rates"].keys()
     assert all(min(rate.values()) > 0 for rate in report["rates"].values())
     assert "records/s" in ragbag("bench", sample, "--seconds", 0).out
+
+
+def test_convert_keeps_metadata_in_a_folder_of_tfrecords(ragbag, tmp_path):
+    rb.write(tmp_path / "a.arrow", {"id": np.arange(3)}, metadata={"by": "me"})
+    result = ragbag("convert", tmp_path / "a.arrow", f"{tmp_path}/out/", "--format", "tfrecord")
+    assert (result.code, result.err) == (0, "")
+    assert rb.open(tmp_path / "out").metadata == {"by": "me"}
+
+
+def test_verify_checks_parquet_itself_and_takes_no_null_for_damage(ragbag, tmp_path, monkeypatch):
+    path = tmp_path / "table.parquet"
+    table = pa.table({"x": [None, *range(5000)]})
+    parquet.write_table(table, path, write_page_checksum=True, compression=None)
+    # Bits that rot change no time stamp.
+    monkeypatch.setattr("ragbag.storage.files.stamp_of", lambda stat: "")
+    assert ragbag("verify", path).code == 0
+    with path.open("r+b") as file:
+        file.seek(1000)
+        file.write(b"\xff")
+    result = ragbag("verify", path)
+    assert result.code == 1
+    assert "table.parquet" in result.out
+
+
+def test_salvaging_nothing_is_a_failure(ragbag, tmp_path):
+    (tmp_path / "table.csv").write_text("id,label\n" * 10)
+    result = ragbag("convert", tmp_path / "table.csv", tmp_path / "out.arrow", "--skip-corrupt")
+    assert (result.code, (tmp_path / "out.arrow").exists()) == (1, False)
+    assert "no sound record" in result.err

@@ -11,9 +11,9 @@ import ragbag
 from ragbag.cli.files import skipped_in
 from ragbag.cli.opening import Opener, parse_storage_options
 from ragbag.cli.output import counted, say
-from ragbag.errors import UsageError
-from ragbag.formats.registry import TFRECORD, format_by_name
+from ragbag.errors import CorruptFileError, UsageError
 from ragbag.storage.client import without_credentials
+from ragbag.writing.writer import keeps_metadata
 
 
 def convert(
@@ -65,8 +65,10 @@ def convert(
         "storage_options": parse_storage_options(target_storage or opener.storage),
     }
     ds = opener.open()
-    if ds.metadata and format_by_name(target, format) == TFRECORD:
-        say("The metadata is not copied: TFRecord has no place for it.", err=True)
+    if skip_corrupt and not len(ds) and ds.skipped:
+        raise CorruptFileError(f"no sound record was found, so nothing is written. {ds.skipped[0]}")
+    if ds.metadata and not keeps_metadata(target, options):
+        say("The metadata is not copied: a TFRecord file has no place for it.", err=True)
     count = ragbag.write(target, ds, overwrite=overwrite, **options)
     skipped = skipped_in(ds)
     for message in skipped:

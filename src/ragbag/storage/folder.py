@@ -51,11 +51,22 @@ def _warn_of_gaps(location: Location, names: list[str]) -> None:
 class Folder:
     """A folder at one moment."""
 
-    def __init__(self, location: Location, listing: Listing | None) -> None:
+    def __init__(
+        self, location: Location, listing: Listing | None, before: Folder | None = None
+    ) -> None:
+        """The manifests that were read `before` are not read again."""
         self.location, self.files = location, listing.files if listing else {}
         found = [file for name, file in self.files.items() if MANIFEST.fullmatch(name)]
-        read = in_parallel(Manifest.read, found, remote=True)
-        every = sorted(read, key=lambda manifest: (manifest.sequence, manifest.job))
+        self._read: dict[str, Manifest] = dict(before._read) if before else {}
+        new = [file for file in found if file.key not in self._read]
+        is_remote = any(file.is_remote for file in new)
+        read = (
+            in_parallel(Manifest.read, new, remote=True) if is_remote else map(Manifest.read, new)
+        )
+        self._read.update(zip([file.key for file in new], read, strict=True))
+        every = sorted(
+            (self._read[f.key] for f in found), key=lambda each: (each.sequence, each.job)
+        )
         first = max((n for n, each in enumerate(every) if each.replaces is not None), default=0)
 
         self.manifests = every[first:]

@@ -46,6 +46,7 @@ class Job:
     def __init__(self, folder: Location, mode: Mode) -> None:
         self._folder, self._mode, self._id = folder, mode, names.new_job()
         self._path = folder.path if isinstance(folder, LocalLocation) else None
+        self._latest: Folder | None = None
         self.depot = Depot(folder, self._id)
         self._made_folder = self._path is not None and not self._path.exists()
         with contextlib.nullcontext() if self._made_folder else self._turn():
@@ -62,7 +63,8 @@ class Job:
         return taking_turns(self._path) if self._path else contextlib.nullcontext()
 
     def _look(self) -> Folder:
-        return Folder(self._folder, self._folder.listing())
+        self._latest = Folder(self._folder, self._folder.listing(), self._latest)
+        return self._latest
 
     def _refuse_conflict(self, folder: Folder) -> None:
         where = place(self._folder.name)

@@ -99,11 +99,12 @@ class FolderTarget(Target):
             )
         if not schema:
             return
-        stored = [
-            parse_schema(manifest.fields)
+        distinct = {
+            tuple(manifest.fields.items()): manifest.fields
             for manifest in folder.manifests
             if any(shard.summary.count for shard in manifest.shards)
-        ]
+        }
+        stored = list(map(parse_schema, distinct.values()))
         if folder.loose:
             loose = ours.source([folder.files[name] for name in folder.loose], ReadOptions())
             stored += [loose.schema] if len(loose) else []

@@ -10,7 +10,6 @@ from typing import Any
 from ragbag.arguments import whole_number
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import SchemaError, UsageError, place
-from ragbag.formats.registry import TFRECORD, format_by_name
 from ragbag.progress import Progress
 from ragbag.schema.merge import Declared, FieldsArgument, parse_fields
 from ragbag.storage.files import PathArgument
@@ -18,7 +17,7 @@ from ragbag.writing.collector import FROM_TABLES, RUN_BYTES
 from ragbag.writing.folder import FolderTarget
 from ragbag.writing.processes import Workers
 from ragbag.writing.shards import Part, ShardTarget
-from ragbag.writing.writer import BaseWriter, Writer
+from ragbag.writing.writer import BaseWriter, Writer, keeps_metadata
 
 TABLE_PROTOCOLS = ("__arrow_c_stream__", "__dataframe__")
 MAX_COPY_RECORDS = 2**18
@@ -64,8 +63,7 @@ def write(
         given = declared or {}
         own = records.source.certain_fields()
         declared = {name: given.get(name) or own.get(name) for name in own | given} or None
-        named = format_by_name(os.fspath(path), options.get("format"))
-        if options.get("metadata") is None and named != TFRECORD:
+        if options.get("metadata") is None and keeps_metadata(path, options):
             options["metadata"] = records.metadata
     with Writer(path, declared, overwrite, **options) as writer:
         if isinstance(records, Mapping):

@@ -1,4 +1,4 @@
-"""`rb.Writer` and `rb.write`."""
+"""`rb.Writer`."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ import os
 import threading
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 from ragbag.batch.columns import Batch
 from ragbag.errors import UsageError, place
-from ragbag.formats.registry import format_by_name
+from ragbag.formats.registry import TFRECORD, format_by_name
 from ragbag.formats.sink import WriteOptions
 from ragbag.schema import Schema
 from ragbag.schema.merge import Declared, FieldsArgument, parse_fields
@@ -149,11 +150,9 @@ class Writer(BaseWriter):
     ) -> None:
         declared, options = parse_fields(fields), WriteOptions(compression, metadata, describe)
         location = locate(path, storage_options)
-        is_local = isinstance(location, LocalLocation)
-        name = os.fspath(path) if is_local else location.name
+        name = os.fspath(path) if isinstance(location, LocalLocation) else location.name
         # pathlib drops a trailing slash, so the options for folders also say what is meant.
-        is_sharded = append or shard_size is not None
-        is_folder = os.fspath(path).endswith("/") or (is_local and os.path.isdir(location.name))  # noqa: PTH112
+        is_sharded, is_folder = append or shard_size is not None, _is_folder(path)
         if is_sharded and not is_folder and format_by_name(location.name):
             raise UsageError(
                 f"{place(name)}: append= and shard_size= are for a folder of shards. "
@@ -168,3 +167,14 @@ class Writer(BaseWriter):
             else:
                 target = FileTarget(location, format, options, overwrite=overwrite)
         super().__init__(name, declared, target)
+
+
+def keeps_metadata(path: PathArgument, options: Mapping[str, Any]) -> bool:
+    """All but a lone TFRecord file do. `options` are those of `Writer`."""
+    is_sharded = _is_folder(path) or options.get("append") or options.get("shard_size") is not None
+    return is_sharded or format_by_name(os.fspath(path), options.get("format")) != TFRECORD
+
+
+def _is_folder(path: PathArgument) -> bool:
+    name = os.fspath(path).removeprefix("file://")
+    return name.endswith("/") or os.path.isdir(Path(name).expanduser())  # noqa: PTH112

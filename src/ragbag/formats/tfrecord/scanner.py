@@ -34,6 +34,7 @@ PROBLEMS = {
     framing.BAD_LENGTH_CRC: "the record's length does not match its checksum",
     framing.BAD_PAYLOAD_CRC: "the record's data does not match its checksum",
 }
+NOT_RECORDS = "this is not a file that ragbag reads, or its first bytes are damaged"
 REMEDY = 'Fetch or write the file again, or pass on_corrupt="skip" to read what is sound.'
 
 
@@ -97,7 +98,10 @@ class Scanner:
         record, offset = int(self._state["records"]) + len(self._skipped), self.position
         if not self._skip:
             if offset == 0 and problem == PROBLEMS[framing.BAD_LENGTH_CRC]:
-                problem = "this is not a file that ragbag reads, or its first bytes are damaged"
+                raise CorruptFileError(
+                    f"{damage(self._file, record, offset, NOT_RECORDS)}. Data that is not Arrow, "
+                    f"Parquet, TFRecord or .beton goes through rb.write(). If it is one: {REMEDY}"
+                )
             raise CorruptFileError(f"{damage(self._file, record, offset, problem)}. {REMEDY}")
         if data is not None:
             self._state["position"] = scan.find_next_record(address_of(data), len(data), offset)
