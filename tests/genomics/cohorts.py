@@ -14,6 +14,7 @@ pytest.importorskip("cyvcf2")
 HEADER = """##fileformat=VCFv4.2
 ##FILTER=<ID=q,Description="">
 ##INFO=<ID=END,Number=1,Type=Integer,Description="">
+##INFO=<ID=SVLEN,Number=.,Type=Integer,Description="">
 ##FORMAT=<ID=GT,Number=1,Type=String,Description="">
 ##FORMAT=<ID=DP,Number=1,Type=Integer,Description="">
 """
@@ -35,12 +36,12 @@ def write_fasta(path, contigs):
 
 
 def write_vcf(path, contigs, records, samples=None):
-    """Each record is "CHROM POS REF ALT GT...", with END=n or FILTER=x anywhere among them."""
+    """Each record is "CHROM POS REF ALT GT...", with END=, SVLEN= or FILTER= anywhere in it."""
     lines = []
     for record in records:
         extras = dict(word.split("=") for word in record.split() if "=" in word)
         contig, position, ref, alt, *calls = (word for word in record.split() if "=" not in word)
-        info = f"END={extras['END']}" if "END" in extras else "."
+        info = ";".join(f"{key}={extras[key]}" for key in ("END", "SVLEN") if key in extras) or "."
         fixed = [".", ref, alt, ".", extras.get("FILTER", "."), info, extras.get("FORMAT", "GT")]
         lines.append("\t".join([contig, position, *fixed, *calls]))
         samples = samples or [f"s{number}" for number in range(len(calls))]

@@ -7,7 +7,16 @@ import sys
 
 import numpy as np
 import pytest
-from genomics.cohorts import Cohort, bcftools, dense_cohort, pysam, text, write_fasta, write_vcf
+from genomics.cohorts import (
+    Cohort,
+    Consensus,
+    bcftools,
+    dense_cohort,
+    pysam,
+    text,
+    write_fasta,
+    write_vcf,
+)
 from typer.testing import CliRunner
 
 import ragbag as rb
@@ -140,6 +149,7 @@ def test_a_file_for_each_contig(files, tmp_path):
         (["1 11 G T 1|0"], "position 11: .* positions 1 to 10 only"),
         (["1 0 A T 1|0"], "position 0: .* positions 1 to 10 only"),
         (["1 2 C <DEL> END=11 1|0"], "position 2: .*END"),
+        (["1 2 C <DEL> SVLEN=-9 1|0"], "position 2: .*SVLEN"),
         (["7 2 C T 1|0"], "'7' position 2: the reference has no contig '7'"),
         (["1 3 G T 1|0", "1 2 C T 1|0"], "position 2: the records are out of order"),
         (["1 2 C T 1|0", "MT 1 G T 1|0", "1 3 G T 1|0"], "out of order"),
@@ -308,3 +318,46 @@ def test_two_builds_of_one_store_do_not_mix(files):
         with pytest.raises(rb.Error, match="another process"):
             rb.genomics.build(*files)
         assert folder.is_dir()
+
+
+@pytest.mark.parametrize("kind", ["v", "z", "b"])
+@pytest.mark.parametrize("samples", [None, ["s1", "s0"]])
+def test_leading_phase_marks(files, tmp_path, monkeypatch, kind, samples):
+    monkeypatch.setattr(vcf, "REWRITTEN_BYTES", 50)
+    calls, reference, store = files
+    records = ["2 C T |1|0 /0|1", "3 G A,C /1/1 |2|.", "4 T <DEL> SVLEN=2 0|1 0|0", "8 A G /0 |1|0"]
+    write_vcf(calls, ["chr1"], [f"chr1 {record}" for record in records])
+    calls.write_text(calls.read_text().replace("VCFv4.2", "VCFv4.4"))
+    oracle = Consensus(tmp_path, calls)
+    if kind == "z":
+        pysam.tabix_compress(str(calls), str(calls := tmp_path / "calls.vcf.gz"))
+    elif kind == "b":
+        calls = tmp_path / "calls.bcf"
+        bcftools.view("-Ob", "-o", str(calls), oracle.vcf, catch_stdout=False)
+    assert rb.genomics.build(calls, reference, store, samples=samples).records == 4
+    assert everything(store, [("1", 0, 8)]) == [
+        [oracle.of_file(reference, sample, h)[0][:8] for h in (0, 1)]
+        for sample in samples or ["s0", "s1"]
+    ]
+    rebuild = rb.genomics.haplotypes(store, calls, regions=[("1", 0, 8)], encoding="bytes")
+    own = rb.genomics.open(store, [("1", 0, 10)], encoding="genotypes").map(rebuild)
+    assert text(own[:]["haplotypes"]) == everything(store, [("1", 0, 8)])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"), [("/0/1", "not phased"), ("|0/1", "not phased"), ("||1", "malformed")]
+)
+def test_bad_calls_with_leading_marks(files, call, message):
+    write_vcf(files[0], ["1"], [f"1 2 C T {call}"])
+    files[0].write_text(files[0].read_text().replace("VCFv4.2", "VCFv4.5"))
+    with pytest.raises(rb.Error, match=r"calls\.vcf'.*" + message):
+        rb.genomics.build(*files)
+
+
+@pytest.mark.parametrize("info", ["END=5", "SVLEN=-3"])
+def test_a_deletion_whose_length_the_header_does_not_declare(files, info):
+    write_vcf(files[0], ["1"], [f"1 2 C <DEL> {info} 0|1"])
+    lines = files[0].read_text().splitlines(keepends=True)
+    files[0].write_text("".join(line for line in lines if not line.startswith("##INFO")))
+    rb.genomics.build(*files)
+    assert everything(files[2])[0] == ["ACGTT", "ACGCA"]

@@ -14,6 +14,12 @@ AGREED = {
     "missing": (["1 2 C G .|1"], "ACGTTGCA", "AGGTTGCA"),
     "star under its deletion": (["1 2 CGT C 1|0", "1 3 G *,A 1|2"], "ACTGCAAG", "ACATTGCA"),
     "symbolic deletion": (["1 2 C <DEL> END=5 1|0"], "ACGCAAGG", "ACGTTGCA"),
+    "deletion by SVLEN": (["1 2 C <DEL> SVLEN=3 1|0"], "ACGCAAGG", "ACGTTGCA"),
+    "deletion by negative SVLEN": (["1 2 C <DEL> SVLEN=-3 1|0"], "ACGCAAGG", "ACGTTGCA"),
+    "SVLEN past END": (["1 2 C <DEL> END=4 SVLEN=3 1|0"], "ACGCAAGG", "ACGTTGCA"),
+    "END past SVLEN": (["1 2 C <DEL> END=5 SVLEN=2 1|0"], "ACGCAAGG", "ACGTTGCA"),
+    "END, and no SVLEN": (["1 2 C <DEL> END=5 SVLEN=. 1|0"], "ACGCAAGG", "ACGTTGCA"),
+    "END on another contig": (["1 2 C <TRA> END=99 0|0", "1 3 G A 1|0"], "ACATTGCA", "ACGTTGCA"),
     "several bases": (["1 5 TG CA 1|0"], "ACGTCACA", "ACGTTGCA"),
     "complex": (["1 5 TGC AA 0|1"], "ACGTTGCA", "ACGTAAAA"),
     "SNV inside a deletion": (["1 2 CGT C 1|0", "1 4 T A 1|1"], "ACTGCAAG", "ACGATGCA"),
@@ -30,6 +36,7 @@ AGREED = {
 }
 DEPARTURES = {
     "insertion, then SNV": (["1 2 C CAA 1|0", "1 2 C T 1|1"], "ATAAGTTG", "ATGTTGCA"),
+    "two deletions": (["1 2 C <DEL>,<DEL> END=5 SVLEN=1,3 1|2"], "ACTTGCAA", "ACGCAAGG"),
     "haploid": (["1 2 C G 1"], "AGGTTGCA", "AGGTTGCA"),
     "star alone": (["1 3 G * 1|0"], "ACGTTGCA", "ACGTTGCA"),
     "inside NON_REF": (["1 2 CGT <NON_REF> 1|0", "1 3 G A 1|0"], "ACATTGCA", "ACGTTGCA"),

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from typing import Any, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ragbag.batch.ragged import offsets_of, runs
+from ragbag.batch.ragged import offsets_of, row_holding, runs
 from ragbag.errors import UsageError
 from ragbag.genomics.inputs.limits import MAX_POSITION
 from ragbag.genomics.kernels.calls import (
@@ -24,9 +24,6 @@ from ragbag.genomics.store.reference import Reference
 from ragbag.kernels.memory import address_of
 from ragbag.schema.dtypes import Array, Int64Array
 
-Form: TypeAlias = tuple[int, bool, str, *tuple[str, ...]]
-"""A record apart from its place: the bases it spans, whether it opens its contig, REF and ALTs."""
-
 Effect: TypeAlias = tuple[int, bool, int, bytes]
 """An allele's kind, whether its first base is only an anchor, the bases it replaces, by what."""
 
@@ -36,6 +33,35 @@ _UPPER = 0xDF
 _IS_AMBIGUOUS = np.isin(np.arange(256), list(b"RYKMSWBDHV"))
 
 
+class Form(NamedTuple):
+    """A record apart from its place."""
+
+    span: int
+    opens_contig: bool
+    ref: str
+    alts: tuple[str, ...]
+    deletions: tuple[int, ...]
+    """The bases that each ALT deletes if it is a `<DEL>`. Empty in a record with no such allele."""
+
+    @property
+    def is_reference_block(self) -> bool:
+        return all(alt in _ANY_OTHER for alt in self.alts)
+
+    @property
+    def reach(self) -> int:
+        """The bases that its calls can touch. The END of a translocation is on another contig."""
+        if self.is_reference_block:
+            return self.span
+        return max(len(self.ref), 1 + max(self.deletions, default=0))
+
+    @property
+    def leaves_ref_open(self) -> bool:
+        """Callers of structural variants write N for the base before an allele such as `<DEL>`."""
+        if self.ref.upper() != "N" or not self.alts:
+            return False
+        return not any(_BASES.fullmatch(alt.upper()) for alt in self.alts)
+
+
 class Sites:
     """Records of one contig, in order. Most share their form with many others."""
 
@@ -43,15 +69,22 @@ class Sites:
         self.where, self.contig = where, contig
         self.positions: list[int] = []
         self.form_numbers: list[int] = []
-        self.forms: dict[Form, int] = {}
+        self.forms: list[Form] = []
+        self._numbers: dict[tuple[object, ...], int] = {}
 
-    def add(self, position: int, end: int, ref: str, alts: list[str]) -> None:
-        form: Any = (end - position, position == 0, ref, *alts)
+    def add(
+        self, position: int, end: int, ref: str, alts: list[str], deletions: tuple[int, ...] = ()
+    ) -> None:
+        form = end - position, position == 0, ref, tuple(alts), deletions
+        number = self._numbers.get(form)
+        if number is None:
+            number = self._numbers[form] = len(self.forms)
+            self.forms.append(Form(*form))
         self.positions.append(position)
-        self.form_numbers.append(self.forms.setdefault(form, len(self.forms)))
+        self.form_numbers.append(number)
 
     def form(self, record: int) -> Form:
-        return list(self.forms)[self.form_numbers[record]]
+        return self.forms[self.form_numbers[record]]
 
     def place(self, record: int) -> str:
         return f"{self.where} position {self.positions[record] + 1}"
@@ -95,17 +128,21 @@ def list_alleles(sites: Sites) -> Alleles:
     return Alleles(calls, firsts, effects, numbers, bases)
 
 
+def is_deletion(alt: str) -> bool:
+    return alt.upper().startswith(("<DEL>", "<DEL:"))
+
+
 def _effects(form: Form) -> list[Effect]:
-    span, opens_contig, ref, *alts = form
-    is_reference_block = all(alt in _ANY_OTHER for alt in alts)
-    missing = (MISSING, False, max(span, 1) if is_reference_block else 1, b"")
-    return [missing, *(_effect(ref.upper(), alt.upper(), span, opens_contig) for alt in alts)]
+    missing = (MISSING, False, max(form.span, 1) if form.is_reference_block else 1, b"")
+    return [missing, *(_effect(form, number) for number in range(len(form.alts)))]
 
 
-def _effect(ref: str, alt: str, span: int, opens_contig: bool) -> Effect:
+def _effect(form: Form, number: int) -> Effect:
+    ref, alt = form.ref.upper(), form.alts[number].upper()
     if not _BASES.fullmatch(alt):
-        if (alt == "<DEL>" or alt.startswith("<DEL:")) and span > 1:
-            return APPLIED, True, span - 1, b""
+        deleted = form.deletions[number] if form.deletions else form.span - 1
+        if is_deletion(alt) and deleted > 0:
+            return APPLIED, True, deleted, b""
         kind = STAR if alt == "*" else IGNORED if alt in _ANY_OTHER else UNSUPPORTED
         return kind, False, 1, b""
     if len(ref) == len(alt):
@@ -114,7 +151,7 @@ def _effect(ref: str, alt: str, span: int, opens_contig: bool) -> Effect:
     prefix, suffix = _shared_start(ref, alt), _shared_start(ref[::-1], alt[::-1])
     if prefix and prefix + suffix >= min(len(ref), len(alt)):
         return APPLIED, True, len(ref) - 1, alt[1:].encode()
-    if opens_contig and ref.endswith(alt):  # with no base before it, a deletion ends on its anchor
+    if form.opens_contig and ref.endswith(alt):  # with no base before it, its anchor comes last
         return APPLIED, False, len(ref) - len(alt), b""
     return APPLIED, False, len(ref), alt.encode()
 
@@ -124,15 +161,9 @@ def _shared_start(one: str, other: str) -> int:
     return next(differences, min(len(one), len(other)))
 
 
-def _leaves_ref_open(form: Form) -> bool:
-    """Callers of structural variants write N for the base before an allele such as `<DEL>`."""
-    _, _, ref, *alts = form
-    return ref.upper() == "N" and bool(alts) and not any(_BASES.fullmatch(a.upper()) for a in alts)
-
-
 def check_ref(sites: Sites, reference: Reference, *, is_extract: bool = False) -> None:
     """Raise unless each REF is what the reference has. An extract is N where it has nothing."""
-    refs = [form[2].encode() for form in sites.forms]
+    refs = [form.ref.encode() for form in sites.forms]
     offsets, forms = offsets_of(list(map(len, refs))), np.array(sites.form_numbers)
     sizes = np.diff(offsets)[forms]
     written = np.frombuffer(b"".join(refs), np.uint8)[runs(offsets[forms], sizes)] & _UPPER
@@ -140,19 +171,21 @@ def check_ref(sites: Sites, reference: Reference, *, is_extract: bool = False) -
     found = reference.bases_at(sites.contig, positions) & _UPPER
     # VCF has no ambiguity codes: it writes one of their bases, or N.
     differs = (written != found) & ~_IS_AMBIGUOUS[found]
-    differs &= ~np.array([*map(_leaves_ref_open, sites.forms)])[forms].repeat(sizes) | (found == 0)
+    is_open = np.array([form.leaves_ref_open for form in sites.forms])[forms]
+    differs &= ~is_open.repeat(sizes) | (found == 0)
     if is_extract:
         differs &= (found != 0) & (found != ord("N")) | (positions < 0)
     last = reference.rows[sites.contig]["contig_end"]
     if differs.any():
         starts = offsets_of(sizes)
-        record = int(starts.searchsorted(differs.argmax(), "right")) - 1
+        record = row_holding(starts, int(differs.argmax()))
         there = found[starts[record] : starts[record + 1]].tobytes().strip(b"\0").decode("latin-1")
         instead = f"has {there[:40]!r}" if there else f"has positions 1 to {last} only"
         raise UsageError(
-            f"{sites.place(record)}: REF is {sites.form(record)[2][:40]!r}, but the reference "
+            f"{sites.place(record)}: REF is {sites.form(record).ref[:40]!r}, but the reference "
             f"{instead}. Use the assembly that the variants were called against."
         )
-    ends = np.array([form[0] for form in sites.forms])[forms] + sites.positions
+    ends = np.array([form.reach for form in sites.forms])[forms] + sites.positions
     if ends.max() > (MAX_POSITION if is_extract else last):
-        raise UsageError(f"{sites.place(ends.argmax())}: END lies past the contig's end, {last}.")
+        where = sites.place(ends.argmax())
+        raise UsageError(f"{where}: its END or SVLEN reaches past the contig's end, {last}.")

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ragbag.batch.ragged import row_holding
 from ragbag.errors import UsageError
 from ragbag.genomics.building.alleles import Alleles, Sites, list_alleles
 from ragbag.genomics.kernels import calls as kernels
@@ -76,13 +77,13 @@ class ContigScan:
         kinds = (calls["kind"] & kernels.KIND) + has_lost * kernels.OVERLAPPED
         if not self._skips and (kinds == kernels.UNSUPPORTED).any():
             entry = (kinds == kernels.UNSUPPORTED).argmax()
-            record = int(alleles.firsts.searchsorted(used[entry] // 2, "right")) - 1
+            record = row_holding(alleles.firsts, used[entry] // 2)
             sample = self._samples[carriers[(entry_of_call == entry).argmax()] // 2]
-            alt = str(sites.form(record)[2 + calls["allele"][entry]])
+            alt = sites.form(record).alts[calls["allele"][entry] - 1]
             raise UsageError(
                 f"{sites.place(record)}: sample {sample!r} has the allele {alt[:40]!r}, which "
-                "gives no sequence (a <DEL> needs an END, and an ##INFO line that declares END). "
-                'To leave such calls out and count them, build with symbolic="skip".'
+                "gives no sequence (a <DEL> needs an END or an SVLEN). To leave such calls out "
+                'and count them, build with symbolic="skip".'
             )
         totals = np.bincount(kinds, counts, kernels.KIND).astype(np.int64).tolist()
         self._report.applied += totals[kernels.APPLIED]
@@ -112,14 +113,12 @@ class ContigScan:
         self, status: int, sites: Sites, record: int, sample: int, genotype: Array
     ) -> UsageError:
         one, other, is_phased = genotype.tolist()
-        copies = (
-            "." if copy < 0 else str(copy) for copy in (one, other) if copy != kernels.NO_COPY
-        )
-        found = f"{sites.place(record)}: sample {self._samples[sample]!r} has the genotype " + "/|"[
-            is_phased
-        ].join(copies)
+        copies = ["." if copy == kernels.NO_CALL else str(copy) for copy in (one, other)]
+        written = copies[0] if other == kernels.NO_COPY else "/|"[is_phased].join(copies)
+        where = sites.place(record)
+        found = f"{where}: sample {self._samples[sample]!r} has the genotype {written}"
         if status == kernels.NO_SUCH_ALLELE:
-            return UsageError(f"{found}, but the record has {len(sites.form(record)) - 3} ALT.")
+            return UsageError(f"{found}, but the record has {len(sites.form(record).alts)} ALT.")
         return UsageError(
             f"{found}, which is not phased, so its haplotypes are unknown. Phase the file, or "
             'build with unphased="as_written" or unphased="random".'

@@ -6,16 +6,20 @@ import codecs
 import contextlib
 import functools
 import os
+import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from isal import igzip
 
 from ragbag.cpus import usable_cpus
 from ragbag.errors import CorruptFileError, UsageError, import_extra, place
-from ragbag.genomics.building.alleles import Sites
+from ragbag.genomics.building.alleles import Sites, is_deletion
 from ragbag.genomics.inputs.arguments import (
+    MAX_LINE,
     ContigNames,
     PathLike,
     existing_file,
@@ -29,7 +33,12 @@ from ragbag.schema.dtypes import Array
 CHUNK_GENOTYPES = 2**21
 CHUNK_RECORDS = 2**14
 MAX_THREADS = 4
+REWRITTEN_BYTES = 32 * 2**20
 
+_ALLOWS_LEADING_MARKS = re.compile(rb"##fileformat=VCFv4\.[4-9]")
+_LEADING_MARK = re.compile(rb"\t[|/]")
+_NUMBER = re.compile(r"-?([0-9]{1,18})(\.0)?")
+_GZIP_START = b"\x1f\x8b"
 _BGZF_START = b"\x1f\x8b\x08\x04"
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
@@ -72,24 +81,76 @@ def _check_ends(path: Path) -> None:
 
 
 def records_of(
-    file: Any, path: Path, calls_of: Callable[[Any], Any] = lambda record: None
-) -> Iterator[tuple[str, int, int, str, list[str], Any]]:
-    """Each record's contig, start, end, REF, ALTs and calls."""
+    path: Path, samples: list[str] | None, calls_of: Callable[[Any], Any] = lambda record: None
+) -> Iterator[tuple[str, int, int, str, list[str], tuple[int, ...], Any]]:
+    """Each record's contig, start, end, REF, ALTs, symbolic deletions and calls."""
     found = None
-    try:
-        for record in file:
-            start, end = record.start, record.end
-            if end <= start and not record.CHROM.strip():  # htslib lets one blank line pass
-                continue
-            if end <= start:  # htslib accepts a line that stops before REF; cyvcf2 would crash
-                raise EOFError("the line has no REF")
-            found = record.CHROM, start, end, record.REF, record.ALT, calls_of(record)
-            yield found
-    except Exception as error:
-        where = f"after {found[0]!r} position {found[1] + 1}" if found else "at its start"
-        raise CorruptFileError(
-            f"{place(path)}, {where}: a record is malformed or blank."
-        ) from error
+    with open_variants(path, samples) as file, _open_bytes(path) as text:
+        try:
+            version = text.readline(MAX_LINE)
+            has_marks = _ALLOWS_LEADING_MARKS.match(version)
+            for record in _without_leading_marks(version, text, samples) if has_marks else file:
+                start, end = record.start, record.end
+                if end <= start and not record.CHROM.strip():  # htslib lets one blank line pass
+                    continue
+                if end <= start:  # htslib accepts a line that stops before REF; cyvcf2 would crash
+                    raise EOFError("the line has no REF")
+                alts = record.ALT
+                deletions = _deletions(record) if "<" in "".join(alts) else ()
+                found = record.CHROM, start, end, record.REF, alts, deletions, calls_of(record)
+                yield found
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno:  # the disk's fault, not the file's
+                raise
+            where = f"after {found[0]!r} position {found[1] + 1}" if found else "at its start"
+            raise CorruptFileError(
+                f"{place(path)}, {where}: a record is malformed or blank."
+            ) from error
+
+
+def _open_bytes(path: Path) -> Any:
+    with path.open("rb") as file:
+        is_compressed = file.read(len(_GZIP_START)) == _GZIP_START
+    opener: Any = igzip.open if is_compressed else open
+    return opener(path, "rb")
+
+
+def _without_leading_marks(version: bytes, text: Any, samples: list[str] | None) -> Iterator[Any]:
+    """The records of a VCF 4.4 file, where `0|1` may be written `|0|1`.
+
+    cyvcf2 cannot parse that, so it gets rewritten parts of the file. Nothing is lost: of two
+    copies, the second one's phase settles the first one's.
+    """
+    header = bytearray(version)
+    for line in text:
+        header += line
+        if line.startswith(b"#CHROM"):
+            break
+    while lines := text.read(REWRITTEN_BYTES) + text.readline():
+        with tempfile.NamedTemporaryFile(suffix=".vcf") as part:
+            part.writelines([header, _LEADING_MARK.sub(b"\t", lines)])
+            part.flush()
+            with open_variants(Path(part.name), samples) as file:
+                yield from file
+
+
+def _deletions(record: Any) -> tuple[int, ...]:
+    """The bases that each `<DEL>` deletes. Only some versions of htslib count SVLEN in the end."""
+    alts = record.ALT
+    if not any(map(is_deletion, alts)):
+        return ()
+    to_end = max(record.end, *_info_sizes(record, "END")) - record.start - 1
+    sizes = _info_sizes(record, "SVLEN")
+    if len(alts) == 1 or len(sizes) != len(alts):  # otherwise END is only the longest allele's
+        sizes = [max(to_end, *sizes)] * len(alts)
+    return tuple((size or to_end) * is_deletion(alt) for alt, size in zip(alts, sizes, strict=True))
+
+
+def _info_sizes(record: Any, key: str) -> list[int]:
+    """An INFO field's numbers without their signs, and 0 for each that is missing."""
+    value = record.INFO.get(key)  # text, unless the header declares it
+    words = map(str, value) if isinstance(value, tuple) else str(value).split(",")
+    return [int(number[1]) if (number := _NUMBER.fullmatch(word)) else 0 for word in words]
 
 
 class Variants:
@@ -132,35 +193,39 @@ class Variants:
         seen: set[int] = set()
         current = previous = -1
         for path in self._paths:
-            sites, rows, name = Sites("", -1), [], None  # type: ignore[var-annotated]
-            # cyvcf2 hands the names to htslib with commas between them, and ^ would negate them.
-            is_plain = not any("," in each or each.startswith("^") for each in self.samples)
-            subset = self.samples if is_plain and self._is_subset else None
-            with open_variants(path, subset) as file:
-                order = sample_numbers(self.samples, file.samples, place(path))
-                columns = slice(None) if order == list(range(len(file.samples))) else order
-                calls_of = functools.partial(self._genotypes, columns, report)
-                for chrom, position, end, ref, alts, row in records_of(file, path, calls_of):
-                    if chrom != name or (len(rows) >= size and position != previous):
-                        if rows:
-                            yield sites, np.array(rows)
-                        name = chrom
-                        where = f"{place(path)}, {name!r}"
-                        contig = contigs.number(name, f"{where} position {position + 1}")
-                        sites, rows = Sites(where, contig), []
-                        if contig != current:
-                            previous = position + 1 if contig in seen else -1
-                            seen.add(current := contig)
-                    if position < previous:
-                        raise UsageError(
-                            f"{sites.where} position {position + 1}: the records are out of "
-                            "order. Sort them with `bcftools sort`, and give each contig once."
-                        )
-                    previous = position
-                    sites.add(position, end, ref, alts)
-                    rows.append(row)
+            sites, name = Sites("", -1), None
+            rows: list[Array] = []
+            for chrom, position, end, ref, alts, deletions, row in self._records(path, report):
+                if chrom != name or (len(rows) >= size and position != previous):
+                    if rows:
+                        yield sites, np.array(rows)
+                    name = chrom
+                    where = f"{place(path)}, {name!r}"
+                    contig = contigs.number(name, f"{where} position {position + 1}")
+                    sites, rows = Sites(where, contig), []
+                    if contig != current:
+                        previous = position + 1 if contig in seen else -1
+                        seen.add(current := contig)
+                if position < previous:
+                    raise UsageError(
+                        f"{sites.where} position {position + 1}: the records are out of "
+                        "order. Sort them with `bcftools sort`, and give each contig once."
+                    )
+                previous = position
+                sites.add(position, end, ref, alts, deletions)
+                rows.append(row)
             if rows:
                 yield sites, np.array(rows)
+
+    def _records(self, path: Path, report: Report) -> Iterator[tuple[Any, ...]]:
+        # cyvcf2 hands the names to htslib with commas between them, and ^ would negate them.
+        is_plain = not any("," in each or each.startswith("^") for each in self.samples)
+        subset = self.samples if is_plain and self._is_subset else None
+        with open_variants(path, subset) as file:
+            names = file.samples
+        order = np.array(sample_numbers(self.samples, names, place(path)))
+        columns = slice(None) if names == self.samples else order
+        return records_of(path, subset, functools.partial(self._genotypes, columns, report))
 
     def _genotypes(self, columns: Any, report: Report, record: Any) -> Array:
         """A record that is left out keeps its row, as it counts among those at its position."""

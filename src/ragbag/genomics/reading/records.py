@@ -15,7 +15,7 @@ from ragbag.batch.columns import Batch
 from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.errors import SchemaError, UsageError, place
 from ragbag.genomics.building.alleles import Sites, check_ref, list_alleles
-from ragbag.genomics.building.vcf import open_variants, records_of, variant_files
+from ragbag.genomics.building.vcf import records_of, variant_files
 from ragbag.genomics.inputs.arguments import PathLike, choice, existing_file
 from ragbag.genomics.inputs.fasta import Fasta
 from ragbag.genomics.inputs.limits import MAX_POSITION
@@ -126,8 +126,7 @@ class _Rebuild:
             return
         for path in variant_files(self.alleles):
             source = place(path)
-            with open_variants(path, []) as file:
-                yield from ((source, *record[:-1]) for record in records_of(file, path))
+            yield from ((source, *record[:-1]) for record in records_of(path, []))
 
     def __call__(self, batch: Batch) -> Batch:
         batch = dict(batch)
