@@ -88,9 +88,7 @@ def open(
         jitter=whole_number("jitter", jitter, 0, MAX_LENGTH),
         reverse_complement=reverse_complement,
         marks_haploid=bool(choice("haploid", haploid, ("copy", "N"))),
-        tables={
-            name: Table(name, given, len(table), len(names)) for name, given in targets.items()
-        },
+        tables={name: Table(name, given, len(table), names) for name, given in targets.items()},
         tracks={name: Track(name, given, names, contigs) for name, given in tracks.items()},
         aligns_tracks=align_tracks,
     )
