@@ -1,6 +1,7 @@
 """Files as users bring them, and what `build` does to the folder."""
 
 import gzip
+import os
 import pickle
 import subprocess
 import sys
@@ -309,6 +310,8 @@ def test_arguments_of_the_wrong_kind_are_named(files):
         rb.genomics.open(files[2], None)
     with pytest.raises(rb.Error, match="samples must be"):
         rb.genomics.open(files[2], [("1", 0, 4)], samples=1)
+    with pytest.raises(rb.Error, match="unknown must be"):
+        rb.genomics.open(files[2], [("1", 0, 4)], encoding="bytes", unknown="N")
     with pytest.raises(rb.Error, match="not 'jitter'"):
         rb.genomics.haplotypes(files[1], files[0], 4, jitter=1)
 
@@ -361,3 +364,31 @@ def test_a_deletion_whose_length_the_header_does_not_declare(files, info):
     files[0].write_text("".join(line for line in lines if not line.startswith("##INFO")))
     rb.genomics.build(*files)
     assert everything(files[2])[0] == ["ACGTT", "ACGCA"]
+
+
+def test_a_file_of_dosages_is_not_taken_for_the_reference(files):
+    write_vcf(files[0], ["1"], ["1 2 C T 1 2 FORMAT=DP"])
+    with pytest.raises(rb.Error, match="no record has a GT"):
+        rb.genomics.build(*files)
+    assert not files[2].exists()
+
+
+def test_a_pattern_across_folders(files, tmp_path):
+    for contig, record in zip(["1", "MT"], RECORDS, strict=True):
+        (tmp_path / contig).mkdir()
+        write_vcf(tmp_path / contig / "part.vcf", [contig], [record])
+        (tmp_path / contig / "part.vcf.md5").write_text("0")
+    rb.genomics.build(tmp_path / "*" / "part.*", *files[1:])
+    assert everything(files[2]) == EXPECTED
+
+
+def test_a_pipe_is_refused_without_waiting_for_it(files, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(rb.Error, match="is a pipe"):
+        rb.genomics.build(tmp_path / "pipe", *files[1:])
+
+
+def test_commas_are_named_under_a_header_too(dense, tmp_path):
+    (tmp_path / "a.csv").write_text("chrom,start,end\n1,0,5\n")
+    with pytest.raises(rb.Error, match=r"line 1: .*tabs or spaces"):
+        dense.open(tmp_path / "a.csv")

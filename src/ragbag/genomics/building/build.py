@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ragbag.errors import UsageError
 from ragbag.genomics.building.alleles import Sites, check_ref
 from ragbag.genomics.building.scanning import ContigScan
 from ragbag.genomics.building.vcf import Variants, variant_files
@@ -74,6 +75,11 @@ def build(
                     for block in blocks.encode(entries, haplotypes):
                         out.add_block(contig, block)
                 out.add_stretches(contig, scan.haploid_stretches(genome.rows[contig]["contig_end"]))
+            if report.without_genotypes == report.records - report.filtered > 0:
+                raise UsageError(
+                    "no record has a GT field, so everyone would read as the reference. "
+                    "Dosages and likelihoods are not read: call genotypes first."
+                )
             out.finish(files.samples, genome, report)
     if report.extra_copies:
         warnings.warn(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import functools
+import glob
 import os
 import re
 import tempfile
@@ -35,6 +36,7 @@ CHUNK_RECORDS = 2**14
 MAX_THREADS = 4
 REWRITTEN_BYTES = 32 * 2**20
 
+_COMPANIONS = (".tbi", ".csi", ".gzi", ".idx", ".md5")
 _ALLOWS_LEADING_MARKS = re.compile(rb"##fileformat=VCFv4\.[4-9]")
 _LEADING_MARK = re.compile(rb"\t[|/]")
 _NUMBER = re.compile(r"-?([0-9]{1,18})(\.0)?")
@@ -47,11 +49,14 @@ def variant_files(variants: PathLike | Iterable[PathLike]) -> list[Path]:
     """One file, several, or those that match a pattern."""
     if isinstance(variants, str | os.PathLike):
         path = Path(variants).expanduser()
-        matches = [] if path.exists() or not path.name else sorted(path.parent.glob(path.name))
-        variants = [file for file in matches if file.suffix not in (".tbi", ".csi")] or [variants]
+        found = [] if path.exists() else sorted(glob.glob(str(path)))  # noqa: PTH207
+        variants = [file for file in found if not file.endswith(_COMPANIONS)] or [variants]
     files = [existing_file(file, "VCF or BCF file") for file in variants]
     if not files:
         raise UsageError("no VCF or BCF file was given.")
+    for file in files:
+        if not file.is_file():
+            raise UsageError(f"{place(file)} is a pipe, but it must be read twice. Give a file.")
     return files
 
 

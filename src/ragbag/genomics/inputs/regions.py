@@ -111,7 +111,7 @@ def _header(columns: list[str], *, is_comment: bool) -> tuple[int, ...] | None:
         next((at for at, name in enumerate(columns) if heading.fullmatch(name)), None)
         for heading in _HEADINGS
     )
-    if start is None or end is None or any(name.isdigit() for name in columns):
+    if start is None or end is None or start == end or any(name.isdigit() for name in columns):
         return None
     if is_comment and (contig, start, end) != BED_COLUMNS[:3]:  # only words about the file
         return None

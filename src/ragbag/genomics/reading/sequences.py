@@ -63,6 +63,8 @@ class Format:
         choice("soft_mask", self.soft_mask, _SOFT_MASKS)
         if not isinstance(self.alphabet, str) or sorted(self.alphabet) != list("ACGT"):
             raise UsageError(f"alphabet must be A, C, G and T in any order, not {self.alphabet!r}.")
+        if not isinstance(self.unknown, numbers.Real) or not 0 <= self.unknown <= 1:
+            raise UsageError(f"unknown must be a number from 0 to 1, not {self.unknown!r}.")
         if self.encoding == "bytes" and self._dtype == _UINT8:
             object.__setattr__(self, "dtype", None)
         for option in dataclasses.fields(self)[2:]:
@@ -71,8 +73,6 @@ class Format:
                 name = f"{option.name}={value!r}"
                 if not {option.name, name} & _APPLIES[self.encoding]:
                     raise UsageError(f"{name} does not apply to encoding={self.encoding!r}.")
-        if not isinstance(self.unknown, numbers.Real) or not 0 <= self.unknown <= 1:
-            raise UsageError(f"unknown must be a number from 0 to 1, not {self.unknown!r}.")
         self._levels  # noqa: B018 (refuses a dtype that cannot hold the values)
 
     @property
