@@ -34,6 +34,11 @@ _HEADINGS = [
 _SPACED_NUMBER = re.compile(r"[0-9]+( [0-9]{3})+")
 _STRANDS = {"+": False, ".": False, "*": False, "": False, "-": True}  # R writes * for neither
 _TRACK_LINE = re.compile(r"(track|browser)(\s+[^\s\d]|$)")
+_PLAIN_LINE = re.compile(
+    r'([^\s#"]+)\t([0-9]{1,12})\t([0-9]{1,12})'
+    r'(?:\t[^\t]*\t[^\t]*\t([-+.])(?:\t.*)?|(?:\t[^\t]*[^-+\s"]){0,2})'
+)
+"""A line as the BED standard has it, which needs none of the slower care."""
 # Besides digits: 1,000 from a genome browser, 100.0 from pandas and 1e+05 from R. With more
 # digits before an exponent, a spreadsheet or awk has rounded the number.
 _POSITION = re.compile(
@@ -81,7 +86,12 @@ def _bed_rows(path: PathLike) -> Iterator[tuple[str, str, int, int, str]]:
     places: tuple[int, ...] = BED_COLUMNS
     has_begun = False
     for number, line in numbered_lines(path, "BED file"):
-        where, columns = f", line {number}", _columns(line.lstrip("# "))
+        where = f", line {number}"
+        if places == BED_COLUMNS and (plain := _PLAIN_LINE.fullmatch(line)):
+            has_begun = True
+            yield where, plain[1], int(plain[2]), int(plain[3]), plain[4] or ""
+            continue
+        columns = _columns(line.lstrip("# "))
         if _TRACK_LINE.match(line) or not any(columns):
             continue
         if not has_begun and (named := _header(columns, is_comment=line[0] == "#")):

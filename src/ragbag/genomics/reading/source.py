@@ -41,7 +41,8 @@ class Genomes(Source):
         self.is_random = bool(self.jitter or self.reverse_complement or self.format.copies == 1)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_rows"}
+        derived = "_rows", "_metadata"
+        return {name: value for name, value in vars(self).items() if name not in derived}
 
     @cached_property
     def _rows(self) -> Array:
@@ -69,6 +70,11 @@ class Genomes(Source):
 
     @property
     def metadata(self) -> dict[str, Any]:
+        return dict(self._metadata)
+
+    @cached_property
+    def _metadata(self) -> dict[str, Any]:
+        """Kept, as a training loop may look up every batch's names in it."""
         contigs = self.store.reference.contigs.names
         return {
             "samples": [self.store.samples[number] for number in self.samples.tolist()],

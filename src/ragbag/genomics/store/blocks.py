@@ -10,12 +10,12 @@ from __future__ import annotations
 
 import dataclasses
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ragbag.batch.ragged import offsets_of
+from ragbag.batch.ragged import offsets_of, row_holding
 from ragbag.genomics.kernels.blocks import ANCHORED, FIRST_HEAP_CODE
 from ragbag.genomics.kernels.calls import APPLIED, MISSING, SNV
 from ragbag.genomics.kernels.layout import FIELD_BITS
@@ -82,15 +82,16 @@ class Block(NamedTuple):
     data: bytes
 
 
-def encode(entries: Entries, haplotypes: int) -> Iterator[Block]:
+def encode(entries: Entries, haplotypes: int) -> Iterable[Block]:
     count = len(entries.positions)
     trial = min(count, max(count // TRIAL_SHARE, MIN_TRIAL_ENTRIES))
-
-    def size(least: int) -> int:
-        return sum(len(block.data) for block in _blocks(entries, trial, haplotypes, least))
-
-    choices = sorted({int(haplotypes * share) + 1 for share in COMMON_FREQUENCIES})
-    return _blocks(entries, count, haplotypes, min(choices, key=size))
+    trials: dict[int, tuple[int, list[Block]]] = {}
+    for least in sorted(int(haplotypes * share) + 1 for share in COMMON_FREQUENCIES):
+        commons = int((entries.counts[:trial] >= least).sum())
+        if commons not in trials:  # as many common entries means the same ones
+            trials[commons] = least, list(_blocks(entries, trial, haplotypes, least))
+    least, blocks = min(trials.values(), key=lambda each: sum(len(b.data) for b in each[1]))
+    return blocks if trial == count else _blocks(entries, count, haplotypes, least)
 
 
 def _blocks(entries: Entries, count: int, haplotypes: int, least_common: int) -> Iterator[Block]:
@@ -100,7 +101,7 @@ def _blocks(entries: Entries, count: int, haplotypes: int, least_common: int) ->
     start = 0
     while start < count:
         stop = min(
-            int(commons.searchsorted(commons[start] + FIELD_BITS, "right")) - 1,
+            row_holding(commons, commons[start] + FIELD_BITS),
             int(rare_calls.searchsorted(rare_calls[start] + RARE_CALLS * haplotypes)),
             start + MAX_ENTRIES,
             count,
