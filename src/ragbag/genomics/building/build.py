@@ -47,7 +47,7 @@ def build(
     `symbolic="skip"` accepts alleles with no sequence, such as `<INS>`. `pass_only` drops the
     records that fail a FILTER. The folder appears only once it is whole.
     """
-    phasing = choice("unphased", unphased or "error", ("error", "as_written", "random"))
+    phasing = choice("unphased", unphased, ("error", "as_written", "random"))
     skips = bool(choice("symbolic", symbolic, ("error", "skip")))
     fasta = Fasta(existing_file(reference, "FASTA file"))
     files = Variants(variant_files(variants), samples, pass_only=pass_only)

@@ -196,7 +196,7 @@ class Variants:
         """Sites with their int16 genotypes, `(records, samples, 3)`. No position is split."""
         size = max(1, min(CHUNK_RECORDS, CHUNK_GENOTYPES // len(self.samples)))
         seen: set[int] = set()
-        current = previous = -1
+        is_repeated, current, previous = False, -1, -1
         for path in self._paths:
             sites, name = Sites("", -1), None
             rows: list[Array] = []
@@ -209,9 +209,9 @@ class Variants:
                     contig = contigs.number(name, f"{where} position {position + 1}")
                     sites, rows = Sites(where, contig), []
                     if contig != current:
-                        previous = position + 1 if contig in seen else -1
-                        seen.add(current := contig)
-                if position < previous:
+                        is_repeated, current, previous = contig in seen, contig, -1
+                        seen.add(contig)
+                if is_repeated or position < previous:
                     raise UsageError(
                         f"{sites.where} position {position + 1}: the records are out of "
                         "order. Sort them with `bcftools sort`, and give each contig once."

@@ -29,7 +29,7 @@ class Fasta:
         self.extracts: set[str] = set()
         """The contigs of which the file has only parts. The rest is N."""
 
-    def pages(self, advance: Callable[[int], object] = int) -> Iterator[bytes]:
+    def pages(self, advance: Callable[[int], object] = lambda count: None) -> Iterator[bytes]:
         pending = bytearray()
         for bases in self._bases():
             advance(len(bases))

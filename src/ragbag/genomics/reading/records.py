@@ -134,7 +134,7 @@ class _Rebuild:
         counts = np.diff(positions.offsets)
         if (
             len(positions.record_shape) != 1
-            or not np.array_equal(genotypes.shapes, np.stack([counts * 0 + 2, counts], 1))
+            or not np.array_equal(genotypes.shapes, np.stack([np.full_like(counts, 2), counts], 1))
             or not {genotypes.dtype.kind, positions.dtype.kind} <= {"i", "u"}
         ):
             raise SchemaError("each record needs whole `genotypes` (2, L) and `positions` (L,).")
@@ -150,11 +150,11 @@ class _Rebuild:
 
     def _regions_of(self, batch: Batch, count: int) -> Array:
         if self._regions is not None:
-            numbers = np.zeros(count, int) if len(self._regions) == 1 else None
-            numbers = _whole(batch, "region", 0, len(self._regions) - 1, count, numbers)
-            return self._regions[numbers]
+            if len(self._regions) == 1 and "region" not in batch:
+                return self._regions.repeat(count)
+            return self._regions[_whole(batch, "region", 0, len(self._regions) - 1, count)]
         regions, contigs = np.zeros(count, REGION), self._genome.contigs
-        regions["start"] = start = _whole(batch, "start", -MAX_POSITION, MAX_POSITION, count, None)
+        regions["start"] = start = _whole(batch, "start", -MAX_POSITION, MAX_POSITION, count)
         regions["end"] = np.minimum(start + self._format.length, MAX_POSITION)
         if "contig" in batch or len(contigs.names) > 1:
             names = (
@@ -220,8 +220,8 @@ def _take(batch: Batch, name: str) -> Ragged:
     return Ragged(array.ravel(), offsets_of(shapes.prod(1)), shapes)
 
 
-def _whole(batch: Batch, name: str, low: int, high: int, count: int, default: Any) -> Int64Array:
-    values = np.asarray(batch.get(name, default) if default is not None else _field(batch, name))
+def _whole(batch: Batch, name: str, low: int, high: int, count: int) -> Int64Array:
+    values = np.asarray(_field(batch, name))
     if (
         values.dtype.kind not in "iu"
         or values.size != count

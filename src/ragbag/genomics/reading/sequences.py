@@ -31,11 +31,25 @@ THREAD_BYTES = 2 * 2**20
 STREAM_BYTES = 2 * 2**20
 """From this size on, output goes straight to main memory."""
 
-HIT, UNKNOWN = 4, 1
+HIT_WEIGHT, UNKNOWN_WEIGHT = 4, 1
 """What a haplotype adds to a channel's level. Sums over two haplotypes are all distinct."""
+
+_SOFT_MASKS = ("upper", "keep", "N")
+_ANY_SEQUENCE = {
+    *("haplotypes='random'", "reference", "coordinates"),
+    *("snvs_only", "missing", "soft_mask='N'"),
+}
+_APPLIES = {
+    "onehot": _ANY_SEQUENCE | {"dtype", "channels", "alphabet", "unknown", "haplotypes"},
+    "tokens": _ANY_SEQUENCE | {"dtype", "alphabet"},
+    "bytes": _ANY_SEQUENCE | {"soft_mask"},
+    "genotypes": {"snvs_only"},
+}
+"""The options, or values of options, that mean something for each encoding."""
 
 _UINT8 = np.dtype(np.uint8)
 _MEMBER = {name: place for place, name in enumerate(kernels.JOB.names or ())}
+"""Each member's word in a job. Setting it by name through NumPy would slow small reads."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,15 +79,21 @@ class Format:
             raise UsageError(f"alphabet must be A, C, G and T in any order, not {self.alphabet!r}.")
         if not isinstance(self.unknown, numbers.Real) or not 0 <= self.unknown <= 1:
             raise UsageError(f"unknown must be a number from 0 to 1, not {self.unknown!r}.")
-        if self.encoding == "bytes" and self._dtype == _UINT8:
-            object.__setattr__(self, "dtype", None)
-        for option in dataclasses.fields(self)[2:]:
-            value = getattr(self, option.name)
-            if value is not None and (option.default is None or value != option.default):
-                name = f"{option.name}={value!r}"
-                if not {option.name, name} & _APPLIES[self.encoding]:
-                    raise UsageError(f"{name} does not apply to encoding={self.encoding!r}.")
+        self._check_options_apply()
         self._levels  # noqa: B018 (refuses a dtype that cannot hold the values)
+
+    def _check_options_apply(self) -> None:
+        allowed = {"length", "encoding", *_APPLIES[self.encoding]}
+        if self.encoding == "bytes" and self._dtype == _UINT8:
+            allowed.add("dtype")
+        for option in dataclasses.fields(self):
+            value = getattr(self, option.name)
+            # A NumPy dtype can equal None, so None is not compared.
+            if value is None or (option.default is not None and value == option.default):
+                continue
+            setting = f"{option.name}={value!r}"
+            if option.name not in allowed and setting not in allowed:
+                raise UsageError(f"{setting} does not apply to encoding={self.encoding!r}.")
 
     @property
     def copies(self) -> int:
@@ -90,7 +110,8 @@ class Format:
         if self.reference:
             schema["reference"] = Tensor(self._dtype, shape)
         if self.coordinates:
-            schema["coordinates"] = Tensor("int32", (2, self.length)[2 - self.copies :])
+            shape = (2, self.length) if self.copies == 2 else (self.length,)
+            schema["coordinates"] = Tensor("int32", shape)
         return schema
 
     @cached_property
@@ -98,10 +119,12 @@ class Format:
         """Each level that the kernel can compute, with the bits of its value in the dtype."""
         dtype = self._dtype
         if self.encoding == "tokens":
-            levels = values = np.array([1, 2, 3, 4, 4])
+            levels = values = np.array([1, 2, 3, 4, 4])  # the last only fills the table
         else:
+            # How many of the haplotypes have the channel's base, and how many an unknown one.
             hits, unknowns = np.array([[1, 2, 1, 0, 0], [0, 0, 1, 1, 2]])
-            levels, values = hits * HIT + unknowns * UNKNOWN, hits + unknowns * self.unknown
+            levels = hits * HIT_WEIGHT + unknowns * UNKNOWN_WEIGHT
+            values = hits + unknowns * self.unknown
             values = values / 2 if self.haplotypes == "mean" else values * (hits + unknowns == 1)
         elements = values.astype(dtype)
         is_whole = dtype.kind in "biu"
@@ -125,7 +148,7 @@ class Format:
         job["length"], job["itemsize"] = self.length, self._dtype.itemsize
         job["copies"], job["is_mean"] = self.copies, self.haplotypes == "mean"
         job["alphabet"] = int.from_bytes(self.alphabet.encode(), "little")
-        job["weights"] = 1 if self._levels is None else HIT | UNKNOWN << 8
+        job["weights"] = 1 if self._levels is None else HIT_WEIGHT | UNKNOWN_WEIGHT << 8
         job["soft_mask"] = _SOFT_MASKS.index(self.soft_mask)
         job["snvs_only"], job["marks_missing"] = bool(self.snvs_only), self.missing == "N"
         return job.view(np.int64)
@@ -147,14 +170,10 @@ class Format:
 
         def write(part: slice) -> None:
             target, coordinates = batch["haplotypes"], batch.get("coordinates")
-            while not self._write(
-                reference, rows, part, find_calls(part), target, coordinates, streams
-            ):
-                reference.pages.load_wanted()
-            while self.reference and not self._of_reference._write(
-                reference, rows, part, _no_calls(len(rows[part])), batch["reference"], None, streams
-            ):
-                reference.pages.load_wanted()
+            self._write(reference, rows, part, find_calls, target, coordinates, streams)
+            if self.reference:
+                target = batch["reference"]
+                self._of_reference._write(reference, rows, part, _no_calls, target, None, streams)
 
         if size < 2 * THREAD_BYTES:
             write(slice(0, len(rows)))
@@ -167,13 +186,11 @@ class Format:
         reference: Reference,
         rows: Array,
         part: slice,
-        found: tuple[Array, Int64Array],
+        find_calls: FindCalls,
         target: Array,
         coordinates: Array | None,
         streams: bool,
-    ) -> bool:
-        """False if pages of the reference must be loaded first."""
-        calls, bounds = found
+    ) -> None:
         scratch = buffers.empty((kernels.STAGING_BYTES + 2 * self.length + 9 * LINE,), _UINT8)
         job = self._job.copy()
         words = job.data
@@ -183,31 +200,22 @@ class Format:
         words[_MEMBER["wanted"]] = address_of(reference.pages.wanted)
         words[_MEMBER["last_page"]] = len(reference.pages.spans) - 1
         words[_MEMBER["streams"]] = streams
-        kernels.render(
-            address_of(job),
-            address_of(rows) + part.start * rows.itemsize,
-            (len(bounds) - 1) // self.copies,
-            address_of(calls),
-            address_of(bounds),
-            address_of(target[part]),
-            0 if coordinates is None else address_of(coordinates[part]),
-        )
-        return not words[_MEMBER["lacks_pages"]]
+        while True:
+            calls, bounds = find_calls(part)  # afresh each time, as the kernel spoils them
+            words[_MEMBER["lacks_pages"]] = 0
+            kernels.render(
+                address_of(job),
+                address_of(rows) + part.start * rows.itemsize,
+                part.stop - part.start,
+                address_of(calls),
+                address_of(bounds),
+                address_of(target[part]),
+                0 if coordinates is None else address_of(coordinates[part]),
+            )
+            if not words[_MEMBER["lacks_pages"]]:
+                return
+            reference.pages.load_wanted()
 
 
-def _no_calls(count: int) -> tuple[Array, Int64Array]:
-    return np.empty(0, CALL), np.zeros(count + 1, np.int64)
-
-
-_SOFT_MASKS = ("upper", "keep", "N")
-_SEQUENCES = {
-    *("haplotypes='random'", "reference", "coordinates"),
-    *("snvs_only", "missing", "soft_mask='N'"),
-}
-_APPLIES = {
-    "onehot": _SEQUENCES | {"dtype", "channels", "alphabet", "unknown", "haplotypes"},
-    "tokens": _SEQUENCES | {"dtype", "alphabet"},
-    "bytes": _SEQUENCES | {"soft_mask"},
-    "genotypes": {"snvs_only"},
-}
-"""The options, or values of options, that mean something for each encoding."""
+def _no_calls(part: slice) -> tuple[Array, Int64Array]:
+    return np.empty(0, CALL), np.zeros(part.stop - part.start + 1, np.int64)

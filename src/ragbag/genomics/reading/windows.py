@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ragbag.arguments import whole_number
 from ragbag.errors import UsageError
-from ragbag.genomics.inputs.arguments import choice
 from ragbag.genomics.inputs.limits import MAX_LENGTH
 from ragbag.genomics.kernels.calls import draw_each
 from ragbag.kernels.memory import address_of
@@ -20,9 +17,9 @@ ANCHORS = ("start", "center", "end", "tss")
 def window_length(length: int | None, regions: Array | None) -> int:
     """The length that was asked for, or else the one that all regions have."""
     if length is None:
-        sizes: Any = (
-            [] if regions is None else np.unique(regions["end"] - regions["start"].astype(int))
-        )
+        sizes: list[int] = []
+        if regions is not None:
+            sizes = np.unique(regions["end"] - regions["start"].astype(int)).tolist()
         if len(sizes) != 1:
             raise UsageError("give length=: only regions of one length can do without it.")
         length = sizes[0]
@@ -31,7 +28,6 @@ def window_length(length: int | None, regions: Array | None) -> int:
 
 def place_windows(regions: Array, contigs: Array, anchor: str, length: int) -> Array:
     """A kernel's row for each region, starting from its contig's."""
-    choice("anchor", anchor, ANCHORS)
     rows: Array = contigs[regions["contig"]]
     start, end, is_minus = regions["start"].astype(np.int64), regions["end"], regions["is_minus"]
     if anchor == "start":

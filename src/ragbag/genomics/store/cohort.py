@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from ragbag.genomics.kernels import blocks as kernels
 from ragbag.genomics.kernels.calls import ABSENT, CALL
 from ragbag.genomics.kernels.layout import LAYOUT, read_headers
 from ragbag.genomics.store.blocks import Block
-from ragbag.genomics.store.pages import FIELD, PageFile, PageWriter, require
+from ragbag.genomics.store.pages import FIELD, PageFile, PageWriter, equal_runs, require
 from ragbag.genomics.store.reference import Reference, open_reference
 from ragbag.genomics.store.report import Report
 from ragbag.kernels.memory import address_of
@@ -103,8 +102,7 @@ class Store:
         """For each contig, a kernel's row with the contig's own members filled in."""
         self._layouts = np.zeros(len(contigs), LAYOUT)
         self._horizons, self._keys = np.zeros((2, len(contigs)), np.int64)
-        cuts = [*np.flatnonzero(np.diff(contigs, prepend=-1)).tolist(), len(contigs)]
-        for first, stop in itertools.pairwise(cuts):
+        for first, stop in equal_runs(contigs):
             row = self.rows[contigs[first]]
             is_sorted = (np.diff(self._starts[first:stop]) >= 0).all()
             require(is_sorted and not row["block_count"], "the index is out of order")
@@ -168,9 +166,8 @@ class Store:
         sound = read_headers(address_of(layouts), len(blocks), 2 * len(self.samples))
         if sound < len(blocks):
             raise self._damaged(blocks[sound])
-        for member in reversed(
-            LAYOUT.names or ()
-        ):  # to other threads, a base means it is all there
+        # `base` goes last: other threads take it to mean that the rest is there.
+        for member in reversed(LAYOUT.names or ()):
             self._layouts[member][blocks] = layouts[member]
 
     def _damaged(self, block: int) -> CorruptFileError:

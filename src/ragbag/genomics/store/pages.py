@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import itertools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -95,6 +96,12 @@ class PageFile(Pages):
 def require(condition: Any, problem: str) -> None:
     if not condition:
         raise ValueError(problem)
+
+
+def equal_runs(numbers: Int64Array) -> Iterator[tuple[int, int]]:
+    """The start and stop of each run of one page's or contig's number."""
+    starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
+    return itertools.pairwise([*starts, len(numbers)])
 
 
 class PageWriter:

@@ -16,7 +16,7 @@ from ragbag.genomics.inputs.limits import MAX_POSITION
 from ragbag.genomics.kernels.assemble import CASE_BITS_AT, PACKED_PAGE_BYTES, PAGE
 from ragbag.genomics.kernels.blocks import ROW
 from ragbag.genomics.kernels.lines import LOWER_CASE
-from ragbag.genomics.store.pages import PageFile, Pages, PageWriter, require
+from ragbag.genomics.store.pages import PageFile, Pages, PageWriter, equal_runs, require
 from ragbag.kernels.memory import address_of
 from ragbag.progress import Progress
 from ragbag.schema.dtypes import Array, Int64Array
@@ -47,8 +47,7 @@ class Reference:
         letters = np.zeros(len(positions), np.uint8)
         inside = np.flatnonzero((positions >= row["origin"]) & (positions < row["contig_end"]))
         pages, within = np.divmod(positions[inside] + row["offset"], PAGE)
-        cuts = [*np.flatnonzero(np.diff(pages, prepend=-1)).tolist(), len(pages)]
-        for start, stop in itertools.pairwise(cuts):
+        for start, stop in equal_runs(pages):
             letters[inside[start:stop]] = self._letters(pages[start], within[start:stop])
         return letters
 
