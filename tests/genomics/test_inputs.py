@@ -392,3 +392,16 @@ def test_commas_are_named_under_a_header_too(dense, tmp_path):
     (tmp_path / "a.csv").write_text("chrom,start,end\n1,0,5\n")
     with pytest.raises(rb.Error, match=r"line 1: .*tabs or spaces"):
         dense.open(tmp_path / "a.csv")
+
+
+def test_a_pattern_in_a_folder_that_looks_like_one(files, tmp_path):
+    (tmp_path / "run[1]").mkdir()
+    files[0].rename(tmp_path / "run[1]" / "calls.vcf")
+    rb.genomics.build(tmp_path / "run[1]" / "*.vcf", *files[1:])
+    assert everything(files[2]) == EXPECTED
+
+
+def test_metadata_belongs_to_whoever_asked(dense):
+    ds = dense.open([("1", 0, 4)])
+    ds.metadata["samples"].reverse()
+    assert ds.metadata["samples"][0] == "s0"

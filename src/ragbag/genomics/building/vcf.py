@@ -49,7 +49,8 @@ def variant_files(variants: PathLike | Iterable[PathLike]) -> list[Path]:
     """One file, several, or those that match a pattern."""
     if isinstance(variants, str | os.PathLike):
         path = Path(variants).expanduser()
-        found = [] if path.exists() else sorted(glob.glob(str(path)))  # noqa: PTH207
+        folder = glob.escape(str(path.parent)) if path.parent.is_dir() else path.parent
+        found = [] if path.exists() else sorted(glob.glob(f"{folder}/{path.name}"))  # noqa: PTH207
         variants = [file for file in found if not file.endswith(_COMPANIONS)] or [variants]
     files = [existing_file(file, "VCF or BCF file") for file in variants]
     if not files:

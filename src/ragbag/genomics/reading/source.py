@@ -70,7 +70,7 @@ class Genomes(Source):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return dict(self._metadata)
+        return {name: value.copy() for name, value in self._metadata.items()}
 
     @cached_property
     def _metadata(self) -> dict[str, Any]:
