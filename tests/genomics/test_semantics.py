@@ -5,6 +5,7 @@ import pytest
 from genomics.cohorts import Cohort, Consensus, reverse_complement, text
 
 import ragbag as rb
+from ragbag.genomics.store import blocks
 
 #      1234567890123456
 REF = "ACGTTGCAAGGCTTAC"
@@ -87,6 +88,23 @@ def test_long_deletions_reach_across_blocks(tmp_path):
     assert cohort.read(900, 400) == [short[900:1300], whole[900:1300]]
     assert cohort.read(262_000, 400) == [short[1051:1451], whole[262_000:262_400]]
     assert cohort.read(549_750, 400, anchor="end") == [short[751:1151], whole[549_750:550_150]]
+
+
+def test_nested_long_deletions_among_many_blocks(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    records = []
+    for contig in "12":
+        for p in range(2, 1500, 5):
+            long = f"<DEL> SVLEN={rng.integers(1, 1500 - p)} 1|0" if rng.random() < 0.05 else ""
+            records.append(f"{contig} {p} A {long or 'C 1|1'}")
+    contigs = dict.fromkeys("12", "A" * 1500)
+    few = Cohort(tmp_path / "few", contigs, records)
+    monkeypatch.setattr(blocks, "MAX_ENTRIES", 1)
+    many = Cohort(tmp_path / "many", contigs, records)
+    regions = [(contig, start, start + 20) for contig in "12" for start in range(1500)]
+    one, other = (each.open(regions, coordinates=True)[:] for each in (few, many))
+    for name in one:
+        np.testing.assert_array_equal(one[name], other[name])
 
 
 def test_minus_strand_is_the_reverse_complement(tmp_path):

@@ -69,6 +69,7 @@ SEARCH, search_at = struct(
     "starts",  # for each block, its first position
     "reaches",  # the last base that any of its entries touches, plus one
     "horizons",  # the greatest reach of the blocks before it on the contig
+    "peaks",  # the greatest reach of the `number & -number` blocks from it on
     "layouts",  # its LAYOUT
     "wanted",  # a byte that asks for it to be loaded
     "letters",  # the address of "ACGT"
@@ -207,19 +208,21 @@ def _read_range(
     while begin > first and word_at(search.horizons, begin) > low:
         begin -= 1
     is_loaded = True
-    for block in range(begin, first + count):
-        if word_at(search.starts, block) >= high:
-            break
+    block = begin
+    while block < first + count and word_at(search.starts, block) < high:
         if word_at(search.reaches, block) <= low:
+            # Thousands of blocks can lie between a long deletion's start and the window.
+            block += block & -block if block and word_at(search.peaks, block) <= low else 1
             continue
-        if not layout_at(search.layouts + block * LAYOUT_BYTES).base:
+        if layout_at(search.layouts + block * LAYOUT_BYTES).base:
+            out = _read_block(search, block, haplotype, low, high, out, out_end)
+            if out < 0:
+                search.block = block
+                return out
+        else:
             store_u8(search.wanted + block, 1)
             is_loaded = False
-            continue
-        out = _read_block(search, block, haplotype, low, high, out, out_end)
-        if out < 0:
-            search.block = block
-            return out
+        block += 1
     return out if is_loaded else -NOT_LOADED
 
 

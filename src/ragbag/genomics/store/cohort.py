@@ -102,6 +102,10 @@ class Store:
         """For each contig, a kernel's row with the contig's own members filled in."""
         self._layouts = np.zeros(len(contigs), LAYOUT)
         self._horizons, self._keys = np.zeros((2, len(contigs)), np.int64)
+        self._peaks = self._reaches.copy()
+        for level in range(1, len(contigs).bit_length()):
+            firsts = np.arange(0, len(contigs), 2**level)
+            self._peaks[firsts] = np.maximum.reduceat(self._reaches, firsts)
         for first, stop in equal_runs(contigs):
             row = self.rows[contigs[first]]
             is_sorted = (np.diff(self._starts[first:stop]) >= 0).all()
@@ -135,7 +139,14 @@ class Store:
 
     def find_calls(self, rows: Array, copies: int, length: int) -> tuple[Array, Int64Array]:
         """The calls near each row's window, and where each haplotype's begin."""
-        tables = self._starts, self._reaches, self._horizons, self._layouts, self._file.wanted
+        tables = (
+            self._starts,
+            self._reaches,
+            self._horizons,
+            self._peaks,
+            self._layouts,
+            self._file.wanted,
+        )
         search = np.array([*map(address_of, tables), address_of(_LETTERS), length, 0])
         bounds = np.zeros(len(rows) * copies + 1, np.int64)
         room = self._room * len(bounds)
