@@ -1,13 +1,23 @@
 """Files as users bring them, and what `build` does to the folder."""
 
 import gzip
+import os
 import pickle
 import subprocess
 import sys
 
 import numpy as np
 import pytest
-from genomics.cohorts import Cohort, bcftools, dense_cohort, pysam, text, write_fasta, write_vcf
+from genomics.cohorts import (
+    Cohort,
+    Consensus,
+    bcftools,
+    dense_cohort,
+    pysam,
+    text,
+    write_fasta,
+    write_vcf,
+)
 from typer.testing import CliRunner
 
 import ragbag as rb
@@ -140,6 +150,7 @@ def test_a_file_for_each_contig(files, tmp_path):
         (["1 11 G T 1|0"], "position 11: .* positions 1 to 10 only"),
         (["1 0 A T 1|0"], "position 0: .* positions 1 to 10 only"),
         (["1 2 C <DEL> END=11 1|0"], "position 2: .*END"),
+        (["1 2 C <DEL> SVLEN=-9 1|0"], "position 2: .*SVLEN"),
         (["7 2 C T 1|0"], "'7' position 2: the reference has no contig '7'"),
         (["1 3 G T 1|0", "1 2 C T 1|0"], "position 2: the records are out of order"),
         (["1 2 C T 1|0", "MT 1 G T 1|0", "1 3 G T 1|0"], "out of order"),
@@ -299,6 +310,8 @@ def test_arguments_of_the_wrong_kind_are_named(files):
         rb.genomics.open(files[2], None)
     with pytest.raises(rb.Error, match="samples must be"):
         rb.genomics.open(files[2], [("1", 0, 4)], samples=1)
+    with pytest.raises(rb.Error, match="unknown must be"):
+        rb.genomics.open(files[2], [("1", 0, 4)], encoding="bytes", unknown="N")
     with pytest.raises(rb.Error, match="not 'jitter'"):
         rb.genomics.haplotypes(files[1], files[0], 4, jitter=1)
 
@@ -308,3 +321,87 @@ def test_two_builds_of_one_store_do_not_mix(files):
         with pytest.raises(rb.Error, match="another process"):
             rb.genomics.build(*files)
         assert folder.is_dir()
+
+
+@pytest.mark.parametrize("kind", ["v", "z", "b"])
+@pytest.mark.parametrize("samples", [None, ["s1", "s0"]])
+def test_leading_phase_marks(files, tmp_path, monkeypatch, kind, samples):
+    monkeypatch.setattr(vcf, "REWRITTEN_BYTES", 50)
+    calls, reference, store = files
+    records = ["2 C T |1|0 /0|1", "3 G A,C /1/1 |2|.", "4 T <DEL> SVLEN=2 0|1 0|0", "8 A G /0 |1|0"]
+    write_vcf(calls, ["chr1"], [f"chr1 {record}" for record in records])
+    calls.write_text(calls.read_text().replace("VCFv4.2", "VCFv4.4"))
+    oracle = Consensus(tmp_path, calls)
+    if kind == "z":
+        pysam.tabix_compress(str(calls), str(calls := tmp_path / "calls.vcf.gz"))
+    elif kind == "b":
+        calls = tmp_path / "calls.bcf"
+        bcftools.view("-Ob", "-o", str(calls), oracle.vcf, catch_stdout=False)
+    assert rb.genomics.build(calls, reference, store, samples=samples).records == 4
+    assert everything(store, [("1", 0, 8)]) == [
+        [oracle.of_file(reference, sample, h)[0][:8] for h in (0, 1)]
+        for sample in samples or ["s0", "s1"]
+    ]
+    rebuild = rb.genomics.haplotypes(store, calls, regions=[("1", 0, 8)], encoding="bytes")
+    own = rb.genomics.open(store, [("1", 0, 10)], encoding="genotypes").map(rebuild)
+    assert text(own[:]["haplotypes"]) == everything(store, [("1", 0, 8)])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"), [("/0/1", "not phased"), ("|0/1", "not phased"), ("||1", "malformed")]
+)
+def test_bad_calls_with_leading_marks(files, call, message):
+    write_vcf(files[0], ["1"], [f"1 2 C T {call}"])
+    files[0].write_text(files[0].read_text().replace("VCFv4.2", "VCFv4.5"))
+    with pytest.raises(rb.Error, match=r"calls\.vcf'.*" + message):
+        rb.genomics.build(*files)
+
+
+@pytest.mark.parametrize("info", ["END=5", "SVLEN=-3"])
+def test_a_deletion_whose_length_the_header_does_not_declare(files, info):
+    write_vcf(files[0], ["1"], [f"1 2 C <DEL> {info} 0|1"])
+    lines = files[0].read_text().splitlines(keepends=True)
+    files[0].write_text("".join(line for line in lines if not line.startswith("##INFO")))
+    rb.genomics.build(*files)
+    assert everything(files[2])[0] == ["ACGTT", "ACGCA"]
+
+
+def test_a_file_of_dosages_is_not_taken_for_the_reference(files):
+    write_vcf(files[0], ["1"], ["1 2 C T 1 2 FORMAT=DP"])
+    with pytest.raises(rb.Error, match="no record has a GT"):
+        rb.genomics.build(*files)
+    assert not files[2].exists()
+
+
+def test_a_pattern_across_folders(files, tmp_path):
+    for contig, record in zip(["1", "MT"], RECORDS, strict=True):
+        (tmp_path / contig).mkdir()
+        write_vcf(tmp_path / contig / "part.vcf", [contig], [record])
+        (tmp_path / contig / "part.vcf.md5").write_text("0")
+    rb.genomics.build(tmp_path / "*" / "part.*", *files[1:])
+    assert everything(files[2]) == EXPECTED
+
+
+def test_a_pipe_is_refused_without_waiting_for_it(files, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(rb.Error, match="is a pipe"):
+        rb.genomics.build(tmp_path / "pipe", *files[1:])
+
+
+def test_commas_are_named_under_a_header_too(dense, tmp_path):
+    (tmp_path / "a.csv").write_text("chrom,start,end\n1,0,5\n")
+    with pytest.raises(rb.Error, match=r"line 1: .*tabs or spaces"):
+        dense.open(tmp_path / "a.csv")
+
+
+def test_a_pattern_in_a_folder_that_looks_like_one(files, tmp_path):
+    (tmp_path / "run[1]").mkdir()
+    files[0].rename(tmp_path / "run[1]" / "calls.vcf")
+    rb.genomics.build(tmp_path / "run[1]" / "*.vcf", *files[1:])
+    assert everything(files[2]) == EXPECTED
+
+
+def test_metadata_belongs_to_whoever_asked(dense):
+    ds = dense.open([("1", 0, 4)])
+    ds.metadata["samples"].reverse()
+    assert ds.metadata["samples"][0] == "s0"

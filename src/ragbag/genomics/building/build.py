@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from ragbag.errors import UsageError
 from ragbag.genomics.building.alleles import Sites, check_ref
 from ragbag.genomics.building.scanning import ContigScan
 from ragbag.genomics.building.vcf import Variants, variant_files
@@ -46,7 +47,7 @@ def build(
     `symbolic="skip"` accepts alleles with no sequence, such as `<INS>`. `pass_only` drops the
     records that fail a FILTER. The folder appears only once it is whole.
     """
-    phasing = choice("unphased", unphased or "error", ("error", "as_written", "random"))
+    phasing = choice("unphased", unphased, ("error", "as_written", "random"))
     skips = bool(choice("symbolic", symbolic, ("error", "skip")))
     fasta = Fasta(existing_file(reference, "FASTA file"))
     files = Variants(variant_files(variants), samples, pass_only=pass_only)
@@ -74,6 +75,11 @@ def build(
                     for block in blocks.encode(entries, haplotypes):
                         out.add_block(contig, block)
                 out.add_stretches(contig, scan.haploid_stretches(genome.rows[contig]["contig_end"]))
+            if report.without_genotypes == report.records - report.filtered > 0:
+                raise UsageError(
+                    "no record has a GT field, so everyone would read as the reference. "
+                    "Dosages and likelihoods are not read: call genotypes first."
+                )
             out.finish(files.samples, genome, report)
     if report.extra_copies:
         warnings.warn(
