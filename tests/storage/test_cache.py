@@ -12,7 +12,7 @@ import pytest
 from pyarrow import parquet
 
 import ragbag as rb
-from ragbag.formats import files, page_hints, residency
+from ragbag.formats import file_set, page_hints, residency
 from ragbag.formats.tfrecord.kernels.framing import masked
 from ragbag.kernels.crc import checksum
 from ragbag.storage.cache import cached, entry_path
@@ -130,7 +130,7 @@ def test_a_gzip_bomb_is_refused_at_its_start(tmp_path, cache, start, message):
 @linux_only
 @pytest.mark.parametrize("format", ["arrow", "tfrecord"])
 def test_more_files_than_may_be_mapped(tmp_path, monkeypatch, format):
-    for module in (files, residency):
+    for module in (file_set, residency):
         monkeypatch.setattr(module, "most_mapped_files", lambda: 8)
     rb.write(tmp_path, wide(120), shard_size=2000, format=format)
     ds = rb.open(tmp_path)

@@ -33,6 +33,20 @@ def split_column(column: Any, bounds: Sequence[int]) -> list[Any]:
     return [column[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
+def grouped(items: Any, offsets: Int64Array) -> Any:
+    """A column of lists, from all their items."""
+    return (
+        split_column(items, offsets.tolist()) if isinstance(items, list) else Nested(items, offsets)
+    )
+
+
+def ungrouped(column: Any) -> tuple[Any, Int64Array]:
+    """The inverse of `grouped`."""
+    if isinstance(column, Nested):
+        return column.items, column.offsets
+    return list(itertools.chain.from_iterable(column)), offsets_of(list(map(len, column)))
+
+
 def split_batch(batch: Batch, bounds: Sequence[int]) -> list[Batch]:
     if len(bounds) == 2:
         return [batch]

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from ragbag.batch import buffers
-from ragbag.batch.columns import split_column, take_rows
-from ragbag.batch.nested import Nested
+from ragbag.batch.columns import grouped, take_rows
 from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.errors import BadValueError, LimitError
 from ragbag.kernels import gather as kernels
@@ -308,9 +307,7 @@ def _make_lists(spans: Int64Array, items: Any) -> Any:
     offsets = offsets_of(counts)
     if ((first != offsets[:-1]) & (counts > 0)).any():  # rows were not put in order
         items = take_rows(items, runs(first, counts))
-    if isinstance(items, list):
-        return split_column(items, offsets.tolist())
-    return Nested(items, offsets)
+    return grouped(items, offsets)
 
 
 def _scratch(size: int) -> tuple[Array, int]:

@@ -13,7 +13,7 @@ import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from ragbag.batch import buffers
-from ragbag.batch.columns import Batch
+from ragbag.batch.columns import Batch, ungrouped
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.batch.record import Record
@@ -83,7 +83,7 @@ def _ragged(values: list[Any], shape: Shape) -> Ragged:
 
 
 def _nested(lists: list[list[Any]], form: Any, no_items: Any) -> Nested:
-    items = [item for each in lists for item in each]
+    items, offsets = ungrouped(lists)
     joined: Any
     if isinstance(form, list):
         joined = _nested(items, *form)
@@ -93,7 +93,7 @@ def _nested(lists: list[list[Any]], form: Any, no_items: Any) -> Nested:
         joined = _ragged(items, form)
     else:
         joined = Ragged(no_items, [0], np.empty((0, len(form))), record_shape=form)
-    return Nested(joined, offsets_of([len(each) for each in lists]))
+    return Nested(joined, offsets)
 
 
 class _WorkerBatch(dict[str, Any]):

@@ -19,7 +19,8 @@ from ragbag.batch.tensors import is_tensor, to_numpy
 from ragbag.dataset.kernels.route import sort_by_part
 from ragbag.dataset.views import Mapped, View
 from ragbag.errors import SchemaError, place
-from ragbag.formats.files import FileSource, Plan
+from ragbag.formats.files import FileSource
+from ragbag.formats.plan import Plan
 from ragbag.formats.residency import TooScatteredError
 from ragbag.kernels.memory import address_of
 from ragbag.schema import Field, Schema

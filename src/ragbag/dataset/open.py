@@ -12,7 +12,7 @@ from ragbag.dataset.combine import concat
 from ragbag.dataset.dataset import Dataset
 from ragbag.dataset.salvage import salvage
 from ragbag.errors import CorruptFileError, Error, SchemaError, UsageError, place
-from ragbag.formats.files import ReadOptions
+from ragbag.formats.file_set import ReadOptions
 from ragbag.formats.registry import Format, formats_of
 from ragbag.formats.shared_index import with_summaries
 from ragbag.formats.tfds.folder import tfds_files

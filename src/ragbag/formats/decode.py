@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ragbag.batch.columns import split_column
+from ragbag.batch.columns import grouped, ungrouped
 from ragbag.batch.nested import Nested
-from ragbag.batch.ragged import Ragged, offsets_of, row_holding
+from ragbag.batch.ragged import Ragged, row_holding
 from ragbag.errors import BadValueError
 from ragbag.images.boxes import draw_chances
 from ragbag.images.decode import decode_images
@@ -99,20 +99,14 @@ def _decode_videos(field: Video, column: list[Any], request: Request) -> Any:
 
 
 def each_item(decode: Decoder, column: Any, request: Request) -> Any:
-    if isinstance(column, Nested):
-        items, offsets = column.items, column.offsets
-    else:
-        items = [item for row in column for item in row]
-        offsets = offsets_of([len(row) for row in column])
+    items, offsets = ungrouped(column)
     request = dataclasses.replace(request, bounds=offsets[list(request.bounds)].tolist())
     try:
         items = decode(items, request)
     except BadValueError as error:
         error.row = row_holding(offsets, error.row)
         raise
-    return (
-        split_column(items, offsets.tolist()) if isinstance(items, list) else Nested(items, offsets)
-    )
+    return grouped(items, offsets)
 
 
 def _stack(wanted: Tensor | Video, decode: Decoder | None, steps: Nested, request: Request) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ragbag.errors import NotFoundError, UsageError
-from ragbag.formats.files import ReadOptions
+from ragbag.formats.file_set import ReadOptions
 from ragbag.formats.registry import Format
 from ragbag.progress import Progress
 from ragbag.storage.files import File

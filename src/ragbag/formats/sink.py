@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ragbag.batch.columns import Batch
+from ragbag.errors import UsageError, place
 from ragbag.schema import Schema
 from ragbag.storage.publish import PendingFile
 
@@ -45,3 +47,13 @@ class Sink(abc.ABC):
 
     def abort(self) -> None:
         self.file.discard()
+
+
+def plain_metadata(metadata: Mapping[str, Any] | None, name: str) -> dict[str, Any]:
+    """A copy, as it will read back."""
+    try:
+        return dict(json.loads(json.dumps(dict(metadata or {}))))
+    except (TypeError, ValueError) as error:
+        raise UsageError(
+            f"{place(name)}: metadata must be a dict of JSON values: {error}"
+        ) from None

@@ -44,7 +44,7 @@ def _is_in_arrow(field: Tensor) -> bool:
 def from_block(block: Any) -> Batch:
     """A batch for `Writer.extend`."""
     columns: Any = BlockAccessor.for_block(block).to_numpy()
-    batch = {name: list(each) if each.dtype == object else each for name, each in columns.items()}
+    batch: Batch = dict(columns)
     if isinstance(block, pa.Table):
         # As NumPy, a missing integer would become a NaN among floats.
         for name in filter(lambda name: block[name].null_count, batch):

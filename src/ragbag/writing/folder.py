@@ -5,16 +5,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import json
 import os
 import weakref
-from typing import Any
 
 from ragbag.batch.columns import Batch
 from ragbag.errors import SchemaError, UsageError, place
-from ragbag.formats.files import ReadOptions
+from ragbag.formats.file_set import ReadOptions
 from ragbag.formats.registry import ARROW, TFRECORD, Format, format_by_name, format_of
-from ragbag.formats.sink import WriteOptions
+from ragbag.formats.sink import WriteOptions, plain_metadata
 from ragbag.schema import Field, Schema
 from ragbag.schema.merge import widen
 from ragbag.schema.notation import format_schema, parse_schema
@@ -45,7 +43,7 @@ class FolderTarget(Target):
         if append and overwrite:
             raise UsageError(f"{place(folder.name)}: pass append=True or overwrite=True, not both.")
         size = parse_size("shard_size", SHARD_SIZE if shard_size is None else shard_size)
-        self._name, self._metadata = folder.name, _as_json(folder.name, options.metadata)
+        self._name, self._metadata = folder.name, plain_metadata(options.metadata, folder.name)
         chosen = format_by_name(folder.base_name, format)
         self._job = Job(folder, "append" if append else "overwrite" if overwrite else "create")
         self._abandon = weakref.finalize(self, _abandon, self._job, os.getpid())
@@ -137,15 +135,6 @@ def _format_in(folder: Folder) -> Format | None:
     if folder.manifests:
         return format_by_name("", folder.manifests[0].format)
     return format_of(folder.files[folder.loose[0]]) if folder.loose else None
-
-
-def _as_json(name: str, metadata: Any) -> dict[str, Any]:
-    try:
-        return dict(json.loads(json.dumps(dict(metadata or {}))))
-    except (TypeError, ValueError) as error:
-        raise UsageError(
-            f"{place(name)}: metadata must be a dict of JSON values: {error}"
-        ) from None
 
 
 def _abandon(job: Job, owner: int) -> None:

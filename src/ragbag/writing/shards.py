@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from ragbag.batch.columns import Batch, batch_length, column_bytes
 from ragbag.batch.flat import split_by_bytes
-from ragbag.formats.files import ReadOptions
+from ragbag.formats.file_set import ReadOptions
 from ragbag.formats.registry import Format
 from ragbag.formats.shard import Unseen
 from ragbag.formats.sink import Sink, WriteOptions

@@ -11,7 +11,7 @@ from ragbag.formats.arrow.contents import DATA, LENGTH, NODE_WORDS, SIZE, VALIDI
 from ragbag.formats.arrow.kernels import levels
 from ragbag.formats.arrow.kernels.locate import DESCRIPTOR
 from ragbag.formats.arrow.seal import block_counts
-from ragbag.formats.files import Shard
+from ragbag.formats.shard import Shard
 from ragbag.kernels.gather import VARIES
 from ragbag.kernels.memory import address_of
 from ragbag.schema import Field, List, Tensor

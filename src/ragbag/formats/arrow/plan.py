@@ -11,7 +11,8 @@ from ragbag.formats.arrow.columns import CODECS
 from ragbag.formats.arrow.kernels import general, levels, locate
 from ragbag.formats.arrow.seal import REMEDY
 from ragbag.formats.decode import Reading
-from ragbag.formats.files import Plan, Shard
+from ragbag.formats.plan import Plan
+from ragbag.formats.shard import Shard
 from ragbag.kernels.gather import OK
 from ragbag.kernels.memory import address_of, load_word
 from ragbag.schema import List, Tensor

@@ -11,16 +11,15 @@ import pyarrow as pa
 
 from ragbag.batch.columns import Batch
 from ragbag.batch.flat import conform
-from ragbag.errors import UsageError, place
 from ragbag.formats.arrow import seal
 from ragbag.formats.arrow.contents import node_table, nodes_of
 from ragbag.formats.arrow.packing import check_compression, codecs_for, pack
 from ragbag.formats.arrow.source import ArrowSource
 from ragbag.formats.arrow.stream import OPTIONS, as_stream
 from ragbag.formats.arrow.types import arrow_array, arrow_field
-from ragbag.formats.files import ReadOptions
+from ragbag.formats.file_set import ReadOptions
 from ragbag.formats.relay import Relay
-from ragbag.formats.sink import Sink, WriteOptions
+from ragbag.formats.sink import Sink, WriteOptions, plain_metadata
 from ragbag.kernels.crc import checksum
 from ragbag.schema import Field, List, Schema, Tensor
 from ragbag.schema.dtypes import Array
@@ -102,12 +101,7 @@ class _Part:
 class ArrowSink(Sink):
     def __init__(self, folder: Path, name: str, options: WriteOptions) -> None:
         check_compression(options.compression, name)
-        try:
-            self._metadata = json.loads(json.dumps(dict(options.metadata or {})))
-        except (TypeError, ValueError) as error:
-            raise UsageError(
-                f"{place(name)}: metadata must be a dict of JSON values: {error}"
-            ) from None
+        self._metadata = plain_metadata(options.metadata, name)
         super().__init__(folder, name, options)
         self._name, self._compression = name, options.compression
         self._parts: list[_Part] = []

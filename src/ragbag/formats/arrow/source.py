@@ -15,7 +15,9 @@ from ragbag.formats.arrow.plan import ArrowPlan
 from ragbag.formats.arrow.seal import damage_in
 from ragbag.formats.arrow.summary import columns_in, contents_of, look_at, sound_files, summary_of
 from ragbag.formats.decode import Reading, reading
-from ragbag.formats.files import FileSource, Plan, ReadOptions
+from ragbag.formats.file_set import ReadOptions
+from ragbag.formats.files import FileSource
+from ragbag.formats.plan import Plan
 from ragbag.formats.shard import Shard, Unseen
 from ragbag.progress import Progress
 from ragbag.schema import Field

@@ -13,7 +13,10 @@ from ragbag.errors import CorruptFileError, Error, SchemaError, UsageError, plac
 from ragbag.formats.beton import kernels
 from ragbag.formats.beton.layout import REMEDY, Beton
 from ragbag.formats.decode import Reading, decoder, reading
-from ragbag.formats.files import FileSource, Plan, ReadOptions, Shard
+from ragbag.formats.file_set import ReadOptions
+from ragbag.formats.files import FileSource
+from ragbag.formats.plan import Plan
+from ragbag.formats.shard import Shard
 from ragbag.kernels.crc import checksum
 from ragbag.kernels.memory import WORD, address_of
 from ragbag.schema import Bytes, Field, Image, List, Tensor

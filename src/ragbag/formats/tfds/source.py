@@ -10,7 +10,7 @@ import numpy as np
 
 from ragbag.batch.columns import Batch
 from ragbag.errors import BadValueError, SchemaError, place
-from ragbag.formats.files import ReadOptions
+from ragbag.formats.file_set import ReadOptions
 from ragbag.formats.tfds.bind import Binding, bind_leaf
 from ragbag.formats.tfds.features import Leaf, leaves_of
 from ragbag.formats.tfrecord.bind import bind_fields

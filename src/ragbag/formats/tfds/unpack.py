@@ -9,8 +9,7 @@ import numpy as np
 from isal import isal_zlib
 
 from ragbag.batch import buffers
-from ragbag.batch.columns import split_column
-from ragbag.batch.nested import Nested
+from ragbag.batch.columns import grouped, ungrouped
 from ragbag.batch.ragged import Ragged, offsets_of, row_holding
 from ragbag.errors import BadValueError
 from ragbag.limits import MAX_INFLATED_BYTES
@@ -73,19 +72,11 @@ def _inflated(value: bytes, size: int | None, row: int) -> bytes:
 
 def items_and_offsets(column: Any) -> tuple[Any, Int64Array]:
     """A column that has a leading axis or a list for each record, taken apart."""
-    if isinstance(column, Nested):
-        return column.items, column.offsets
     if isinstance(column, Ragged):
         shape = column.record_shape[1:]
         offsets = offsets_of(column.lengths)
         return column.values.reshape(offsets[-1], *shape), offsets
-    return [item for row in column for item in row], offsets_of(list(map(len, column)))
-
-
-def grouped(items: Any, offsets: Int64Array) -> Any:
-    if isinstance(items, list):
-        return split_column(items, offsets.tolist())
-    return Nested(items, offsets)
+    return ungrouped(column)
 
 
 def regroup(column: Any, row_lengths: list[Ragged]) -> Any:

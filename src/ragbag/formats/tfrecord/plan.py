@@ -6,7 +6,8 @@ import numpy as np
 
 from ragbag.batch.gather import Gather
 from ragbag.errors import CorruptFileError, Error, SchemaError, place
-from ragbag.formats.files import Plan, Shard
+from ragbag.formats.plan import Plan
+from ragbag.formats.shard import Shard
 from ragbag.formats.tfrecord.bind import Bound, Encoding
 from ragbag.formats.tfrecord.kernels import example, locate
 from ragbag.formats.tfrecord.kernels.keys import FEATURE, FEATURE_LIST, KeyTable

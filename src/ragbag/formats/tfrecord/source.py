@@ -10,8 +10,10 @@ import numpy as np
 
 from ragbag.cpus import usable_cpus
 from ragbag.errors import SchemaError, place
-from ragbag.formats.files import FileSource, Plan, ReadOptions, Shard
-from ragbag.formats.shard import Unseen
+from ragbag.formats.file_set import ReadOptions
+from ragbag.formats.files import FileSource
+from ragbag.formats.plan import Plan
+from ragbag.formats.shard import Shard, Unseen
 from ragbag.formats.tfrecord.bind import bind_fields
 from ragbag.formats.tfrecord.index import (
     Index,

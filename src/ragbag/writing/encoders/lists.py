@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from ragbag.batch.columns import ungrouped
 from ragbag.batch.flat import empty_lists
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of, row_holding
@@ -56,8 +56,7 @@ class ListEncoder(Encoder):
 
     def convert(self, column: Any) -> tuple[Any, Field]:
         if type(column) is list and set(map(type, column)) == {list}:
-            items = list(itertools.chain.from_iterable(column))
-            column = Nested(items, offsets_of(list(map(len, column))))
+            column = Nested(*ungrouped(column))
         if not isinstance(column, Nested):
             return super().convert(column)
         offsets = convert(np.ascontiguousarray(to_numpy(column.offsets)), np.dtype(np.int64))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ragbag.batch.columns import ungrouped
 from ragbag.batch.ragged import Ragged, offsets_of, row_holding
 from ragbag.batch.tensors import to_numpy
 from ragbag.errors import BadValueError
@@ -115,14 +116,13 @@ class TensorEncoder(Encoder):
             return python_numbers(rows, self._dtype, declared=self.declared)
         if len(self.field.shape) > 1 or set(map(type, rows)) != {list}:
             return None
-        numbers = list(itertools.chain.from_iterable(rows))
+        numbers, offsets = ungrouped(rows)
         values = python_numbers(numbers, self._dtype, declared=self.declared)
         if values is None:
             return None
-        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
-        if (lengths == lengths[0]).all():
+        if (np.diff(offsets) == offsets[1]).all():
             return values.reshape(len(rows), -1)
-        return Ragged.unchecked(values, offsets_of(lengths), None, (None,))
+        return Ragged.unchecked(values, offsets, None, (None,))
 
     def _convert_ragged(self, column: Ragged) -> tuple[Any, Field]:
         shapes, field = column.measure(), self.field

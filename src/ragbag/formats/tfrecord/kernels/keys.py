@@ -16,11 +16,11 @@ from ragbag.kernels.memory import (
     struct,
     word_at,
 )
+from ragbag.kernels.splitmix import GOLDEN
 
 FEATURE, FEATURE_LIST = 0, 1  # the two spaces of names in a SequenceExample
 NOT_FOUND = -1
 SLOTS_PER_KEY = 8  # sparse, as a collision costs a mispredicted branch
-MIX = -0x61C8864680B583EB  # the golden ratio, as an int64
 
 TABLE, table_at = struct("slots", "slot_mask", "slot_shift", "keys", "count", "capacity")
 KEY, key_at = struct("address", "size_and_space", "ending")
@@ -34,10 +34,10 @@ def number_of(table_address: int, address: int, size: int, space: int) -> int:
     table = table_at(table_address)
     size_and_space = 2 * size + space
     ending = last_bytes(address + size, min(size, WORD)) if size else 0
-    mixed = (ending ^ size_and_space) * MIX
+    mixed = (ending ^ size_and_space) * GOLDEN
     start = 0
     while start < size - WORD:
-        mixed = (mixed ^ shift_right(mixed, 32) ^ load_i64(address + start)) * MIX
+        mixed = (mixed ^ shift_right(mixed, 32) ^ load_i64(address + start)) * GOLDEN
         start += WORD
     slot = shift_right(mixed, table.slot_shift)
 
