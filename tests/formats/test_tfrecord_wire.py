@@ -167,3 +167,32 @@ def test_what_protobuf_refuses_is_refused(tf, tmp_path, payload):
         tf.train.Example.FromString(payload)
     with pytest.raises(rb.SchemaError, match=r"record 0.*raw=True"):
         rb.open(write_payloads(tmp_path / "data", [payload]))[0]
+
+
+def test_steps_of_one_shape_in_usual_and_unusual_encodings(tmp_path):
+    rng = random.Random(0)
+    unknown_field, records, payloads = b"\x78\x01", [], []
+    for _ in range(400):
+        ints = [rng.choice([0, 300, 2**55, 2**56, -1]) >> rng.choice([0, 64]) for _ in range(4)]
+        record = {
+            "i": [[value] for value in ints[: rng.randrange(5)]],
+            "f": [[rng.randrange(99) / 4, 1.0] for _ in range(rng.randrange(5))],
+            "b": [rng.randbytes(3) for _ in range(rng.randrange(5))],
+        }
+        lists = b""
+        for key, steps in record.items():
+            odd = [unknown_field * (rng.random() < 0.1) for _ in range(2 * len(steps))]
+            encoded = [sized(1, feature(step) + odd.pop()) + odd.pop() for step in steps]
+            lists += entry(key, b"".join(encoded))
+        records.append(record)
+        payloads.append(sized(2, lists))
+    fields = {
+        "i": rb.Tensor("int64", (None,), steps=True),
+        "f": rb.Tensor("float32", (None, 2), steps=True),
+        "b": rb.Tensor("uint8", (None, 3), steps=True),
+    }
+    batch = rb.open(write_payloads(tmp_path / "steps", payloads), fields)[:]
+    for row, record in enumerate(records):
+        assert batch["i"][row][:, None].tolist() == record["i"]
+        assert batch["f"][row].tolist() == record["f"]
+        assert list(map(bytes, batch["b"][row])) == record["b"]

@@ -46,10 +46,13 @@ class Column:
         self.base = HEADER_WORDS + number * COLUMN_WORDS
         self.capacity = FIRST_LIST_ENTRIES
         self.tensor = field if isinstance(field, Tensor) else None
-        self.is_dense = not (self.tensor is None or self.tensor.varying_axes or is_item)
         self.shape: Any = self.tensor.shape if self.tensor else ()
         self.dtype = self.tensor.dtype if self.tensor else UINT8
         self.fixed_bytes = self.dtype.itemsize * (self.tensor.fixed_size if self.tensor else 1)
+        # A small item is copied at once, as noting its span would cost as much.
+        is_fixed = self.tensor is not None and not self.tensor.varying_axes
+        self.is_dense = is_fixed and not is_item
+        self.is_small_item = is_fixed and is_item and 0 < self.fixed_bytes <= CACHE_LINE
         self.needs_shapes = self.tensor is not None and self.tensor.needs_shapes
         self.template = np.array([kernels.VARIES if n is None else n for n in self.shape], INT64)
         self.default = _default_of(field)
@@ -64,7 +67,7 @@ class Column:
             default = address_of(self.default), self.default.nbytes, address_of(self._default_shape)
         return (
             self.number,
-            kernels.DENSE if self.is_dense else kind,
+            kernels.DENSE if self.is_dense or self.is_small_item else kind,
             self.dtype.itemsize,
             self.fixed_bytes if is_fixed else kernels.VARIES,
             self.fixed_bytes,
@@ -177,8 +180,9 @@ class Gather:
                 self._entries[number] = out
         for column in layout.spanned:
             capacity = column.capacity if column.is_item else count
-            self._entries[column.number] = spans = buffers.empty((capacity, 2), INT64)
-            words[column.base + ENTRIES] = address_of(spans)
+            shape, dtype = (column.shape, column.dtype) if column.is_small_item else ((2,), INT64)
+            self._entries[column.number] = entries = buffers.empty((capacity, *shape), dtype)
+            words[column.base + ENTRIES] = address_of(entries)
             words[column.base + CAPACITY] = capacity
             words[column.base + USED] = 0 if column.is_item else count
             if column.needs_shapes:
@@ -261,7 +265,9 @@ class Gather:
         made: list[Any] = self._entries.copy()
         is_copying = False
         for column in layout.spanned:
-            if column.tensor is not None:
+            if column.is_small_item:  # copied, as the room that was made may be far too large
+                made[column.number] = buffers.copy(made[column.number][: words[column.base + USED]])
+            elif column.tensor is not None:
                 made[column.number] = self._make_array(column)
                 is_copying = True
         if is_copying:

@@ -220,7 +220,7 @@ def _value_bytes(
 
     is_bits, size = level.kind == levels.BITS, (high - low) * width
     start, stop = (low >> 3, (high + 7) >> 3) if is_bits else (low * width, high * width)
-    if header.is_measuring and not is_packed:
+    if header.is_measuring and not is_packed and column.kind != gather.DENSE:
         return OK, level.data, size
     status = check_bytes(table, column, level, start, stop)
     if status != OK or not (is_bits or has_nulls):

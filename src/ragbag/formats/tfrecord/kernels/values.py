@@ -24,7 +24,10 @@ from ragbag.kernels.jit import helper, inline
 from ragbag.kernels.memory import (
     WORD,
     copy_bytes,
+    copy_value,
     fill_bytes,
+    load_u8,
+    load_u16,
     store_i64,
     struct,
     trailing_zeros,
@@ -44,6 +47,7 @@ BINDING, binding_at = struct(
     "rank",  # of those shapes
 )
 BINDING_BYTES = BINDING.itemsize
+RUN_HEADER_BYTES, STEP_HEADER_BYTES = 4, 6  # two or three headers of a tag and a one-byte size
 
 
 @inline
@@ -52,7 +56,7 @@ def put_usual_feature(
 ) -> bool:
     """The short way for one list of one run. If it declines, `put_feature` takes over."""
     if example.is_short_run(start, end, binding.kind):
-        start += 4
+        start += RUN_HEADER_BYTES
     else:
         list_tag, values, list_end = read_field(start, end)
         tag, start, run_end = read_field(values, end)
@@ -70,27 +74,67 @@ def put_usual_feature(
 
 
 @inline
+def _is_one_varint(start: int, size: int) -> bool:
+    """Whether these bytes are exactly one varint, of a word at most."""
+    if not 0 < size <= WORD:
+        return False
+    return trailing_zeros(~last_bytes(start + size, size) & MORE_IN_EACH_BYTE) == 8 * size - 1
+
+
+@inline
 def _decode_int64s(start: int, size: int, target: int) -> int:
-    if 0 < size <= WORD:
-        word = last_bytes(start + size, size)
-        if trailing_zeros(~word & MORE_IN_EACH_BYTE) == 8 * size - 1:  # just one value
-            store_i64(target, squeeze(word))
-            return 1
+    if _is_one_varint(start, size):
+        store_i64(target, squeeze(last_bytes(start + size, size)))
+        return 1
     return decode_varints(start, size, target)
+
+
+@inline
+def _copy_short_steps(steps: Any, kind: int, start: int, end: int) -> int:
+    """Copy steps to the next free entries, uncounted, if each is one short run or one integer.
+
+    Returns their number, or -1 if a step is anything else or there is no room.
+    """
+    width, room, count = steps.width, steps.capacity - steps.used, 0
+    target = steps.entries + steps.used * width
+    if kind == INT64S and width != WORD:
+        return -1
+    while end - start > STEP_HEADER_BYTES and count < room:
+        # A size that is known spares the next step from waiting for this one's to load.
+        size = load_u8(start + 1) - RUN_HEADER_BYTES if kind == INT64S else width
+        values, feature = start + STEP_HEADER_BYTES, start + STEP_HEADER_BYTES - RUN_HEADER_BYTES
+        is_whole = load_u16(start) == FIELD_1 | (RUN_HEADER_BYTES + size) << 8
+        if not (
+            is_whole and size <= end - values and example.is_short_run(feature, values + size, kind)
+        ):
+            return -1
+        if kind != INT64S:
+            copy_value(target, values, width)
+        elif _is_one_varint(values, size):
+            store_i64(target, squeeze(last_bytes(values + size, size)))
+        else:
+            return -1
+        start, target, count = values + size, target + width, count + 1
+    return count if start == end else -1
 
 
 @helper
 def put_steps(
     table: int, walk: Any, column: Any, row: int, binding: Any, start: int, end: int
 ) -> int:
+    steps = column_of(table, column.number + 1)
+    is_usual = not walk.shapes and not binding.proto_dtype and steps.kind != gather.LISTS
+    if is_usual and steps.kind == gather.DENSE and binding.kind != NO_KIND:
+        count = _copy_short_steps(steps, binding.kind, start, end)
+        if count >= 0:
+            gather.put_list(table, column, row, count)
+            return OK
     count = example.count_items(start, end)
     if count < 0:
         return example.MALFORMED
     first = gather.put_list(table, column, row, count)
     if first < 0:
         return gather.NO_ENTRIES
-    steps = column_of(table, column.number + 1)
-    is_usual = not walk.shapes and not binding.proto_dtype and steps.kind != gather.LISTS
     for entry in range(first, first + count):
         step, start = example.next_item(start, end)
         if is_usual and put_usual_feature(table, steps, entry, binding, step, start):
