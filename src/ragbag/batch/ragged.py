@@ -263,7 +263,7 @@ _field = functools.lru_cache(maxsize=1024)(Tensor)
 
 def offsets_of(sizes: Sequence[int] | Int64Array) -> Int64Array:
     offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
+    np.add.accumulate(sizes, dtype=np.int64, out=offsets[1:])
     return offsets
 
 

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
+from ragbag.batch.ragged import offsets_of
 from ragbag.formats.arrow.columns import CODECS, Column, Step
-from ragbag.formats.arrow.contents import DATA, LENGTH, NODE_WORDS, SIZE, VALIDITY, VIEWED, Contents
+from ragbag.formats.arrow.contents import VALIDITY, Contents
 from ragbag.formats.arrow.kernels import levels
 from ragbag.formats.arrow.kernels.locate import DESCRIPTOR
+from ragbag.formats.arrow.kernels.place import NO_NODE, place_levels
 from ragbag.formats.arrow.seal import block_counts
 from ragbag.formats.shard import Shard
 from ragbag.kernels.gather import VARIES
@@ -20,8 +23,8 @@ from ragbag.schema.fields import UNTYPED, Nothing, leaf_of
 from ragbag.schema.merge import reading_field
 
 MARKS_PER_BATCH = 32
-NO_NODE = -1
-ANY_LENGTH = 2**62
+NO_BITS = np.zeros(0, np.uint8)
+_LEVEL_WORDS = levels.LEVEL.names or ()
 
 
 @dataclasses.dataclass
@@ -110,92 +113,101 @@ def _chain(column: Column | None, gathered: Field, nulls: Array) -> tuple[list[S
     return steps, template
 
 
+class _Program(NamedTuple):
+    """The levels of the wanted fields, before they have any batch's buffers."""
+
+    levels: Array
+    nodes: Int64Array
+    """Of each level."""
+
+    starts: Int64Array
+    """The offset of each field's first level."""
+
+    templates: list[Array]
+    """Fixed shapes, which the levels point to."""
+
+
+def _program(columns: dict[str, Column], gathered: dict[str, Field], nulls: Array) -> _Program:
+    rows: list[tuple[int, ...]] = []
+    nodes, starts, templates = [], [], []
+    known: dict[tuple[int, ...], tuple[list[Step], list[tuple[int, ...]]]] = {}
+    has_nulls = bool(nulls.any())
+    for name, field in gathered.items():
+        column = columns.get(name)
+        first_node = column.first_node if column else 0
+        kind = id(column and column.path), id(column and column.field), id(field)
+        if has_nulls or kind not in known:
+            steps, template = _chain(column, field, nulls[first_node:])
+            templates += [] if template is None else [template]
+            known[kind] = steps, [_blank_level(step, template) for step in steps]
+        steps, blanks = known[kind]
+        starts.append(len(rows) * levels.LEVEL_BYTES)
+        rows += blanks
+        nodes += [NO_NODE if step.node == NO_NODE else first_node + step.node for step in steps]
+    blank = np.array(rows, np.int64).reshape(len(rows), len(_LEVEL_WORDS))
+    return _Program(blank, np.array(nodes, np.int64), np.array(starts, np.int64), templates)
+
+
+def _blank_level(step: Step, template: Array | None) -> tuple[int, ...]:
+    words = {"kind": step.kind, "width": step.width, "is_axis": step.is_list, "rank": step.rank}
+    if step.kind == levels.PACKED:
+        words["extra"] = step.width
+    if template is not None and (step.kind, step.node) == (levels.SHAPES, NO_NODE):
+        words["data"] = address_of(template)
+    return tuple(words.get(name, 0) for name in _LEVEL_WORDS)
+
+
 class ShardMaker:
     """Makes each file's shard. Files with like columns share the work that depends on no file."""
 
     def __init__(self, gathered: dict[str, Field]) -> None:
         self._gathered = gathered
-        self._last: (
-            tuple[dict[str, Column], bytes, tuple[Array, Int64Array, Int64Array, list[Array]]]
-            | None
-        ) = None
+        self._last: tuple[dict[str, Column], bytes, _Program] | None = None
 
-    def _program(self, contents: Contents) -> tuple[Array, Int64Array, Int64Array, list[Array]]:
-        """Levels without buffers, the node of each, where each field's start, and fixed shapes."""
-        nulls = np.asarray(contents.nodes[..., VALIDITY].any(axis=0))
-        last = self._last
-        if last and last[0] is contents.columns and last[1] == nulls.tobytes():
-            return last[2]
-        steps: list[Step] = []
-        starts, templates = [], {}
-        for name, field in self._gathered.items():
-            chain, template = _chain(contents.columns.get(name), field, nulls)
-            starts.append(len(steps) * levels.LEVEL_BYTES)
-            for step in chain:
-                if template is not None and (step.kind, step.node) == (levels.SHAPES, NO_NODE):
-                    templates[len(steps)] = template
-                steps.append(step)
-        blank = np.zeros(len(steps), levels.LEVEL)
-        for word, name in (
-            ("kind", "kind"),
-            ("width", "width"),
-            ("is_axis", "is_list"),
-            ("rank", "rank"),
-        ):
-            blank[word] = [getattr(step, name) for step in steps]
-        blank["extra"] = blank["width"] * (blank["kind"] == levels.PACKED)
-        blank["data"][list(templates)] = [address_of(template) for template in templates.values()]
-        nodes = np.array([step.node for step in steps], np.int64)
-        program = blank, nodes, np.array(starts, np.int64), list(templates.values())
-        self._last = contents.columns, nulls.tobytes(), program
-        return program
+    def _program_for(self, contents: Contents) -> _Program:
+        nulls, last = np.asarray(contents.nodes[..., VALIDITY].any(axis=0)), self._last
+        if not (last and last[0] is contents.columns and last[1] == nulls.tobytes()):
+            program = _program(contents.columns, self._gathered, nulls)
+            self._last = last = contents.columns, nulls.tobytes(), program
+        return last[2]
 
     def shard(self, contents: Contents) -> ArrowShard:
-        starts = np.concatenate([[0], np.cumsum(contents.rows)])
-        descriptor, tables = np.zeros((), DESCRIPTOR), (starts,)
-        checked = np.zeros(0, np.uint8)
+        starts = offsets_of(contents.rows)
+        count, words, checked = int(starts[-1]), (0,) * len(DESCRIPTOR.names or ()), NO_BITS
+        tables: tuple[object, ...] = ()
         if len(contents.rows):
-            program = self._program(contents)
-            table, checked = _levels(contents, *program[:2])
-            bits = (int(starts[-1]) // (MARKS_PER_BATCH * len(table))).bit_length()
-            marks = np.arange((starts[-1] >> bits) + 2) << bits
-            guide = starts[:-1].searchsorted(marks, "right") - 1
-            descriptor[()] = (
+            program = self._program_for(contents)
+            table, checked = _levels(contents, program)
+            bits = (count // (MARKS_PER_BATCH * len(table))).bit_length()
+            marks = np.arange(0, count + (2 << bits), 1 << bits)
+            guide = starts[1:-1].searchsorted(marks, "right")
+            words = (
                 *(address_of(starts), address_of(guide), bits),
-                *(address_of(table), table[0].nbytes, address_of(program[2])),
+                *(address_of(table), program.levels.nbytes, address_of(program.starts)),
             )
-            tables += (program, table, guide)  # type: ignore[assignment]
+            tables = starts, guide, table, program
+        descriptor = np.array(words, np.int64)
         return ArrowShard(
-            int(starts[-1]), contents.digest, descriptor, contents.data, contents, tables, checked
+            count, contents.digest, descriptor, contents.data, contents, tables, checked
         )
 
 
-def _levels(contents: Contents, blank: Array, numbers: Int64Array) -> tuple[Array, Array]:
+def _levels(contents: Contents, program: _Program) -> tuple[Array, Array]:
     """Every batch's levels, and the bits that remember which blocks have been checked."""
-    base, has_node = address_of(contents.data), numbers != NO_NODE
-    table = np.tile(blank, (len(contents.rows), 1))
-    no_node = np.zeros((len(table), 1, NODE_WORDS), np.int64)
-    all_nodes = np.concatenate([contents.nodes, no_node], axis=1)  # NO_NODE picks the last
-    nodes = all_nodes[:, numbers]
-    kind, width, size = blank["kind"], np.maximum(blank["width"], 1), nodes[..., SIZE]
-
-    # No kernel reads past a level's length, so this is where a lying file is stopped.
-    length = np.where(kind == levels.BITS, 8 * size, size // width)
-    length -= (kind == levels.OFFSETS) & (length > 0)
-    length //= np.where(kind == levels.SHAPES, np.maximum(blank["rank"], 1), 1)
-    length = np.where(np.isin(kind, (levels.REPEAT, levels.ABSENT)), ANY_LENGTH // width, length)
-    length = np.where(kind == levels.SHAPES, length, np.minimum(length, nodes[..., LENGTH]))
-    table["length"] = np.where(has_node, length, ANY_LENGTH)
-    table["validity"] = np.where(
-        (nodes[..., VALIDITY] > 0) & (kind != levels.SHAPES), base + nodes[..., VALIDITY], 0
+    base, (batches, node_count, _) = address_of(contents.data), contents.nodes.shape
+    first_blocks = offsets_of(block_counts(contents.nodes).ravel())
+    checked = np.zeros(first_blocks[-1] // 8 + 1, np.uint8) if contents.sums else NO_BITS
+    table = program.levels[None].repeat(batches, axis=0)
+    place_levels(
+        address_of(table),
+        address_of(program.nodes),
+        len(program.nodes),
+        batches,
+        address_of(contents.nodes),
+        address_of(first_blocks),
+        node_count,
+        base,
+        contents.sums and base + contents.sums,
+        address_of(checked),
     )
-    table["data"] += np.where(has_node, base + nodes[..., DATA], 0)
-    table["size"] = size
-    table["extra"] += nodes[..., VIEWED]
-
-    counts = block_counts(all_nodes)
-    checked = np.zeros(counts.sum() // 8 + 1 if contents.sums else 0, np.uint8)
-    if contents.sums:
-        table["sums"], table["checked"] = base + contents.sums, address_of(checked)
-        table["first_block"] = (np.cumsum(counts).reshape(counts.shape) - counts)[:, numbers]
     return table, checked

@@ -6,6 +6,7 @@ Nodes are a batch's arrays in depth-first order. Binary data counts as two: offs
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 import re
 from collections.abc import Iterator
@@ -45,6 +46,12 @@ class Column:
     path: tuple[Step, ...]
     type_name: str = ""
     compression: str | None = None
+    first_node: int = 0
+    """Where the path's nodes count from, so that like columns can share one path."""
+
+    @property
+    def nodes(self) -> list[int]:
+        return [self.first_node + step.node for step in self.path]
 
 
 def columns_of(schema: Any) -> dict[str, Column]:
@@ -126,13 +133,16 @@ def is_view(kind: Any) -> bool:
     return bool(pa.types.is_binary_view(kind) or pa.types.is_string_view(kind))
 
 
+_scalar = functools.cache(Tensor)
+
+
 def _primitive_field(kind: Any) -> Field | None:
     types = pa.types
     if types.is_integer(kind) or types.is_floating(kind):
         letter = "f" if types.is_floating(kind) else "i" if types.is_signed_integer(kind) else "u"
-        return Tensor(f"{letter}{kind.byte_width}")
+        return _scalar(f"{letter}{kind.byte_width}")
     if types.is_temporal(kind) and not types.is_interval(kind):  # as counts of their own unit
-        return Tensor(f"i{kind.byte_width}")
+        return _scalar(f"i{kind.byte_width}")
     return Bytes() if types.is_fixed_size_binary(kind) else None
 
 

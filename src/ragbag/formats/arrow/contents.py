@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from ragbag.formats.arrow.columns import Column, is_view, offset_width
-from ragbag.kernels.memory import address_of
+from ragbag.formats.arrow.kernels.place import NODE
+from ragbag.kernels.memory import WORD, address_of
 from ragbag.schema.dtypes import Array, Int64Array
 
-# A node's words. Places are offsets in the file, and 0 stands for no buffer.
-LENGTH, VALIDITY, DATA, SIZE, VIEWED = range(5)
-NODE_WORDS = 5
+NODE_WORDS = NODE.itemsize // WORD
+LENGTH, VALIDITY, DATA, SIZE, VIEWED = range(NODE_WORDS)
 
 
 @dataclasses.dataclass

@@ -31,8 +31,8 @@ def _column_extents(
     contents: Contents, batch: int, column: Column, low: float, high: float
 ) -> Iterator[tuple[int, int]]:
     """`low` and `high` are shares of each buffer. Only offsets change them for the next one."""
-    for step in column.path:
-        length, place, size = contents.nodes[batch, step.node, [LENGTH, DATA, SIZE]].tolist()
+    for step, node in zip(column.path, column.nodes, strict=True):
+        length, place, size = contents.nodes[batch, node, [LENGTH, DATA, SIZE]].tolist()
         if size:
             # A checksum covers a whole block.
             yield place + int(low * size) - BLOCK_BYTES, place + int(high * size) + BLOCK_BYTES

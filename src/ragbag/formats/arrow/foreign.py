@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ragbag.errors import CorruptFileError, Error, SchemaError, place
-from ragbag.formats.arrow.columns import columns_of
+from ragbag.formats.arrow.columns import Column, columns_of
 from ragbag.formats.arrow.contents import Contents, NotInPlaceError, node_table, nodes_of
 from ragbag.formats.arrow.seal import MAGIC, REMEDY, footer_start
 from ragbag.formats.arrow.stream import OPTIONS, as_stream
@@ -131,8 +132,7 @@ def _in_place(data: Array, digest: str) -> Contents:
     if _is_parquet(data):
         raise NotInPlaceError
     schema, batches = _open(data)
-    if _plain_schema(schema) != schema:
-        raise NotInPlaceError
+    columns = _columns_in_place(schema.serialize().to_pybytes())
     rows, nodes = [], []
     viewed: list[Int64Array] = []
     for batch in batches:
@@ -140,8 +140,17 @@ def _in_place(data: Array, digest: str) -> Contents:
         rows.append(batch.num_rows)
         nodes.append(nodes_of(batch, data, viewed))
     return Contents(
-        data, columns_of(schema), np.array(rows, np.int64), node_table(nodes), digest, viewed=viewed
+        data, columns, np.array(rows, np.int64), node_table(nodes), digest, viewed=viewed
     )
+
+
+@functools.lru_cache(maxsize=16)
+def _columns_in_place(serialized: bytes) -> dict[str, Column]:
+    """The files of a dataset share one answer."""
+    schema = pa.ipc.read_schema(pa.py_buffer(serialized))
+    if _plain_schema(schema) != schema:
+        raise NotInPlaceError
+    return columns_of(schema)
 
 
 def _decode(

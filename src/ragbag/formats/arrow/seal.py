@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ragbag.errors import CorruptFileError, Error, place
 from ragbag.formats.arrow.columns import CODECS, Column, columns_of
@@ -25,7 +24,7 @@ from ragbag.kernels.crc import checksum
 from ragbag.kernels.memory import address_of
 from ragbag.schema import Schema
 from ragbag.schema.dtypes import Array, Int64Array
-from ragbag.schema.notation import format_schema, parse_schema
+from ragbag.schema.notation import format_schema, parse_field
 
 VERSION = 1
 MAGIC = b"ARROW1"
@@ -140,10 +139,8 @@ def sealed_contents(data: Array, name: str) -> Contents | None:
 
 
 def _parse_manifest(data: Array, manifest: dict[str, Any], sums_start: int) -> Contents:
-    columns = _columns(tuple(manifest["fields"].items()), tuple(manifest["compression"].items()))
-    node_count = 1 + max(
-        (step.node for column in columns.values() for step in column.path), default=-1
-    )
+    types, codecs = (tuple(manifest[key].items()) for key in ("fields", "compression"))
+    columns, node_count = _columns(types, codecs)
     rows = np.array(manifest["rows"], np.int64).reshape(len(manifest["rows"]))
     nodes = np.zeros((len(rows), node_count, NODE_WORDS), np.int64)
     stored = np.frombuffer(base64.b64decode(manifest["nodes"]), "<i8")
@@ -162,21 +159,27 @@ def _parse_manifest(data: Array, manifest: dict[str, Any], sums_start: int) -> C
 @functools.lru_cache(maxsize=16)
 def _columns(
     types: tuple[tuple[str, str], ...], codecs: tuple[tuple[str, str], ...]
-) -> dict[str, Column]:
-    """The shards of a dataset share one answer."""
-    compression = {name: CODECS[CODECS.index(codec)] for name, codec in codecs}
-    fields = parse_schema(dict(types)).items()
-    return columns_of(
-        pa.schema([arrow_field(name, field, compression.get(name)) for name, field in fields])
-    )
+) -> tuple[dict[str, Column], int]:
+    """The columns and the number of nodes. The shards of a dataset share one answer."""
+    compression, columns, first_node = dict(codecs), {}, 0
+    for name, text in types:
+        lone, node_count = _lone_column(text, compression.get(name))
+        columns[name] = Column(lone.field, lone.path, lone.type_name, lone.compression, first_node)
+        first_node += node_count
+    return columns, first_node
+
+
+@functools.lru_cache(maxsize=1024)
+def _lone_column(text: str, codec: str | None) -> tuple[Column, int]:
+    field = arrow_field("", parse_field(text), CODECS[CODECS.index(codec)])
+    (column,) = columns_of([field]).values()
+    return column, 1 + max(column.nodes)
 
 
 def damage_in(contents: Contents, name: str) -> Iterator[str]:
     """Check every byte of a sealed file afresh."""
     data, nodes = contents.data, contents.nodes
-    owners = {
-        step.node: field for field, column in contents.columns.items() for step in column.path
-    }
+    owners = {node: field for field, column in contents.columns.items() for node in column.nodes}
     first_rows = np.cumsum(contents.rows) - contents.rows
     position = contents.sums
     for batch, node in np.ndindex(nodes.shape[:2]):

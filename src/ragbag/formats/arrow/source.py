@@ -22,7 +22,7 @@ from ragbag.formats.shard import Shard, Unseen
 from ragbag.progress import Progress
 from ragbag.schema import Field
 from ragbag.schema.fields import Nothing
-from ragbag.schema.merge import cannot_read_as, disagreement, unknown_field, widen
+from ragbag.schema.merge import Declared, cannot_read_as, disagreement, unknown_field, widen
 from ragbag.storage.files import File, Summary
 
 
@@ -47,7 +47,7 @@ class ArrowSource(FileSource):
                 self._distinct[id(columns)] = file.name, columns, has_rows
         names = dict.fromkeys(name for _, columns, _ in self._distinct.values() for name in columns)
         wanted = options.fields or names
-        readings = {name: self._reading(name, field, names) for name, field in wanted.items()}
+        readings = self._readings(wanted, names)
         self._chain_numbers = {name: number for number, name in enumerate(readings)}
         self.plan = ArrowPlan(readings, list(self._chain_numbers.values()))
         self._maker = ShardMaker({name: each.gathered for name, each in readings.items()})
@@ -73,6 +73,21 @@ class ArrowSource(FileSource):
     def extents(self, shard: Shard, first: int, stop: int) -> list[tuple[int, int]]:
         assert isinstance(shard, ArrowShard)
         return extents_of(shard.contents, self.plan.names, first, stop)
+
+    def _readings(self, wanted: Declared, known: dict[str, Any]) -> dict[str, Reading]:
+        """Fields that are stored alike, and wanted alike, share a Reading."""
+        shared: dict[tuple[Any, ...], Reading] = {}
+        readings, distinct = {}, [columns for _, columns, _ in self._distinct.values()]
+        for name, field in wanted.items():
+            stored = [columns.get(name) for columns in distinct]
+            kind = (
+                id(field),
+                *[(id(each.field), each.type_name) if each else name for each in stored],
+            )
+            if kind not in shared:
+                shared[kind] = self._reading(name, field, known)
+            readings[name] = shared[kind]
+        return readings
 
     def _reading(self, name: str, wanted: Field | None, known: dict[str, Any]) -> Reading:
         stored: Field = Nothing()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from ragbag.errors import SchemaError, place
@@ -18,6 +20,8 @@ NATIVE_DTYPES: dict[int, DType] = {
     example.INT64S: np.dtype(np.int64),
 }
 NATIVE_KINDS = {dtype: kind for kind, dtype in NATIVE_DTYPES.items()}
+
+_tensor = functools.lru_cache(maxsize=1024)(Tensor)  # wide tables have few distinct types
 
 
 def field_keys(survey: Survey) -> dict[str, Key]:
@@ -50,7 +54,7 @@ def inferred_field(usage: Usage, space: int, records: int) -> Field:
     count = usage.max_count if is_always_there and usage.min_count == usage.max_count else None
     field: Field
     if usage.kind in NATIVE_DTYPES:
-        field = Tensor(NATIVE_DTYPES[usage.kind], () if count == 1 else (count or None,))
+        field = _tensor(NATIVE_DTYPES[usage.kind], () if count == 1 else (count or None,))
     else:
         field = Bytes() if count == 1 else List(Bytes())
     if space == FEATURE:
