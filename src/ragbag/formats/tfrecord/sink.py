@@ -141,6 +141,14 @@ def _shapes(column: Any) -> Ragged:
     return Ragged.unchecked(shapes.reshape(-1), groups * shapes.shape[1], None, (None,))
 
 
+def _least_bytes(column: Any) -> int:
+    """Fewer than a column takes once it is encoded, found without reading its values."""
+    while isinstance(column, Nested):
+        column = column.items
+    values = column.values if isinstance(column, Ragged) else column
+    return int(values.size if values.dtype == np.int64 else values.nbytes)
+
+
 def _key_field(name: str) -> Array:
     key = np.frombuffer(name.encode(), UINT8)
     return _Pieces(key, None, 1).grouped(np.arange(2)).data
@@ -173,6 +181,9 @@ class TFRecordSink(Sink):
         # Appended records come in runs of a few steps, each best written while the next is made.
         is_run = sum(map(column_bytes, columns.values())) < 3 * step
         for part in [columns] if is_run else split_by_bytes(columns, step):
+            # Only the last record of a part can be large. Encoding would first make room for it.
+            if not is_run and sum(_least_bytes(c[-1:]) for c in part.values()) > MAX_TFRECORD_BYTES:
+                raise self._too_large(batch_length(part) - 1)
             records = self._encode(part, self._schema).data
             self._relay.submit(len(records), self._store, records)
             self._written += batch_length(part)
@@ -229,11 +240,14 @@ class TFRecordSink(Sink):
             address_of(rows), len(features), len(lists), count, address_of(records)
         )
         if size < 0:
-            raise LimitError(
-                f"{place(self._name, self._written - 1 - size)}: it is past TFRecord's limit of "
-                f"{MAX_TFRECORD_BYTES} bytes. Write .arrow, which has no such limit."
-            )
+            raise self._too_large(-1 - size)
         return records[:size]
+
+    def _too_large(self, row: int) -> LimitError:
+        return LimitError(
+            f"{place(self._name, self._written + row)}: it is past TFRecord's limit of "
+            f"{MAX_TFRECORD_BYTES} bytes. Write .arrow, which has no such limit."
+        )
 
     def _key(self, name: str) -> Array:
         if name not in self._keys:
