@@ -23,6 +23,24 @@ def guarded(data):
     return copy
 
 
+class Arena:
+    """Guarded memory to use again and again, since mapping takes longer than most cases."""
+
+    def __init__(self, size):
+        self._memory = guarded(bytes(size + -size % PAGE))
+
+    def take(self, random, size):
+        """Bytes that touch the guard after them or, less often, the one before."""
+        assert size <= len(self._memory)
+        start = len(self._memory) - size if random.random() < 0.8 else 0
+        return self._memory[start : start + size]
+
+    def copy(self, random, data):
+        memory = self.take(random, len(data))
+        memory[:] = np.frombuffer(data, np.uint8)
+        return memory
+
+
 def overwrite(random, data, start=0, stop=None):
     """Change a few places between `start` and `stop`, and keep the size."""
     data, stop = bytearray(data), len(data) if stop is None else stop

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import gzip
+import itertools
 import json
 import lzma
 import os
@@ -15,9 +16,13 @@ import pyarrow as pa
 from support import assert_records, assert_same, entry, example, feature, frame, sized, varint
 
 import ragbag as rb
-from fuzz.mutation import guarded, mutate, mutate_json, overwrite
+from fuzz import images, oracles
+from fuzz.mutation import TELLING_NUMBERS, Arena, guarded, mutate, mutate_json, overwrite
+from fuzz.oracles import NoAnswerError
+from ragbag.batch.record import records_of
 from ragbag.formats.arrow import seal
 from ragbag.formats.arrow.contents import DATA, NODE_WORDS, SIZE
+from ragbag.formats.arrow.kernels.blocks import BLOCK_BYTES
 from ragbag.formats.tfrecord.scanner import Scanner
 from ragbag.kernels.crc import checksum
 from ragbag.kernels.memory import address_of
@@ -53,12 +58,44 @@ def opened(folder, data, **options):
         yield dataset
 
 
-def readable(dataset):
-    """The first and last records by number, less those that raise an rb.Error."""
-    records, count = {}, 0 if dataset is None else len(dataset)
-    for number in {*range(min(count, 4)), *range(max(count - 1, 0), count)}:
-        with contextlib.suppress(rb.Error):
-            records[number] = dict(dataset[number])
+def readable(random, dataset, numbers=None):
+    """Records by number, less those that raise an rb.Error: by default, the first and the last.
+
+    Single records, batches and blocks that have been checked before each have code of their own.
+    All must give the same values and refuse the same records, whichever comes first.
+    """
+    count = 0 if dataset is None else len(dataset)
+    if numbers is None:
+        numbers = {*range(min(count, 4)), *range(max(count - 1, 0), count)}
+    if not (count and numbers):
+        return {}
+
+    def singly():
+        records = {}
+        for number in random.sample(sorted(numbers), len(numbers)):
+            with contextlib.suppress(rb.Error):
+                records[number] = dict(dataset[number])
+        return records
+
+    def together(chosen):
+        order = random.sample(sorted(chosen) * 2, 2 * len(chosen))
+        try:
+            batch = dataset[order]
+        except rb.Error:
+            return None
+        return list(zip(order, records_of(batch, len(order)), strict=True))
+
+    batches = [together(numbers)] if random.random() < 0.5 else []
+    records = singly()
+    batches.append(together(numbers))
+    for batch in batches:
+        assert (batch is not None) == (len(records) == len(numbers))
+    if records:
+        batches.append(together(records))
+        assert batches[-1] is not None
+    for number, record in itertools.chain(*filter(None, batches)):
+        assert_same(dict(record), records[number])
+    assert_same(singly(), records)
     return records
 
 
@@ -73,13 +110,11 @@ def _messages(folder, seeds, fields, expect):
     dataset = rb.open(folder / "seeds", fields)
     descriptor, offsets = dataset.source.shards[0].descriptor, np.zeros(2, np.int64)
     descriptor["offsets"] = address_of(offsets)
-    page = guarded(bytes(2**14))
+    arena = Arena(2**14)
 
     def case(random):
         payload = mutate(random, random.choice(seeds))
-        record = frame(payload, checksum)
-        data = page[-len(record) :] if random.random() < 0.9 else page[: len(record)]
-        data[:] = np.frombuffer(record, np.uint8)
+        data = arena.copy(random, frame(payload, checksum))
         Scanner("case", lambda found: None, skip=False).advance(data, is_whole=True)
         descriptor["data"] = address_of(data)
         descriptor["size"] = offsets[1] = len(data)
@@ -87,14 +122,11 @@ def _messages(folder, seeds, fields, expect):
             found = dataset[0]
         except rb.Error:
             return
-        with contextlib.suppress(_NoAnswerError):
+        assert_same(dict(records_of(dataset[[0, 0]], 2)[1]), dict(found))
+        with contextlib.suppress(NoAnswerError):
             assert_same(dict(found), expect(payload))
 
     return case
-
-
-class _NoAnswerError(Exception):
-    """The oracle refuses the message, for damage in a part that ragbag had no need to read."""
 
 
 def _parse(message_type, payload):
@@ -103,7 +135,7 @@ def _parse(message_type, payload):
     try:
         return message_type.FromString(payload)
     except DecodeError:
-        raise _NoAnswerError from None
+        raise NoAnswerError from None
 
 
 def _values(message, kind):
@@ -113,7 +145,7 @@ def _values(message, kind):
         return np.array(message.int64_list.value, "int64")
     values = np.array(message.float_list.value, "float32")
     if np.isnan(values).any():  # their bits do not survive Python's floats
-        raise _NoAnswerError
+        raise NoAnswerError
     return values
 
 
@@ -166,7 +198,7 @@ def tensor_protos(folder):
 
 
 def framing(folder):
-    """Only here are checksums left as they are, so what is read must be what was written."""
+    """Checksums are left as they are, so what is read must be what was written."""
     plain = written(folder, "seed.tfrecord")
     payloads = rb.open(folder / "seed.tfrecord", raw=True)[:]["record"]
 
@@ -174,13 +206,58 @@ def framing(folder):
         data = mutate(random, random.choice([plain, plain, gzip.compress(plain, mtime=0)]))
         on_corrupt = random.choice(["raise", "skip"])
         with opened(folder, data, raw=True, on_corrupt=on_corrupt) as dataset:
-            assert all(record["record"] in payloads for record in readable(dataset).values())
+            assert all(each["record"] in payloads for each in readable(random, dataset).values())
+
+    return case
+
+
+def _with_length(random, data, start):
+    """Another length for the record at `start`, its CRC, and perhaps one for the new payload."""
+    data, left = bytearray(data), len(data) - start - 16
+    (old,) = struct.unpack_from("<Q", data, start)
+    near = random.choice([old, left, random.randrange(left + 1), 2**63 - start, 2**64 - 16])
+    length = random.choice([near + random.randint(-17, 17), near, random.choice(TELLING_NUMBERS)])
+    header = struct.pack("<Q", length % 2**64)
+    data[start : start + 12] = header + frame(header, checksum)[-4:]
+    if 0 <= length <= left and random.random() < 0.7:
+        payload = bytes(data[start + 12 :][:length])
+        data[start : start + 16 + length] = frame(payload, checksum)
+    return bytes(data)
+
+
+def record_lengths(folder):
+    """Lengths that lie, under sound checksums."""
+    written(folder, "seed.tfrecord")
+    payloads = rb.open(folder / "seed.tfrecord", raw=True)[:]["record"]
+    frames = [frame(each) for each in [*payloads, b"", frame(b"inside")]]
+
+    def case(random):
+        chosen = random.choices(frames, k=random.randint(1, 4))
+        start = sum(map(len, chosen[: random.randrange(len(chosen))]))
+        data = _with_length(random, b"".join(chosen), start)
+        stored = gzip.compress(data, mtime=0) if random.random() < 0.2 else data
+        skips = random.random() < 0.5
+        with opened(folder, stored, raw=True, on_corrupt="skip" if skips else "raise") as dataset:
+            found = {n: each["record"] for n, each in readable(random, dataset).items()}
+            expected, is_whole = oracles.tfrecord_payloads(data)
+            if is_whole:
+                assert len(dataset) == len(expected)
+                assert found == dict(enumerate(expected))
+            elif skips:
+                assert all(frame(payload, checksum) in data for payload in found.values())
+                assert dataset is None or dataset.skipped
+                assert all(found.get(n) == payload for n, payload in enumerate(expected))
+            else:
+                assert dataset is None or len(found) < len(dataset)
+                assert all(found[n] == payload for n, payload in enumerate(expected) if n in found)
 
     return case
 
 
 def tagged_records(folder):
     """Whole files of ragbag's own records, with the tag or any feature changed."""
+    from tensorflow.core.example.example_pb2 import SequenceExample
+
     written(folder, "seed.tfrecord")
     payloads = rb.open(folder / "seed.tfrecord", raw=True)[:]["record"]
     start = payloads[0].index(b"1{")
@@ -206,7 +283,10 @@ def tagged_records(folder):
         with opened(
             folder, b"".join(frame(each, checksum) for each in [changed, *kept])
         ) as dataset:
-            readable(dataset)
+            records = readable(random, dataset)
+        for number, record in records.items():
+            with contextlib.suppress(NoAnswerError):
+                oracles.check_tagged(record, _parse(SequenceExample, [changed, *kept][number]))
 
     return case
 
@@ -225,6 +305,37 @@ def _resealed(sound, data, manifest=None):
     return data[:footer] + text + data[footer:old] + new + data[old + len(new) :]
 
 
+def arrow_blocks(folder):
+    """Checksums are left as they are, so what is read must be what was written.
+
+    Reading beside the damage first marks those blocks as checked. Some values lie across two.
+    """
+    count = BLOCK_BYTES
+    values = np.random.default_rng(0).integers(2**15, size=(count, 3))
+    columns = {
+        "wide": values[:, 0],
+        "narrow": values[:, 1].astype("i2"),
+        "odd": values.astype("u1"),
+    }
+    rb.write(folder / "seed.arrow", columns, overwrite=True)
+    seed = (folder / "seed.arrow").read_bytes()
+
+    def case(random):
+        column = random.choice(list(columns.values()))
+        width, start = column.nbytes // count, seed.index(column.tobytes())
+        edge = random.randrange(BLOCK_BYTES, column.nbytes, BLOCK_BYTES)
+        place = random.choice([edge + random.randint(-8, 8), random.randrange(column.nbytes)])
+        data = overwrite(random, seed, start + place, start + place + 1)
+        numbers = {place // width, *(edge // width + step for step in (-1, 0, 1)), 0, count - 1}
+        with opened(folder, data) as dataset:
+            records = readable(random, dataset, numbers)
+        assert (place // width in records) == (data == seed) or dataset is None
+        for number, record in records.items():
+            assert_same(record, {name: column[number] for name, column in columns.items()})
+
+    return case
+
+
 def arrow_buffers(folder):
     """Offsets, shapes, values and compressed frames, under sound checksums."""
     seeds = [written(folder, "seed.arrow", compression=codec) for codec in (None, "zstd", "lz4")]
@@ -239,18 +350,19 @@ def arrow_buffers(folder):
         start, size = random.choice(buffers[number])
         data = _resealed(seeds[number], overwrite(random, seeds[number], start, start + size))
         with opened(folder, data) as dataset:
-            records = readable(dataset)
-        if number == 0 and len(records) == len(RECORDS):
-            tokens = pa.ipc.open_file(data).read_all()["tokens"].to_pylist()
-            assert [records[n]["tokens"].tolist() for n in range(len(RECORDS))] == tokens
+            oracles.check_arrow(readable(random, dataset), data)
 
     return case
 
 
 def arrow_manifests(folder):
+    """The buffers and their sums are sound, so a field that keeps its type must keep its values."""
     seed = written(folder, "seed.arrow", compression={"text": "zstd"})
     start = seed.index(b'{"version"')
     manifest = json.loads(seed[start : seed.index(b"@", start)])
+
+    def describe(manifest, name):
+        return manifest["fields"][name], manifest["compression"].get(name)
 
     def case(random):
         if random.random() < 0.5:
@@ -259,7 +371,11 @@ def arrow_manifests(folder):
             nodes = overwrite(random, base64.b64decode(manifest["nodes"]))
             changed = manifest | {"nodes": base64.b64encode(nodes).decode()}
         with opened(folder, _resealed(seed, seed, json.dumps(changed).encode())) as dataset:
-            readable(dataset)
+            records = readable(random, dataset)
+        for number, record in records.items():
+            for name, value in record.items():
+                if describe(changed, name) == describe(manifest, name):
+                    assert_same(value, RECORDS[number][name])
 
     return case
 
@@ -269,8 +385,9 @@ def foreign_arrow(folder):
         "flags": [[True, None], [], None],
         "view": pa.array(["a", "long enough to lie in a buffer", None], pa.string_view()),
         "nested": [[[1], [2, 3]], [], [[]]],
-        "point": [{"x": 1.0, "names": ["a"]}] * 3,
-        "pair": pa.array([[1, 2]] * 3, pa.list_(pa.int8(), 2)),
+        "point": [{"x": n / 2, "names": ["é" * n] * n} for n in (1, 0, 2)],
+        "pair": pa.array([[1, 2], [3, 4], [5, 6]], pa.list_(pa.int8(), 2)),
+        "id": [7, 8, 9],
     }
     table, seeds = pa.table(columns), []
     for new in (pa.ipc.new_file, pa.ipc.new_stream):
@@ -280,10 +397,13 @@ def foreign_arrow(folder):
         seeds.append(sink.getvalue().to_pybytes())
     filled = {"flags": rb.Tensor("bool", (None,), default=False), "view": rb.Text(default="")}
 
+    no_nulls = ["nested", "point/x", "point/names", "pair", "id"]
+    choices = [None, filled, no_nulls, {"nested": rb.Tensor("int64", (None, None))}]
+
     def case(random):
-        fields = random.choice([None, filled, {"nested": rb.Tensor("int64", (None, None))}])
-        with opened(folder, overwrite(random, random.choice(seeds)), fields=fields) as dataset:
-            readable(dataset)
+        data = overwrite(random, random.choice(seeds))
+        with opened(folder, data, fields=random.choice(choices)) as dataset:
+            oracles.check_arrow(readable(random, dataset), data)
 
     return case
 
@@ -299,18 +419,23 @@ def beton(folder):
         (start + skip, start + skip + 40) for start in range(24, rows, 1041) for skip in (0, 273)
     ]
     regions = [(0, 24), (rows, rows + 400), (rows, rows + 400), (table, len(seed)), *descriptors]
+    regions.append((table, table + 120))  # the first record's blobs, which vouch for array shapes
     memory, path = guarded(seed), folder / "case.beton"
     path.write_bytes(seed)
 
     def case(random):
         start, stop = random.choice(regions)
         memory[start:stop] = np.frombuffer(overwrite(random, seed[start:stop]), np.uint8)
-        with (
-            mock.patch.object(files, "map_descriptor", lambda descriptor: memory),
-            contextlib.suppress(rb.Error),
-        ):
-            readable(rb.open(path))
-        memory[start:stop] = np.frombuffer(seed[start:stop], np.uint8)
+        try:
+            with (
+                mock.patch.object(files, "map_descriptor", lambda descriptor: memory),
+                contextlib.suppress(rb.Error),
+            ):
+                for number, record in readable(random, rb.open(path)).items():
+                    with contextlib.suppress(NoAnswerError):
+                        assert_same([*record.values()], oracles.beton_values(memory.data, number))
+        finally:
+            memory[start:stop] = np.frombuffer(seed[start:stop], np.uint8)
 
     return case
 
@@ -341,7 +466,7 @@ def cached_indexes(folder):
         with mock.patch.dict(os.environ, RAGBAG_CACHE=str(cache)):
             if way:
                 with contextlib.suppress(rb.Error):
-                    readable(rb.open(folder / "seed.tfrecord"))
+                    readable(random, rb.open(folder / "seed.tfrecord"))
             else:
                 assert_records(rb.open(folder / "seed.tfrecord"), RECORDS)
 
@@ -374,11 +499,16 @@ TARGETS = {
     sequence_examples: 250,
     tensor_protos: 200,
     framing: 20,
+    record_lengths: 20,
     tagged_records: 30,
+    arrow_blocks: 10,
     arrow_buffers: 30,
     arrow_manifests: 30,
     foreign_arrow: 30,
     beton: 30,
     cached_indexes: 10,
     loader_states: 20,
+    images.jpeg_cuts: 100,
+    images.png_rows: 30,
+    images.resizes: 30,
 }

@@ -1,0 +1,175 @@
+"""Targets for the image kernels. What they read, write and work in all lies against guard pages."""
+
+import io
+import math
+import struct
+import zlib
+
+import numpy as np
+from support import assert_same
+
+import ragbag as rb
+from fuzz.mutation import Arena, mutate, overwrite
+from ragbag.images import codecs
+from ragbag.images.kernels import crop_jpeg, resize
+from ragbag.images.kernels.unfilter import unfilter
+from ragbag.kernels.memory import WORD, address_of
+
+JPEG_STYLES = [
+    {"subsampling": "4:4:4", "quality": 100},
+    {"subsampling": "4:2:0", "quality": 30, "optimize": True},
+    {"subsampling": "4:2:2", "quality": 97, "optimize": True, "restart_marker_blocks": 3},
+    {"subsampling": "4:2:0", "restart_marker_rows": 1},
+]
+JPEG_SIZE = 45, 70
+MOST_PIXELS = 2**18
+PNG_COLOURS = {1: 0, 2: 4, 3: 2, 4: 6}
+
+
+def _noise(random, *shape):
+    return np.frombuffer(random.randbytes(math.prod(shape)), np.uint8).reshape(shape)
+
+
+def _span(random, size):
+    """A start and an extent."""
+    start, stop = sorted(random.sample(range(size + 1), 2))
+    return start, stop - start
+
+
+def _room(random, arena, size):
+    return arena.take(random, size + -size % WORD)
+
+
+def _strictly_decoded(file):
+    """None if libjpeg so much as warns."""
+    import simplejpeg
+
+    try:
+        height, width, _, _ = simplejpeg.decode_jpeg_header(file)
+        return simplejpeg.decode_jpeg(file) if height * width <= MOST_PIXELS else None
+    except (ValueError, KeyError):
+        return None
+
+
+def jpeg_cuts(folder):
+    """Where libjpeg finds the whole file sound, a cut must have exactly its pixels."""
+    from PIL import Image
+
+    rng, seeds = np.random.default_rng(0), []
+    ramp = np.add.outer(*map(np.arange, JPEG_SIZE))[..., None] * [1, 2, 3]
+    for noise in (1, 20, 256):
+        picture = Image.fromarray((ramp + rng.integers(noise, size=ramp.shape)).astype(np.uint8))
+        for mode, style in [("L", {}), *(("RGB", style) for style in JPEG_STYLES)]:
+            picture.convert(mode).save(file := io.BytesIO(), "JPEG", **style)
+            seeds.append(file.getvalue())
+    most = 2 * max(map(len, seeds)) + 12
+    files, rooms = Arena(most), Arena(crop_jpeg.room_for(most) + WORD)
+
+    def case(random):
+        seed, way = random.choice(seeds), random.randrange(4)
+        frame, scan = seed.index(b"\xff\xc0"), seed.index(b"\xff\xda")
+        headers = [(frame, frame + 19), (frame, scan), (scan, scan + 14)]
+        file = overwrite(random, seed, *random.choice(headers)) if way < 2 else mutate(random, seed)
+        (top, height), (left, width) = (_span(random, size) for size in JPEG_SIZE)
+        data, room = files.copy(random, file), _room(random, rooms, crop_jpeg.room_for(len(file)))
+        start, stop, above, before, *size = crop_jpeg.crop(
+            address_of(data), len(data), address_of(room), top, left, height, width
+        )
+        assert 0 <= start <= stop <= len(room)
+        assert stop or file != seed
+        if not stop or (whole := _strictly_decoded(file)) is None:
+            return
+        # A cut that libjpeg refuses is an error, which is no wrong data.
+        if (part := _strictly_decoded(room[start:stop].tobytes())) is not None:
+            assert part.shape[:2] == tuple(size)
+            assert_same(
+                part[top - above :, left - before :][:height, :width],
+                whole[top:, left:][:height, :width],
+            )
+        assert part is not None or file != seed
+
+    return case
+
+
+def _png(header, rows):
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows, 1), b"IEND"]
+    return codecs.PNG_MAGIC + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in chunks
+    )
+
+
+def png_rows(folder):
+    """Any bytes under any filters, alone and in a file with sound checksums, against Pillow."""
+    from PIL import Image
+
+    sources, targets = Arena(2**13), Arena(2**13)
+
+    def case(random):
+        height, width, channels = random.randint(1, 9), random.randint(1, 70), random.randint(1, 4)
+        rows = b"".join(
+            bytes([random.randrange(5)]) + random.randbytes(width * channels) for _ in range(height)
+        )
+        rows = overwrite(random, rows)
+        source, target = sources.copy(random, rows), targets.take(random, len(rows) - height)
+        is_sound = unfilter(
+            address_of(target), address_of(source), height, width * channels, channels
+        )
+        assert is_sound == (max(rows[:: 1 + width * channels]) < 5)
+
+        def by_pillow(file):
+            return np.atleast_3d(Image.open(io.BytesIO(file)).convert(codecs.MODES[channels]))
+
+        header = struct.pack(">IIBB3x", width, height, 8, PNG_COLOURS[channels])
+        if is_sound:
+            assert_same(target.reshape(height, width, channels), by_pillow(_png(header, rows)))
+        way = random.randrange(3)
+        file = _png(
+            overwrite(random, header) if way == 1 else header,
+            mutate(random, rows) if way == 2 else rows,
+        )
+        try:
+            if math.prod(codecs.measure(file)) > MOST_PIXELS or file[24] == 16:
+                return  # Pillow rounds 16 bits in a way of its own
+            found = codecs.decode_any(file, channels, np.dtype(np.uint8))
+        except rb.Error:
+            assert way or not is_sound
+        else:
+            assert_same(found, by_pillow(file))
+
+    return case
+
+
+def resizes(folder):
+    """A file decides the source's size, so that must be safe whatever it is."""
+    from PIL import Image
+
+    sources, targets, rooms = Arena(2**17), Arena(2**17), Arena(2**17)
+
+    def case(random):
+        sizes = [random.randint(1, random.choice([3, 20, 150])) for _ in range(4)]
+        (*size, rows, columns), channels, flip = sizes, random.randint(1, 4), random.random() < 0.5
+        pixels = _noise(random, *size, channels)
+        factor = random.choice([1, 1, 2, 4, 8])  # a JPEG that is decoded small has such a box
+        (top, height), (left, width) = (
+            [each / factor for each in _span(random, side * factor)] for side in size
+        )
+        source = sources.copy(random, pixels.tobytes() + bytes(resize.VECTOR))
+        target = targets.take(random, rows * columns * channels).reshape(rows, columns, channels)
+        room = _room(random, rooms, resize.room_for(*size, rows, columns))
+        resize.resize(
+            *(address_of(source), *size, channels, top, left, height, width),
+            *(address_of(target), rows, columns, flip, address_of(room)),
+        )
+        touched = pixels[int(top) : math.ceil(top + height), int(left) : math.ceil(left + width)]
+        box = left % 1, top % 1, left % 1 + width, top % 1 + height
+        planes = [
+            Image.fromarray(touched[..., n]).resize((columns, rows), Image.Resampling.BILINEAR, box)
+            for n in range(channels)
+        ]
+        # Each weight is rounded to 8 bits, which can move a pixel by half a level.
+        most = 2 + max(height / rows, 1) + max(width / columns, 1)
+        found = target[:, ::-1] if flip else target
+        assert np.abs(np.dstack(planes) - found.astype(int)).max() <= most
+
+    return case
