@@ -161,12 +161,13 @@ class Beton:
 
     def _check_array_sizes(self) -> None:
         """Rows give no size for arrays, so a wrong shape would go unnoticed but for the table."""
-        for name, size in zip(self.blob_names, self.blobs["size"][:1].flat, strict=False):
+        for name, sizes in zip(self.blob_names, self.blobs["size"].T, strict=True):
             stored = self.fields[name]
-            if stored.kind != kernels.FIXED or size == stored.size:
+            if stored.kind != kernels.FIXED or not self.count or sizes[0] == stored.size:
                 continue
-            if size or not isinstance(stored.field, Tensor):
-                self._damaged(self.table_start, f"{stored.field} cannot take {size} bytes", name)
+            if sizes.any() or not isinstance(stored.field, Tensor):
+                problem = f"{stored.field} cannot take {sizes[0]} bytes"
+                self._damaged(self.table_start, problem, name)
             # A last axis of size 0 looks like the zeros that pad the shape.
             empty = stored.field.replace(shape=(*stored.field.shape, 0))
             self.fields[name] = dataclasses.replace(stored, field=empty, size=0)
