@@ -23,7 +23,7 @@ from storage.records import (
     wide,
 )
 
-KILLS = os.environ.get("RAGBAG_TEST_KILLS", "12")
+KILLS = os.environ.get("RAGBAG_TEST_KILLS", "34")  # for each of six kinds: 204 in all
 GZIP = {"format": "tfrecord", "compression": "gzip"}
 
 # Forks of one warm interpreter, so that a kill lands in the writing and not in the imports.
