@@ -1,5 +1,6 @@
 import gc
 import itertools
+import json
 import os
 import signal
 import subprocess
@@ -12,10 +13,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from storage.records import records, run_python, wide
 
 import ragbag as rb
 from loader.sources import Counting, Memory, Sharded, flat, ids, numbers, sentences, token_columns
 from ragbag.loader import prefetch
+
+SHARDS = {"arrow": {}, "gzip": {"format": "tfrecord", "compression": "gzip"}}
 
 
 def descriptors():
@@ -58,6 +62,60 @@ def test_abandoned_iterators_free_their_threads_and_memory():
 def test_a_thousand_epochs_keep_memory_threads_and_descriptors_flat():
     loader = rb.Loader(sentences(12), rb.Budget("tokens", 150), shuffle="window", pad=True)
     assert_flat(lambda: list(loader), 1000)
+
+
+SOAK = """
+    import gc, json, re, time
+
+    def usage():
+        gc.collect()
+        time.sleep(0.1)  # a thread that has been joined may still be leaving
+        status = Path("/proc/self/status").read_text()
+        mappings = Path("/proc/self/maps").read_text().splitlines()
+        return {
+            "kB": int(re.search(r"RssAnon:\\s*(\\d+)", status)[1]),
+            "threads": len(os.listdir("/proc/self/task")),
+            "descriptors": len(os.listdir("/proc/self/fd")),
+            "mappings": len(mappings),
+            "mapped files": sum("/" in line for line in mappings),
+        }
+
+    def run(loader, epochs):
+        for _ in range(epochs):
+            seen = []
+            for batch in loader:
+                numbers, x = batch["id"][:, None], batch["x"]
+                assert np.array_equal(batch["x_length"], 1 + batch["id"] % 5)
+                assert np.array_equal(x, numbers * (np.arange(x.shape[1]) <= numbers % 5))
+                seen += batch["id"].tolist()
+            assert sorted(seen) == list(range(240))
+
+    def make():  # its batches are large enough to come from the pool of buffers
+        pad = rb.Pad(length=300)
+        return rb.Loader(rb.open(sys.argv[1]), 64, shuffle="window", pad=pad, threads=2)
+
+    loader = make()
+    run(loader, 100)
+    run(make(), 1)
+    before = usage()
+    for _ in range(50):
+        run(loader, 20)
+        run(make(), 1)
+    print(json.dumps([before, usage()]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("kind", SHARDS)
+def test_a_thousand_epochs_of_real_shards_keep_the_process_flat(tmp_path, cache, kind):
+    for first in range(0, 240, 60):
+        rb.write(tmp_path, records(first, first + 60), append=True, **SHARDS[kind])
+    before, after = json.loads(run_python(SOAK, tmp_path))
+    # The allocator may take one more arena. A batch or a mapping lost in each epoch is far more.
+    allowed = {"kB": 2048, "mappings": 8}
+    grown = {name: after[name] - before[name] for name in before}
+    print(grown)
+    assert all(grown[name] <= allowed.get(name, 0) for name in grown), (before, after)
 
 
 def test_kept_batches_are_never_written_to_again():
@@ -185,3 +243,32 @@ def test_exit_and_fork_with_a_loader_running():
     """)
     out, errors = process.communicate(timeout=120)
     assert (process.returncode, out, errors) == (os.EX_OK, "done\ndone\n", "")
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("arrow", "1GB"), ("gzip", "1GB"), ("gzip", "1MB")])
+def test_fork_with_a_loader_running_on_real_shards(tmp_path, cache, kind, limit):
+    """Both processes finish the epoch and run another, while they fill and evict one cache."""
+    rb.write(tmp_path, wide(6000), shard_size="100kB", **SHARDS[kind])
+    code = """
+        import itertools, signal, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        make = lambda: rb.Loader(rb.open(sys.argv[1]), 20, shuffle="window", threads=2)
+        loader, children = make(), []
+        batches, seen = iter(loader), []
+        for steps in (1, 20, 100):
+            seen += epoch(itertools.islice(batches, steps))
+            if not (child := os.fork()):
+                children = []
+                break
+            children.append(child)
+        signal.alarm(200)  # a child that hangs must not outlive the test
+        found = [seen + epoch(batches), epoch(loader)]
+        unforked = make()
+        assert found == [epoch(unforked), epoch(unforked)]
+        assert sorted(found[0]) == sorted(found[1]) == list(range(6000))
+        assert not any([os.waitpid(child, 0)[1] for child in children])
+        print("done")
+    """
+    assert run_python(code, tmp_path, RAGBAG_CACHE_LIMIT=limit).count("done") == 4
+    left = {path.suffix for path in cache.iterdir()}
+    assert left == ({".data", ".index"} if kind == "gzip" else set())
