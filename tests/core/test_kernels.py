@@ -14,6 +14,7 @@ import ragbag as rb
 from ragbag.kernels.crc import checksum, emit_instruction
 
 SIZES = [*range(20), 383, 384, 385, 767, 768, 1000, 4096, 10_001]
+PORTABLE = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
 PRINT_CHECKSUMS = f"""
     import numpy as np
     from ragbag.kernels import crc
@@ -21,6 +22,40 @@ PRINT_CHECKSUMS = f"""
     print([crc.checksum(data[size % 7 :][:size]) for size in {SIZES}])
     print("loaded", bool(crc._checksum.stats.cache_hits))
 """
+# Writes a dataset, reads it and those that earlier runs wrote, and counts the kernels it compiled.
+USE_DATASETS = """
+    import os, sys
+    from pathlib import Path
+    import numpy as np
+    from numba.core import event
+    import ragbag as rb
+
+    folder, suffixes = Path(sys.argv[1]), sys.argv[2:]
+    rng = np.random.default_rng(0)
+    records = [{"id": n, "x": rng.integers(-999, 999, 40 * n, "int16")} for n in range(60)]
+    with event.install_recorder("numba:compile") as compiled:
+        for suffix in suffixes:
+            rb.write(folder / f"{os.getpid()}.{suffix}", records)
+        for path in folder.iterdir():
+            os.environ["RAGBAG_CACHE"] = f"{folder}-cache-{os.getpid()}"  # so each run indexes
+            seen = []
+            for batch in rb.Loader(rb.open(path), 16, shuffle=True, pad=True):
+                for n, x, length in zip(batch["id"], batch["x"], batch["x_length"]):
+                    assert x.dtype == np.int16 and not x[length:].any()
+                    assert np.array_equal(x[:length], records[n]["x"])
+                    seen.append(n)
+            assert sorted(seen) == list(range(60))
+    print(rb.__file__)
+    print(len(compiled.buffer))
+"""
+
+
+def use_datasets(folder, *suffixes, **environment):
+    """Whether that took no compiling."""
+    folder.mkdir(exist_ok=True)
+    package, compiled = run_python(USE_DATASETS, folder, *suffixes, **environment).splitlines()
+    assert package.startswith(str(environment.get("PYTHONPATH", "")))
+    return compiled == "0"
 
 
 def test_crc_against_the_definition():
@@ -32,13 +67,24 @@ def test_crc_against_the_definition():
 
 
 def test_the_portable_crc_agrees_and_shares_a_cache_with_other_cpus(tmp_path):
-    portable = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
     runs = [
         run_python(PRINT_CHECKSUMS, NUMBA_CACHE_DIR=tmp_path, **cpu).splitlines()
-        for cpu in ({}, portable, {}, portable)
+        for cpu in ({}, PORTABLE, {}, PORTABLE)
     ]
     assert len({sums for sums, _ in runs}) == 1
     assert [loaded for _, loaded in runs] == ["loaded False"] * 2 + ["loaded True"] * 2
+
+
+def test_different_cpus_share_a_cache_and_write_and_read_the_same_files(tmp_path):
+    data, kernels = tmp_path / "data", tmp_path / "kernels"
+    loaded = [
+        use_datasets(data, "arrow", "tfrecord", NUMBA_CACHE_DIR=kernels, **cpu)
+        for cpu in ({}, PORTABLE, {}, PORTABLE)
+    ]
+    assert loaded == [False, False, True, True]
+    for suffix in ("arrow", "tfrecord"):
+        files = [path.read_bytes() for path in data.glob(f"*.{suffix}")]
+        assert files == files[:1] * 4
 
 
 @pytest.mark.parametrize(("bits", "instruction"), [(64, "crc32cx"), (8, "crc32cb")])
@@ -79,9 +125,13 @@ def test_editing_a_step_in_another_file_compiles_its_kernels_again(installed):
 @pytest.mark.parametrize("has_home", [True, False])
 def test_an_install_that_cannot_be_written_to(installed, tmp_path, has_home):
     # A file in the folder's place stops root too, which permissions would not.
-    (installed / "ragbag/kernels/__pycache__").touch()
+    for package in list(installed.rglob("__init__.py")):
+        package.with_name("__pycache__").touch()
+    before = set(installed.rglob("*"))
     home = tmp_path / "home" if has_home else Path(os.devnull)
-    runs = [
-        run_python(PRINT_CHECKSUMS, PYTHONPATH=installed, XDG_CACHE_HOME=home) for _ in range(2)
+    loaded = [
+        use_datasets(tmp_path / "data", "arrow", PYTHONPATH=installed, XDG_CACHE_HOME=home)
+        for _ in range(2)
     ]
-    assert runs[1].endswith(f"loaded {has_home}\n")
+    assert loaded == [False, has_home]
+    assert set(installed.rglob("*")) == before
