@@ -64,7 +64,8 @@ def check_tagged(record, message):
                 assert len(value) == len(features[0].bytes_list.value), name  # a row from each
             elif axes.count("?") > 1:
                 shape = context[f"__ragbag__/shape/{name}"].int64_list.value
-                assert list(value.shape) == list(shape), name
+                empty = [0 if axis == "?" else int(axis) for axis in axes]  # if it is absent
+                assert list(value.shape) == (list(shape) or empty), name
 
 
 def check_arrow(records, data):
@@ -104,8 +105,7 @@ def _check_column(record, field, stored):
         found = record[field.name]
         if codec := metadata.get(b"ragbag.compression"):
             shape, raw = _unpacked(stored, np.ndim(found), codec.decode())
-            assert _bytes_of(found) == raw, field.name
-            _check_shape(found, shape)
+            assert (list(np.shape(found)), _bytes_of(found)) == (shape, raw), field.name
         else:
             _check_value(found, stored, is_flat=b"ragbag.type" in metadata)
 
@@ -121,14 +121,9 @@ def _unpacked(stored, rank, codec):
         raise NoAnswerError from None
 
 
-def _check_shape(found, shape):
-    """As in NumPy, one size may be -1, for the only size that fits."""
-    assert np.shape(found) == np.reshape(found, shape).shape
-
-
 def _check_value(found, stored, *, is_flat):
     if isinstance(stored, dict):
-        _check_shape(found, stored["shape"])
+        assert list(found.shape) == stored["shape"]
         stored = stored["data"]
     if isinstance(found, np.ndarray):
         found = (found.ravel() if is_flat and found.ndim else found).tolist()

@@ -40,3 +40,22 @@ def test_a_frame_shorter_than_its_value_is_not_filled_up_with_stray_memory(tmp_p
     assert dataset[0]["x"] == b"\1" * 100
     with pytest.raises(rb.CorruptFileError, match="record 1, field 'x'"):
         dataset[1]
+
+
+@pytest.mark.xfail(strict=True, reason="-1 is taken for the kernels' mark of a size to work out")
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_negative_size_in_a_stored_shape_is_not_replaced_with_a_guess(tmp_path, is_packed):
+    shapes, metadata = [[0, 5], [0, -1]], {"ragbag.type": "int8[?,?]"}
+    if is_packed:
+        metadata["ragbag.compression"] = "zstd"
+        column = pa.array([struct.pack("<3q", 0, *shape) for shape in shapes], pa.large_binary())
+    else:
+        kind = pa.struct({"data": pa.large_list(pa.int8()), "shape": pa.list_(pa.int64(), 2)})
+        column = pa.array([{"data": [], "shape": shape} for shape in shapes], kind)
+    schema = pa.schema([pa.field("x", column.type, metadata=metadata)])
+    with pa.ipc.new_file(tmp_path / "a.arrow", schema) as writer:
+        writer.write_table(pa.table([column], schema=schema))
+    dataset = rb.open(tmp_path / "a.arrow")
+    assert dataset[0]["x"].shape == (0, 5)
+    with pytest.raises(rb.CorruptFileError, match="record 1, field 'x'"):
+        dataset[1]
