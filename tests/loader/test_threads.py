@@ -111,8 +111,8 @@ def test_a_thousand_epochs_of_real_shards_keep_the_process_flat(tmp_path, cache,
     for first in range(0, 240, 60):
         rb.write(tmp_path, records(first, first + 60), append=True, **SHARDS[kind])
     before, after = json.loads(run_python(SOAK, tmp_path))
-    # The allocator may take one more arena. A batch or a mapping lost in each epoch is far more.
-    allowed = {"kB": 2048, "mappings": 8}
+    # Threads leave a few stacks and arenas for reuse. One mapping lost for each opening is more.
+    allowed = {"kB": 2048, "mappings": 24}
     grown = {name: after[name] - before[name] for name in before}
     print(grown)
     assert all(grown[name] <= allowed.get(name, 0) for name in grown), (before, after)
