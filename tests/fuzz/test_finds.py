@@ -1,0 +1,61 @@
+"""What the fuzzing has found, each in its smallest form."""
+
+import lzma
+import struct
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import ragbag as rb
+
+
+def test_one_zero_in_a_beton_table_does_not_empty_every_array(tmp_path):
+    packed = Path(__file__).parents[1] / "formats/data/beton/mixed.beton.xz"
+    data = bytearray(lzma.decompress(packed.read_bytes()))
+    (table,) = struct.unpack_from("<Q", data, 16)
+    size_of_half = table + 3 * 24 + 16  # the fourth blob of the first record
+    assert struct.unpack_from("<q", data, size_of_half) == (12,)
+    struct.pack_into("<q", data, size_of_half, 0)
+    (tmp_path / "a.beton").write_bytes(data)
+    with pytest.raises(rb.CorruptFileError, match=r"field 'half'.*cannot take 0 bytes"):
+        rb.open(tmp_path / "a.beton")
+
+
+UNCHECKED = pytest.mark.xfail(
+    strict=True, reason="pyarrow does not say that an LZ4 frame fell short"
+)
+
+
+@pytest.mark.parametrize("codec", ["zstd", pytest.param("lz4", marks=UNCHECKED)])
+def test_a_frame_shorter_than_its_value_is_not_filled_up_with_stray_memory(tmp_path, codec):
+    metadata = {"ragbag.type": "bytes", "ragbag.compression": codec}
+    schema = pa.schema([pa.field("x", pa.large_binary(), metadata=metadata)])
+    frame = pa.compress(np.ones(100, np.uint8), codec, asbytes=True)
+    values = [struct.pack("<q", size) + frame for size in (100, 4000)]
+    with pa.ipc.new_file(tmp_path / "a.arrow", schema) as writer:
+        writer.write_table(pa.table([values], schema=schema))
+    dataset = rb.open(tmp_path / "a.arrow")
+    assert dataset[0]["x"] == b"\1" * 100
+    with pytest.raises(rb.CorruptFileError, match="record 1, field 'x'"):
+        dataset[1]
+
+
+@pytest.mark.xfail(strict=True, reason="-1 is taken for the kernels' mark of a size to work out")
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_negative_size_in_a_stored_shape_is_not_replaced_with_a_guess(tmp_path, is_packed):
+    shapes, metadata = [[0, 5], [0, -1]], {"ragbag.type": "int8[?,?]"}
+    if is_packed:
+        metadata["ragbag.compression"] = "zstd"
+        column = pa.array([struct.pack("<3q", 0, *shape) for shape in shapes], pa.large_binary())
+    else:
+        kind = pa.struct({"data": pa.large_list(pa.int8()), "shape": pa.list_(pa.int64(), 2)})
+        column = pa.array([{"data": [], "shape": shape} for shape in shapes], kind)
+    schema = pa.schema([pa.field("x", column.type, metadata=metadata)])
+    with pa.ipc.new_file(tmp_path / "a.arrow", schema) as writer:
+        writer.write_table(pa.table([column], schema=schema))
+    dataset = rb.open(tmp_path / "a.arrow")
+    assert dataset[0]["x"].shape == (0, 5)
+    with pytest.raises(rb.CorruptFileError, match="record 1, field 'x'"):
+        dataset[1]
