@@ -23,12 +23,7 @@ def test_one_zero_in_a_beton_table_does_not_empty_every_array(tmp_path):
         rb.open(tmp_path / "a.beton")
 
 
-UNCHECKED = pytest.mark.xfail(
-    strict=True, reason="pyarrow does not say that an LZ4 frame fell short"
-)
-
-
-@pytest.mark.parametrize("codec", ["zstd", pytest.param("lz4", marks=UNCHECKED)])
+@pytest.mark.parametrize("codec", ["zstd", "lz4"])
 def test_a_frame_shorter_than_its_value_is_not_filled_up_with_stray_memory(tmp_path, codec):
     metadata = {"ragbag.type": "bytes", "ragbag.compression": codec}
     schema = pa.schema([pa.field("x", pa.large_binary(), metadata=metadata)])
@@ -42,7 +37,6 @@ def test_a_frame_shorter_than_its_value_is_not_filled_up_with_stray_memory(tmp_p
         dataset[1]
 
 
-@pytest.mark.xfail(strict=True, reason="-1 is taken for the kernels' mark of a size to work out")
 @pytest.mark.parametrize("is_packed", [False, True])
 def test_a_negative_size_in_a_stored_shape_is_not_replaced_with_a_guess(tmp_path, is_packed):
     shapes, metadata = [[0, 5], [0, -1]], {"ragbag.type": "int8[?,?]"}

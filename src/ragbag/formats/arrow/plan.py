@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -75,10 +77,20 @@ def _unpack(gather: Gather, column: int, packed: Array) -> int:
         raw_size = load_word(header, 0)
         if size != raw_size and not gather.is_measuring:
             try:
-                raw = codecs[codec].decompress(pa.foreign_buffer(address, size), raw_size)
+                raw = _decompressed(codecs[codec], pa.foreign_buffer(address, size), raw_size)
             except (pa.ArrowException, OSError):
                 gather.blame(position)
                 return levels.OUT_OF_BOUNDS
             gather.held.append(raw)
             addresses[row] = raw.address
     return general.put_unpacked(gather.address, column, address_of(packed), len(packed))
+
+
+def _decompressed(codec: Any, frame: Any, size: int) -> Any:
+    if codec.name != "lz4":
+        return codec.decompress(frame, size)
+    # `decompress` would not say that an LZ4 frame fell short, and would leave the rest unwritten.
+    raw = pa.CompressedInputStream(pa.BufferReader(frame), codec.name).read_buffer(size + 1)
+    if raw.size != size:
+        raise pa.ArrowInvalid("the frame has another size")
+    return raw

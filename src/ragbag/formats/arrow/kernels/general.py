@@ -145,6 +145,8 @@ def _put_row(table: int, column: Any, task: Any, step: int, shape: int, packed: 
                 return status
             for axis in range(rank):
                 set_word(shape, axis, number_at(level.data, level.width or WORD, first + axis))
+                if level.width and word_at(shape, axis) < 0:  # stored, so it cannot be VARIES
+                    return OUT_OF_BOUNDS
         else:
             status, extent, low, high = _descend(table, column, level, low, high)
             if status != OK:
@@ -174,6 +176,9 @@ def _put_row(table: int, column: Any, task: Any, step: int, shape: int, packed: 
         start = value + WORD * (1 + packed_rank)
         if start > value + size or not 0 <= load_i64(value) <= MAX_BATCH_BYTES or not packed:
             return OUT_OF_BOUNDS
+        for axis in range(packed_rank):
+            if word_at(value, 1 + axis) < 0:
+                return OUT_OF_BOUNDS
         note = packed_at(packed + task.position * PACKED_BYTES)
         note.address, note.size, note.codec = start, value + size - start, codec
         note.header, note.rank, note.entry, note.position = value, packed_rank, entry, task.position
