@@ -17,6 +17,7 @@ from ragbag.limits import MAX_BATCH_BYTES
 from ragbag.schema.dtypes import Array, DType
 
 SMALLEST_POOLED = 64 * 2**10
+LARGEST_STEP = 16 * 2**20
 MAX_IDLE_BYTES = 256 * 2**20
 
 # A lease can end in any thread and inside the garbage collector, so there is no lock to wait for:
@@ -60,8 +61,11 @@ def concatenate(arrays: list[Array]) -> Array:
 
 
 def _size_class(size: int) -> int:
-    """Round up by at most a quarter, so that ragged batches of like size share blocks."""
-    step = 1 << (size.bit_length() - 3)
+    """Few sizes, so that batches that differ take turns in a few blocks, which stay in the cache.
+
+    The part of a block that is never written takes no memory.
+    """
+    step = min(1 << (size - 1).bit_length(), LARGEST_STEP)
     return -(-size // step) * step
 
 

@@ -12,6 +12,7 @@ from ragbag.kernels.memory import WORD, copy_bytes, fill_bytes, set_word, word_a
 
 MAX_ELEMENTS = 2**62
 ALL_SOUND = -1
+CLEARED_AT_ONCE = 2**18  # few enough bytes to be still in the cache when the values follow
 
 
 @inline
@@ -110,8 +111,7 @@ def pad_values(
 
         # One long fill runs several times faster than many short ones, as it need not read first.
         is_cleared = not filler and 2 * itemsize * word_at(sizes, batch) < total
-        if is_cleared:
-            fill_bytes(target, 0, total)
+        cleared, end = target, target + total
 
         for entry in range(first, stop):
             shape = shapes + WORD * rank * entry
@@ -126,6 +126,10 @@ def pad_values(
                         kept = 0
                     source += index * stride
                     stride *= word_at(shape, axis)
+                if is_cleared and cleared < target + box_row:
+                    size = min(max(CLEARED_AT_ONCE, box_row), end - cleared)
+                    fill_bytes(cleared, 0, size)
+                    cleared += size
                 copy_bytes(target, source, kept)
                 if filler:
                     copy_bytes(target + kept, filler, box_row - kept)
