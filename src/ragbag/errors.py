@@ -47,6 +47,10 @@ class BadValueError(SchemaError):
         self.column = column
 
 
+class MisfitError(BadValueError):
+    """A record is too long for the place that padding, packing or a budget gives it."""
+
+
 def place(file: object = None, record: int | None = None, field: str | None = None) -> str:
     """Say where something happened. Names are quoted, so control characters stay text."""
     parts = [] if file is None else [repr(str(file))]

@@ -11,6 +11,7 @@ import numpy as np
 
 from ragbag.batch.columns import Batch
 from ragbag.batch.nested import Nested
+from ragbag.batch.pad import PadArgument, pad_batches
 from ragbag.batch.ragged import Ragged
 from ragbag.batch.record import Record
 from ragbag.errors import SchemaError, place
@@ -82,6 +83,10 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def read(self, request: Request) -> list[Batch]:
         """The requested batches, in memory that nothing else holds."""
+
+    def read_padded(self, request: Request, pad: PadArgument) -> list[Batch]:
+        """`read`, then padding. Files pad values from where they lie."""
+        return pad_batches(self.read(request), pad)
 
     @abc.abstractmethod
     def fingerprint(self) -> str:

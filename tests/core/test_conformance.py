@@ -301,3 +301,29 @@ def test_many_small_fields_of_one_type(store, count):
     batch = rb.open(store(columns))[indices]
     assert_same(batch, {name: column[indices] for name, column in columns.items()})
     assert all(column.flags.c_contiguous and column.flags.writeable for column in batch.values())
+
+
+@pytest.mark.parametrize(
+    "pad",
+    [True, rb.Pad(fill=1, multiple=4), rb.Pad(length=5, truncate=True), {"grid": True, "n": False}],
+)
+@pytest.mark.parametrize("longest", [9, 9000])
+def test_padding_from_the_file_is_padding_of_the_batch(store, pad, longest):
+    rng = np.random.default_rng(0)
+    records = [
+        {
+            "n": n,
+            "ids": rng.integers(-9, 300, n),
+            "pairs": random_array(rng, "int8", (2, n)),
+            "grid": random_array(rng, "float16", (n % 3, n % 7, 2)),
+            "flags": random_array(rng, "bool", (n,)),
+        }
+        for n in (longest * rng.random(60) ** 6).astype(int).tolist()
+    ]
+    whole = rb.open(store(records))
+    for ds in (whole, rb.concat([whole, whole]).select(slice(None, None, -3))):
+        direct, apart = (rb.Loader(each, 7, shuffle=True, pad=pad) for each in (ds, ds.map(dict)))
+        for found, expected in zip(direct, apart, strict=True):
+            assert list(found) == list(expected)
+            for name, column in expected.items():
+                assert_same(rows_of(found[name]), rows_of(column))

@@ -6,7 +6,7 @@ from support import assert_same
 
 import ragbag as rb
 from ragbag.batch import buffers
-from ragbag.batch.pad import pad_batch
+from ragbag.batch.pad import pad_batches
 
 ARRAYS = [np.arange(2 * n, dtype="int16").reshape(2, n) + 1 for n in (3, 0, 1)]
 
@@ -88,16 +88,16 @@ def test_in_torch(ragged, torch):
 
 
 def test_pad_rules(ragged):
-    padded = pad_batch({"x": ragged, "y": ragged}, {"x": rb.Pad(fill=9, multiple=4)})
+    padded = pad_batches([{"x": ragged, "y": ragged}], {"x": rb.Pad(fill=9, multiple=4)})[0]
     assert padded["x"][2].tolist() == [[1, 9, 9, 9], [2, 9, 9, 9]]
     assert padded["x_length"].tolist() == [3, 0, 1]
     assert padded["y"] is ragged
     with pytest.raises(rb.SchemaError, match="truncate=True"):
-        pad_batch({"x": ragged}, rb.Pad(length=2))
-    cut = pad_batch({"x": ragged}, rb.Pad(length=2, truncate=True))
+        pad_batches([{"x": ragged}], rb.Pad(length=2))[0]
+    cut = pad_batches([{"x": ragged}], rb.Pad(length=2, truncate=True))[0]
     assert (cut["x"][0].tolist(), cut["x_length"].tolist()) == ([[1, 2], [4, 5]], [2, 0, 1])
     with pytest.raises(rb.SchemaError, match="already a field"):
-        pad_batch({"x": ragged, "x_length": np.zeros(3)}, True)
+        pad_batches([{"x": ragged, "x_length": np.zeros(3)}], True)[0]
 
 
 def test_a_huge_padded_batch_is_refused_at_once():

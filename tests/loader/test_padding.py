@@ -3,7 +3,7 @@ import pytest
 
 import ragbag as rb
 from loader.sources import Memory
-from ragbag.batch.pad import pad_batch
+from ragbag.batch.pad import pad_batches
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def test_padding_many_batches_at_once_equals_padding_each(dataset, pad, change):
     for size in (1, 7):
         plain, padded = rb.Loader(dataset, size), rb.Loader(dataset, size, pad=pad)
         for before, found in zip(plain, padded, strict=True):
-            expected = pad_batch(before, pad)
+            expected = pad_batches([before], pad)[0]
             assert list(found) == list(expected)
             for name, column in expected.items():
                 assert type(found[name]) is type(column)

@@ -14,92 +14,107 @@ import numpy as np
 
 from ragbag.batch import buffers
 from ragbag.errors import SchemaError
-from ragbag.kernels.gather import VARIES
+from ragbag.kernels.gather import SPAN, VARIES
 from ragbag.kernels.memory import WORD, address_of
-from ragbag.kernels.ragged import ALL_SOUND, measure, pad_values
-from ragbag.schema.dtypes import INT64, Array, Int64Array, convert
+from ragbag.kernels.ragged import ALL_SOUND, measure, note_spans, pad_values
+from ragbag.schema import Tensor
+from ragbag.schema.dtypes import INT64, Array, DType, Int64Array, convert
 
 if TYPE_CHECKING:
     from ragbag.batch.ragged import Ragged
 
 
-class Measured:
-    """Ragged columns of NumPy parts and of one field. Raises unless the parts of each agree."""
+OWN_ARRAY_BYTES = 2**18
+"""Smaller padded batches share one array, which is quicker to make."""
 
-    def __init__(self, columns: Sequence[Ragged]) -> None:
-        self.field = field = columns[0].field
-        self._values = [column.values for column in columns]
-        offsets = [np.ascontiguousarray(column.offsets) for column in columns]
-        counts, rank = [len(each) - 1 for each in offsets], len(field.shape)
-        forms = {(v.ndim, o.ndim, o.dtype) for v, o in zip(self._values, offsets, strict=True)}
-        if forms != {(1, 1, INT64)} or min(counts) < 0:
+
+class Measured:
+    """Where one field's values lie in some batches, and their shapes."""
+
+    def __init__(
+        self,
+        field: Tensor,
+        spans: Int64Array,
+        shapes: Int64Array | None,
+        bounds: Sequence[int],
+        held: object,
+    ) -> None:
+        """`held` keeps the values alive. `shapes` may be None if sizes imply them."""
+        self.field, self.spans, self._held = field, spans, held
+        self.bounds = bounds
+        """The first record of each batch, then the number of records."""
+
+        rank = len(field.shape)
+        self.shapes = np.empty((len(spans), rank), INT64) if shapes is None else shapes
+        self.boxes = np.empty((len(bounds) - 1, rank), INT64)
+        """For each batch, the smallest shape that holds its records."""
+
+        template = [VARIES if size is None else size for size in field.shape]
+        _words, (bound_table, template_table) = _tables(bounds, template)
+        unsound = measure(
+            address_of(spans),
+            field.dtype.itemsize,
+            bound_table,
+            len(self.boxes),
+            template_table,
+            rank,
+            address_of(self.shapes),
+            int(shapes is not None),
+            address_of(self.boxes),
+        )
+        _check(unsound, field)
+
+    @classmethod
+    def of(cls, columns: Sequence[Ragged]) -> Measured:
+        """Ragged columns of NumPy parts and of one field. Raises unless the parts of each agree."""
+        field = columns[0].field
+        forms = {(each.values.ndim, each.offsets.ndim, each.offsets.dtype) for each in columns}
+        if forms != {(1, 1, INT64)} or not all(len(each.offsets) for each in columns):
             raise _unsound("values and offsets must be 1-D, with n+1 int64 offsets")
         given = {column._shapes is not None for column in columns}
         if not field.varying_axes or (field.needs_shapes and False in given):
             raise _unsound("record_shape needs a None, and shapes if sizes do not imply them")
 
-        self.bounds = [0, *itertools.accumulate(counts)]
-        """The first record of each column, then the number of records."""
-        self.shapes = np.empty((self.bounds[-1], rank), INT64)
-        self.boxes = np.empty((len(columns), rank), INT64)
-        """For each column, the smallest shape that holds its records."""
-        if True in given:
-            for column, start, count in zip(columns, self.bounds, counts, strict=False):
+        bounds, rank = [0, *itertools.accumulate(map(len, columns))], len(field.shape)
+        spans, held = np.empty((bounds[-1], 2), INT64), []
+        shapes = np.empty((bounds[-1], rank), INT64) if True in given else None
+        for column, start in zip(columns, bounds, strict=False):
+            values, offsets = map(np.ascontiguousarray, (column.values, column.offsets))
+            count, target = len(offsets) - 1, address_of(spans) + SPAN * start
+            given_values = address_of(values), len(values), values.itemsize
+            _check(note_spans(*given_values, address_of(offsets), count, target), field)
+            held.append(values)
+            if shapes is not None:
                 if column.shapes.shape != (count, rank):
                     raise _unsound(f"shapes must be ({count}, {rank})")
-                self.shapes[start : start + count] = column.shapes
-        template = [VARIES if size is None else size for size in field.shape]
-        sizes = [*map(len, self._values)]
-        _held, places = _tables([*map(address_of, offsets)], sizes, self.bounds, template)
-        offset_table, size_table, bound_table, template_table = places
-        unsound = measure(
-            offset_table,
-            size_table,
-            bound_table,
-            len(columns),
-            template_table,
-            rank,
-            address_of(self.shapes),
-            int(True in given),
-            address_of(self.boxes),
-        )
-        if unsound != ALL_SOUND:
-            raise _unsound(
-                "offsets must run from 0 to the number of values, and the size and shape of "
-                f"record {unsound} must agree, and fit {field.shape}"
-            )
+                shapes[start : start + count] = column.shapes
+        return cls(field, spans, shapes, bounds, held)
 
     def join_records(self, starts: Int64Array, bounds: list[int]) -> None:
         """Take the records from each of `starts` on as one, along a first axis that alone varies.
 
-        `bounds` gives the first joined record of each column.
+        They must lie end to end. `bounds` gives the first joined record of each batch.
         """
-        joined = self.shapes[starts]
-        joined[:, 0] = np.add.reduceat(self.shapes[:, 0], starts)
-        self.shapes, self.bounds = joined, bounds
+        shapes, spans = self.shapes[starts], self.spans[starts]
+        shapes[:, 0] = np.add.reduceat(self.shapes[:, 0], starts)
+        spans[:, 1] = np.add.reduceat(self.spans[:, 1], starts)
+        self.shapes, self.spans, self.bounds = shapes, spans, bounds
 
     def padded(self, boxes: list[list[int]], fill: Any) -> list[Array]:
-        """One dense array for each column, with its records cut or filled to that column's box."""
-        dtype, row_axis, fill_row = self._values[0].dtype, self.field.varying_axes[-1], None
-        shapes = [
-            (stop - start, *box)
-            for (start, stop), box in zip(itertools.pairwise(self.bounds), boxes, strict=True)
-        ]
-        ends = [*itertools.accumulate(map(math.prod, shapes))]
-        dense = buffers.empty(shapes[0] if len(shapes) == 1 else (ends[-1],), dtype)
+        """One dense array for each batch, with its records cut or filled to that batch's box."""
+        dtype, row_axis, fill_row = self.field.dtype, self.field.varying_axes[-1], None
+        batches = zip(itertools.pairwise(self.bounds), boxes, strict=True)
+        dense = _empty_arrays([(stop - start, *box) for (start, stop), box in batches], dtype)
         if type(fill) is not int or fill:
             filler = convert(np.asarray(fill), dtype, rounding=isinstance(fill, float))
-            if dense.size and any(filler.tobytes()):
+            if any(filler.tobytes()) and any(array.size for array in dense):
                 fill_row = np.full(max(box[row_axis:] for box in boxes), filler)
-        values = [*map(np.ascontiguousarray, self._values)]
-        _held, places = _tables(
-            [*map(address_of, values)], [*map(len, values)], self.bounds, [*itertools.chain(*boxes)]
+        _words, (targets, bound_table, box_table) = _tables(
+            [*map(address_of, dense)], self.bounds, [*itertools.chain(*boxes)]
         )
-        value_table, size_table, bound_table, box_table = places
         pad_values(
-            address_of(dense),
-            value_table,
-            size_table,
+            targets,
+            address_of(self.spans),
             bound_table,
             len(boxes),
             address_of(self.shapes),
@@ -109,13 +124,27 @@ class Measured:
             dtype.itemsize,
             0 if fill_row is None else address_of(fill_row),
         )
-        if len(shapes) == 1:
-            return [dense]
-        spans = zip([0, *ends], ends, shapes, strict=False)
-        return [dense[start:stop].reshape(shape) for start, stop, shape in spans]
+        return dense
 
 
-def _tables(*tables: list[int]) -> tuple[Int64Array, list[int]]:
+def _empty_arrays(shapes: list[tuple[int, ...]], dtype: DType) -> list[Array]:
+    ends = [*itertools.accumulate(map(math.prod, shapes))]
+    if len(shapes) == 1 or ends[-1] * dtype.itemsize >= OWN_ARRAY_BYTES * len(shapes):
+        return [buffers.empty(shape, dtype) for shape in shapes]
+    whole = buffers.empty((ends[-1],), dtype)
+    parts = zip([0, *ends], ends, shapes, strict=False)
+    return [whole[start:stop].reshape(shape) for start, stop, shape in parts]
+
+
+def _check(unsound: int, field: Tensor) -> None:
+    if unsound != ALL_SOUND:
+        raise _unsound(
+            "offsets must run from 0 to the number of values, and the size and shape of "
+            f"record {unsound} must agree, and fit {field.shape}"
+        )
+
+
+def _tables(*tables: Sequence[int]) -> tuple[Int64Array, list[int]]:
     """Lists of words in one array, which the caller must hold, and the address of each."""
     words = np.array([*itertools.chain(*tables)], INT64)
     sizes = [WORD * len(table) for table in tables[:-1]]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import collections
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
 
 from ragbag.batch import buffers
+from ragbag.batch.boxes import Measured
 from ragbag.batch.columns import grouped, take_rows
 from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.errors import BadValueError, LimitError
@@ -257,8 +258,12 @@ class Gather:
         lengths: Int64Array = self._entries[0][:, 1] // column.fixed_bytes
         return lengths
 
-    def finish(self) -> list[Any]:
-        """Copy what is still only a span, and give each field's column."""
+    def finish(self, left: Container[int] = (), bounds: Sequence[int] = ()) -> list[Any]:
+        """Copy what is still only a span, and give each field's column.
+
+        Varying Tensor fields whose numbers are in `left` stay where they lie, to be padded from
+        there before this thread gathers again. They come as a Measured of these `bounds`.
+        """
         layout, words = self._layout, self._words
         if not layout.spanned:
             return self._entries
@@ -267,6 +272,9 @@ class Gather:
         for column in layout.spanned:
             if column.is_small_item:  # copied, as the room that was made may be far too large
                 made[column.number] = buffers.copy(made[column.number][: words[column.base + USED]])
+            elif column.tensor is not None and column.root in left and not column.is_item:
+                spans, shapes = made[column.number], self._shapes.get(column.number)
+                made[column.number] = Measured(column.tensor, spans, shapes, bounds, self)
             elif column.tensor is not None:
                 made[column.number] = self._make_array(column)
                 is_copying = True

@@ -13,7 +13,7 @@ from ragbag.batch.boxes import Measured
 from ragbag.batch.columns import Batch, split_column
 from ragbag.batch.ragged import Ragged
 from ragbag.batch.tensors import to_numpy
-from ragbag.errors import BadValueError, SchemaError, UsageError, place
+from ragbag.errors import BadValueError, MisfitError, SchemaError, UsageError, place
 from ragbag.schema.dtypes import NOT_NUMBERS, Array
 from ragbag.schema.merge import unknown_field
 
@@ -53,54 +53,57 @@ _USUAL = Pad()
 PadArgument: TypeAlias = bool | Pad | Mapping[str, Pad | bool]
 
 
-def pad_batch(batch: Batch, pad: PadArgument) -> Batch:
-    return pad_batches([batch], pad)[0]
-
-
 def pad_batches(batches: list[Batch], pad: PadArgument) -> list[Batch]:
     """Replace the chosen Ragged columns by an array and a `_length` or `_shape` column."""
-    first = batches[0]
     if len(batches) > 1 and len({*map(_form_of, batches)}) > 1:
-        return [pad_batch(batch, pad) for batch in batches]
-    if isinstance(pad, Mapping):
-        rules = dict(pad)
-        for name in rules.keys() - first.keys():
-            raise unknown_field(name, first)
-    else:
-        rules = {name: pad for name, column in first.items() if isinstance(column, Ragged)}
-    if not rules:
-        return batches
-    padded: dict[str, list[Any]] = {}
-    for name, column in first.items():
-        padded[name], rule = [batch[name] for batch in batches], rules.get(name, False)
-        if rule is False:
-            continue
+        return [pad_batches([batch], pad)[0] for batch in batches]
+    return pad_columns({name: [batch[name] for batch in batches] for name in batches[0]}, pad)
+
+
+def is_chosen(name: str, pad: PadArgument) -> bool:
+    """Whether a field is to be padded, if it varies."""
+    return (pad if isinstance(pad, bool | Pad) else pad.get(name, False)) is not False
+
+
+def pad_columns(fields: dict[str, list[Any] | Measured], pad: PadArgument) -> list[Batch]:
+    """Padded batches, from each field's column in every batch, or from where its values lie."""
+    named = {} if isinstance(pad, bool | Pad) else pad
+    for name, rule in named.items():
+        if name not in fields:
+            raise unknown_field(name, fields)
         if not isinstance(rule, Pad | bool):
             raise SchemaError(
                 f"{place(field=name)}: pad= takes an rb.Pad, such as rb.Pad(fill=0), not {rule!r}."
             )
-        if not isinstance(column, Ragged):
-            raise SchemaError(
-                f"{place(field=name)}: only a Tensor with a varying axis can be padded. Declare it "
-                "with None in fields= or, in a map function, return an array for each record."
-            )
-        sizes_name = f"{name}_shape" if column.record_shape.count(None) > 1 else f"{name}_length"
-        if sizes_name in first:
+    padded: dict[str, list[Any]] = {}
+    for name, columns in fields.items():
+        if isinstance(columns, list):
+            if not (isinstance(columns[0], Ragged) and is_chosen(name, pad)):
+                if named.get(name):
+                    raise SchemaError(
+                        f"{place(field=name)}: only a Tensor with a varying axis can be padded. "
+                        "Declare it with None in fields= or, in a map, return a list of arrays."
+                    )
+                padded[name] = columns
+                continue
+            columns = measure_columns(columns)
+        sizes_name = f"{name}_shape" if len(columns.field.varying_axes) > 1 else f"{name}_length"
+        if sizes_name in fields:
             raise SchemaError(
                 f"{place(field=name)}: padding adds {sizes_name!r}, which is already a field. "
                 "Leave that field out with fields=, or rename it with ds.map()."
             )
-        padded[name], padded[sizes_name] = _pad_columns(name, padded[name], rule_for(name, pad))
+        padded[name], padded[sizes_name] = _pad_measured(name, columns, rule_for(name, pad))
     return [dict(zip(padded, row, strict=True)) for row in zip(*padded.values(), strict=True)]
 
 
 def rule_for(name: str, pad: PadArgument) -> Pad:
-    rule = pad.get(name) if isinstance(pad, Mapping) else pad
+    rule = pad if isinstance(pad, bool | Pad) else pad.get(name)
     return rule if isinstance(rule, Pad) else _USUAL
 
 
 def measure_columns(columns: list[Ragged]) -> Measured:
-    return Measured([c if type(c.values) is np.ndarray else c.apply(to_numpy) for c in columns])
+    return Measured.of([c if type(c.values) is np.ndarray else c.apply(to_numpy) for c in columns])
 
 
 def fill_boxes(name: str, measured: Measured, boxes: list[list[int]], fill: Any) -> list[Array]:
@@ -118,8 +121,7 @@ def _form_of(batch: Batch) -> tuple[Any, ...]:
     ]
 
 
-def _pad_columns(name: str, columns: list[Ragged], rule: Pad) -> tuple[list[Array], list[Array]]:
-    measured = measure_columns(columns)
+def _pad_measured(name: str, measured: Measured, rule: Pad) -> tuple[list[Array], list[Array]]:
     shapes, boxes, varying = measured.shapes, measured.boxes, measured.field.varying_axes
     for axis in varying:
         if rule.length is None:
@@ -128,7 +130,7 @@ def _pad_columns(name: str, columns: list[Ragged], rule: Pad) -> tuple[list[Arra
             continue
         width, longest = rule.round_up(rule.length), boxes[:, axis].max()
         if longest > width and not rule.truncate:
-            raise BadValueError(
+            raise MisfitError(
                 f"{place(field=name)}: a record has length {longest}, over Pad(length="
                 f"{rule.length}). Raise the length, or ask for a cut with truncate=True.",
                 int(shapes[:, axis].argmax()),

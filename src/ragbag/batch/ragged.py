@@ -16,7 +16,7 @@ from ragbag.batch.boxes import Measured
 from ragbag.batch.tensors import as_tensor, is_tensor, load_torch, to_numpy, to_torch
 from ragbag.errors import SchemaError, UsageError
 from ragbag.kernels.memory import address_of
-from ragbag.kernels.ragged import copy_runs
+from ragbag.kernels.ragged import join_spans
 from ragbag.schema import Shape, Tensor
 from ragbag.schema.dtypes import Array, Int64Array, as_dtype, convert
 
@@ -142,13 +142,10 @@ class Ragged:
         bounds = to_numpy(self.offsets)
         starts, sizes = bounds[rows], bounds[rows + 1] - bounds[rows]
         offsets = offsets_of(sizes)
-        if type(self.values) is np.ndarray and self.values.flags.c_contiguous:
-            self.measure()
-            values = buffers.empty((int(offsets[-1]),), self.values.dtype)
-            target, source = address_of(values), address_of(self.values)
-            copy_runs(
-                target, source, address_of(starts), address_of(sizes), len(rows), values.itemsize
-            )
+        if type(self.values) is np.ndarray:  # whole records are copied, and not each element
+            measured = Measured.of([self])
+            spans, values = measured.spans[rows], buffers.empty((int(offsets[-1]),), self.dtype)
+            join_spans(address_of(spans), len(spans), address_of(values))
         else:
             values = self.values[runs(starts, sizes)]
         shapes = None if self._shapes is None else self._shapes[rows]
@@ -159,7 +156,7 @@ class Ragged:
 
         The box is as large as the largest record, unless `shape` gives it: then records are cut.
         """
-        measured = Measured([self.apply(to_numpy)])
+        measured = Measured.of([self.apply(to_numpy)])
         box = measured.boxes[0].tolist() if shape is None else list(shape)
         if shape is None and getattr(self.values, "requires_grad", False):
             dense = self.values.new_full((len(self), *box), fill)
@@ -227,7 +224,7 @@ class Ragged:
 
     def measure(self) -> Int64Array:
         """The shapes of NumPy parts. Raises unless the parts agree: kernels rely on that."""
-        return Measured([self]).shapes
+        return Measured.of([self]).shapes
 
     def _as_torch(self) -> Ragged:
         return self.apply(as_tensor)

@@ -14,6 +14,7 @@ import numpy as np
 from ragbag.batch.columns import Batch, field_of, join_columns, split_batch, take_rows
 from ragbag.batch.flat import conform
 from ragbag.batch.gather import Gather
+from ragbag.batch.pad import PadArgument, pad_batches
 from ragbag.batch.ragged import Ragged, offsets_of, row_holding
 from ragbag.batch.tensors import is_tensor, to_numpy
 from ragbag.dataset.kernels.route import sort_by_part
@@ -81,14 +82,18 @@ class Concatenated(Source):
             if start < stop:
                 yield number, inner[start:stop], rows[start:stop]
 
-    def read(self, request: Request) -> list[Batch]:
-        plan, indices = self.shared_plan, request.indices
+    def read_padded(self, request: Request, pad: PadArgument) -> list[Batch]:
+        return self.read(request, pad)
+
+    def read(self, request: Request, pad: PadArgument = False) -> list[Batch]:
+        plan, indices, bounds = self.shared_plan, request.indices, request.bounds
         if plan is not None:
             # Read apart, each part fills a missing value, or words an error, in its own way.
             with contextlib.suppress(SchemaError, TooScatteredError):
-                columns = plan.layout.locate(len(indices), _locate, self, indices, None).finish()
-                return split_batch(dict(zip(plan.names, columns, strict=True)), request.bounds)
-        return split_batch(self._read_apart(request), request.bounds)
+                gather = plan.layout.locate(len(indices), _locate, self, indices, None)
+                return plan.batches(plan.finish(gather, bounds, pad), bounds, pad)
+        batches = split_batch(self._read_apart(request), bounds)
+        return batches if pad is False else pad_batches(batches, pad)
 
     @cached_property
     def shared_plan(self) -> Plan | None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ragbag.batch.columns import Batch, field_of
+from ragbag.batch.pad import PadArgument
 from ragbag.batch.ragged import Ragged
 from ragbag.batch.record import Record
 from ragbag.batch.tensors import is_tensor, to_numpy
@@ -54,6 +55,9 @@ class View(Source):
 
     def read(self, request: Request) -> list[Batch]:
         return self.inner.read(request.with_indices(self.translate(request.indices)))
+
+    def read_padded(self, request: Request, pad: PadArgument) -> list[Batch]:
+        return self.inner.read_padded(request.with_indices(self.translate(request.indices)), pad)
 
     def fingerprint(self) -> str:
         return self.inner.fingerprint()
@@ -145,6 +149,8 @@ class Mapped(View):
                 result = self._function(batch)
             batches[number] = _checked(result, request.bounds[number + 1] - request.bounds[number])
         return batches
+
+    read_padded = Source.read_padded  # the function must see the batch first
 
     @property
     def schema(self) -> Schema:

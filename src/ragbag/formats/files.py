@@ -7,12 +7,13 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from time import monotonic
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from ragbag.batch.columns import Batch, join_columns, split_batch, take_rows
+from ragbag.batch.columns import Batch, join_columns, take_rows
 from ragbag.batch.gather import Gather
+from ragbag.batch.pad import PadArgument
 from ragbag.batch.record import Record
 from ragbag.batch.single import SingleGather
 from ragbag.errors import BadValueError, CorruptFileError, Error, SchemaError, place
@@ -60,21 +61,24 @@ class FileSource(FileSet):
     def is_random(self) -> bool:  # type: ignore[override]
         return self.plan.is_random
 
-    def read(self, request: Request) -> list[Batch]:
+    def read_padded(self, request: Request, pad: PadArgument) -> list[Batch]:
+        return self.read(request, pad)
+
+    def read(self, request: Request, pad: PadArgument = False) -> list[Batch]:
         plan, indices = self.plan, request.indices
         try:
             gather = plan.layout.locate(len(indices), self._locate, plan, indices, None)
         except TooScatteredError:
-            return split_batch(self._read_in_halves(request), request.bounds)
+            return plan.batches(self._read_in_halves(request), request.bounds, pad)
         number = None
         try:
-            columns = gather.finish()
+            columns = plan.finish(gather, request.bounds, pad)
             for number, decode in plan.decoders:
                 columns[number] = decode(columns[number], request)
         except BadValueError as error:
             name = plan.names[error.column if number is None else number]
             raise SchemaError(f"{self.where(int(indices[error.row]), name)}: {error}") from None
-        return split_batch(dict(zip(plan.names, columns, strict=True)), request.bounds)
+        return plan.batches(columns, request.bounds, pad)
 
     def record(self, index: int) -> Record | None:
         plan = self.plan
@@ -96,14 +100,16 @@ class FileSource(FileSet):
             idle.append(gather)
         return record
 
-    def _read_in_halves(self, request: Request) -> Batch:
+    def _read_in_halves(self, request: Request) -> list[Any]:
         order = np.argsort(request.indices)
         halves = [
-            self.read(dataclasses.replace(request, indices=half, bounds=(0, len(half))))[0]
+            FileSource.read(
+                self, dataclasses.replace(request, indices=half, bounds=(0, len(half)))
+            )[0]
             for half in np.array_split(request.indices[order], 2)
         ]
         rows = np.argsort(order)
-        return {n: take_rows(join_columns([half[n] for half in halves]), rows) for n in halves[0]}
+        return [take_rows(join_columns([half[n] for half in halves]), rows) for n in halves[0]]
 
     def locate(self, indices: Int64Array, rows: Int64Array | None, gather: Gather) -> None:
         """Put records into the given rows of a gather, whose layout must equal `plan.layout`."""

@@ -1,14 +1,23 @@
-"""Checking the parts of a Ragged, and copying its values.
+"""Measuring ragged values, and copying them into boxes of one size.
 
+Values are given as spans, so they may lie end to end in a Ragged or scattered over a file.
 `measure` and `pad_values` take one field of several batches. Batch `b` has the records from
-`bounds[b]` to `bounds[b + 1]`, whose shapes lie in one table for all, and the shape `boxes[b]`.
+`bounds[b]` to `bounds[b + 1]`, and the shape `boxes[b]`.
 """
 
 from __future__ import annotations
 
-from ragbag.kernels.gather import VARIES
+from ragbag.kernels.gather import PREFETCH_BYTES, PREFETCH_VALUES, VARIES, copy_spans
 from ragbag.kernels.jit import gil_kernel, inline, kernel
-from ragbag.kernels.memory import WORD, copy_bytes, fill_bytes, set_word, word_at
+from ragbag.kernels.memory import (
+    WORD,
+    copy_bytes,
+    fill_bytes,
+    prefetch_range,
+    set_word,
+    trailing_zeros,
+    word_at,
+)
 
 MAX_ELEMENTS = 2**62
 ALL_SOUND = -1
@@ -31,9 +40,23 @@ def _fits(size: int, shape: int, template: int, rank: int, box: int) -> bool:
 
 
 @gil_kernel
+def note_spans(values: int, size: int, itemsize: int, offsets: int, count: int, spans: int) -> int:
+    """The spans of a Ragged of `size` elements. Returns the first unsound record, or ALL_SOUND."""
+    if word_at(offsets, 0) != 0 or word_at(offsets, count) != size:
+        return 0
+    for entry in range(count):
+        start, stop = word_at(offsets, entry), word_at(offsets, entry + 1)
+        if not start <= stop <= size:
+            return entry
+        set_word(spans, 2 * entry, values + itemsize * start)
+        set_word(spans, 2 * entry + 1, itemsize * (stop - start))
+    return ALL_SOUND
+
+
+@gil_kernel
 def measure(
-    offsets: int,
-    sizes: int,
+    spans: int,
+    itemsize: int,
     bounds: int,
     batches: int,
     template: int,
@@ -44,31 +67,26 @@ def measure(
 ) -> int:
     """Check each record's shape against its size, or derive it unless shapes `are_given`.
 
-    Batch `b` has `sizes[b]` elements, and its offsets at the address `offsets[b]`. Its box becomes
-    the smallest that holds its records. Returns the first unsound record in its batch, or
-    ALL_SOUND.
+    Each box becomes the smallest that holds its batch. Returns the first unsound record in its
+    batch, or ALL_SOUND.
     """
     fixed = 1
     for axis in range(rank):
         fixed *= abs(word_at(template, axis))
     for batch in range(batches):
-        own, box = word_at(offsets, batch), boxes + WORD * rank * batch
-        count = word_at(bounds, batch + 1) - word_at(bounds, batch)
-        if word_at(own, 0) != 0 or word_at(own, count) != word_at(sizes, batch):
-            return 0
+        first, box = word_at(bounds, batch), boxes + WORD * rank * batch
         for axis in range(rank):
             set_word(box, axis, max(word_at(template, axis), 0))
-        for entry in range(count):
-            start, stop = word_at(own, entry), word_at(own, entry + 1)
-            size = stop - start
+        for entry in range(first, word_at(bounds, batch + 1)):
+            size = word_at(spans, 2 * entry + 1) >> trailing_zeros(itemsize)
+            shape = shapes + WORD * rank * entry
             if not are_given:
                 length = size if fixed == 1 else size // fixed
                 for axis in range(rank):
                     expected = word_at(template, axis)
-                    set_word(shapes, axis, length if expected == VARIES else expected)
-            if stop < start or not _fits(size, shapes, template, rank, box):
-                return entry
-            shapes += WORD * rank
+                    set_word(shape, axis, length if expected == VARIES else expected)
+            if not _fits(size, shape, template, rank, box):
+                return entry - first
     return ALL_SOUND
 
 
@@ -82,9 +100,8 @@ def _product(shape: int, first: int, stop: int) -> int:
 
 @kernel
 def pad_values(
-    target: int,
-    values: int,
-    sizes: int,
+    targets: int,
+    spans: int,
     bounds: int,
     batches: int,
     shapes: int,
@@ -96,25 +113,24 @@ def pad_values(
 ) -> None:
     """Write each value into its own box, cutting what sticks out and filling the rest.
 
-    Batch `b` has its values at the address `values[b]`. Axes after `row_axis` are the same in every
-    value and box, so from that axis on a row is contiguous. `filler` is the address of the longest
-    box row of fill values, or 0 for zeros.
+    Batch `b` goes to the address `targets[b]`. Axes after `row_axis` are the same in every value
+    and box, so from that axis on a row is contiguous. `filler` is the address of the longest box
+    row of fill values, or 0 for zeros.
     """
     for batch in range(batches):
-        value, box = word_at(values, batch), boxes + WORD * rank * batch
+        target, box = word_at(targets, batch), boxes + WORD * rank * batch
         first, stop = word_at(bounds, batch), word_at(bounds, batch + 1)
         step = itemsize * _product(box, row_axis + 1, rank)
         rows, box_row = _product(box, 0, row_axis), step * word_at(box, row_axis)
-        total = (stop - first) * rows * box_row
-        if total == 0:
-            continue
-
-        # One long fill runs several times faster than many short ones, as it need not read first.
-        is_cleared = not filler and 2 * itemsize * word_at(sizes, batch) < total
-        cleared, end = target, target + total
-
+        cleared, end, used = target, target + (stop - first) * rows * box_row, 0
         for entry in range(first, stop):
-            shape = shapes + WORD * rank * entry
+            used += word_at(spans, 2 * entry + 1)
+        # One long fill runs several times faster than many short ones, as it need not read first.
+        is_cleared = not filler and 2 * used < end - target
+        for entry in range(first, stop if target < end else first):
+            ahead = 2 * min(entry + PREFETCH_VALUES, stop - 1)
+            prefetch_range(word_at(spans, ahead), min(word_at(spans, ahead + 1), PREFETCH_BYTES))
+            value, shape = word_at(spans, 2 * entry), shapes + WORD * rank * entry
             value_row = step * word_at(shape, row_axis)
             for row in range(rows):
                 source, stride, rest = value, value_row, row
@@ -136,13 +152,8 @@ def pad_values(
                 elif not is_cleared:
                     fill_bytes(target + kept, 0, box_row - kept)
                 target += box_row
-            value += value_row * _product(shape, 0, row_axis)
 
 
 @kernel
-def copy_runs(target: int, source: int, starts: int, sizes: int, count: int, itemsize: int) -> None:
-    """Lay runs of elements end to end. Each must lie inside `source`."""
-    for entry in range(count):
-        size = itemsize * word_at(sizes, entry)
-        copy_bytes(target, source + itemsize * word_at(starts, entry), size)
-        target += size
+def join_spans(spans: int, count: int, target: int) -> None:
+    copy_spans(spans, count, target)

@@ -11,7 +11,7 @@ from ragbag.batch.boxes import Measured
 from ragbag.batch.columns import Batch, split_column
 from ragbag.batch.pad import fill_boxes, measure_columns
 from ragbag.batch.ragged import Ragged
-from ragbag.errors import BadValueError, SchemaError, place
+from ragbag.errors import MisfitError, SchemaError, place
 from ragbag.kernels.memory import address_of
 from ragbag.loader.kernels.packing import label_rows
 from ragbag.loader.plan import Rows
@@ -38,7 +38,7 @@ def pack_batches(batches: list[Batch], bounds: list[int], pack: Pack, rows: Rows
         address_of(positions),
     )
     if overflowing >= 0:
-        raise BadValueError(f"{place(field=lead)}: it overflows its row. {GROWN}", overflowing)
+        raise MisfitError(f"{place(field=lead)}: it overflows its row. {GROWN}", overflowing)
 
     row_in_batch = np.arange(count) - edges[:-1].repeat(np.diff(edges))
     added = {
@@ -55,7 +55,7 @@ def pack_batches(batches: list[Batch], bounds: list[int], pack: Pack, rows: Rows
     for name, fill in dict(zip(pack.fields, pack.fills, strict=True)).items():
         measured = columns[name]
         if (differs := measured.shapes[:, 0] != lengths).any():
-            raise BadValueError(
+            raise MisfitError(
                 f"{place(field=name)}: its length is not that of {lead!r}, so they cannot share "
                 "rows. Leave it out of rb.Pack.",
                 int(differs.argmax()),

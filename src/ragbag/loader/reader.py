@@ -8,7 +8,7 @@ import itertools
 from ragbag.batch.columns import Batch, column_bytes
 from ragbag.batch.pad import PadArgument, pad_batches
 from ragbag.dataset.concatenated import has_map
-from ragbag.errors import BadValueError, SchemaError, place
+from ragbag.errors import MisfitError, SchemaError, place
 from ragbag.loader.delivery import Delivery
 from ragbag.loader.hints import Hints
 from ragbag.loader.packing import GROWN, pack_batches
@@ -54,9 +54,7 @@ class Reader:
             records = len(steps.indices) * self.plan.lane_ranks
             task.most_ahead = max(1, window * len(steps.positions) // (2 * records))
         request = Request(steps.indices, steps.bounds, self.seed, self.epoch, steps.positions)
-        batches = self.source.read(request)
-        if self.pad is not False or type(self.batch_size) is not int:
-            batches = self._shape(batches, steps, first)
+        batches = self._shaped(request, steps, first)
         measured = batches[:: -(-len(batches) // BATCHES_MEASURED)]
         nbytes = sum([column_bytes(column) for batch in measured for column in batch.values()])
         task.batches += self.delivery.prepare(batches)
@@ -64,18 +62,20 @@ class Reader:
         task.possible_bytes += self.heaviest_record * len(steps.indices)
         task.sizes += [stop - start for start, stop in itertools.pairwise(steps.bounds)]
 
-    def _shape(self, batches: list[Batch], steps: Steps, first: int) -> list[Batch]:
-        size = self.batch_size
+    def _shaped(self, request: Request, steps: Steps, first: int) -> list[Batch]:
+        size, pad = self.batch_size, self.pad
         try:
             if isinstance(size, Pack) and steps.rows:
+                batches = self.source.read(request)
                 pack_batches(batches, steps.bounds, size, steps.rows)
-            if self.pad is not False:
-                batches = pad_batches(batches, self.pad)
+                return batches if pad is False else pad_batches(batches, pad)
+            source = self.source
+            batches = source.read(request) if pad is False else source.read_padded(request, pad)
             if isinstance(size, Budget) and has_map(self.source):
                 for batch in batches:
                     _check_budget(batch, size)
-        except BadValueError as error:
-            if len(batches) > 1:
+        except MisfitError as error:
+            if len(steps.positions) > 1:
                 raise
             # The source may have written over the request's indices.
             index = self.plan.take(self.rank, first, first + 1).indices[error.row]
@@ -88,4 +88,4 @@ def _check_budget(batch: Batch, budget: Budget) -> None:
     lengths = column.lengths if hasattr(column, "lengths") else batch.get(f"{budget.field}_length")
     if lengths is not None and len(lengths) * lengths.max() > budget.tokens:
         problem = f"{place(field=budget.field)}: it takes its batch over the budget. {GROWN}"
-        raise BadValueError(problem, int(lengths.argmax()))
+        raise MisfitError(problem, int(lengths.argmax()))

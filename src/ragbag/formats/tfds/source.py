@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from ragbag.batch.columns import Batch
+from ragbag.batch.pad import PadArgument, pad_batches
 from ragbag.errors import BadValueError, SchemaError, place
 from ragbag.formats.file_set import ReadOptions
 from ragbag.formats.tfds.bind import Binding, bind_leaf
@@ -116,16 +117,17 @@ class TFDSSource(TFRecordSource):
                 survey.add(file.name, summary.facts)
         return survey
 
-    def read(self, request: Request) -> list[Batch]:
+    def read(self, request: Request, pad: PadArgument = False) -> list[Batch]:
+        if len(self.plan.names) == len(self.plan.schema):
+            return super().read(request, pad)
         batches = super().read(request)
-        if len(self.plan.names) > len(self.plan.schema):
-            for number, batch in enumerate(batches):
-                self._join_parts(batch, _one_batch_of(request, number))
-        return batches
+        for number, batch in enumerate(batches):
+            self._join_parts(batch, _one_batch_of(request, number))
+        return batches if pad is False else pad_batches(batches, pad)
 
     def _join_parts(self, batch: Batch, request: Request) -> None:
         for name, binding in self._bindings.items():
-            if binding.join and binding.parts.keys() <= batch.keys():
+            if binding.join:
                 try:
                     batch[name] = binding.join(batch, request)
                 except BadValueError as error:
