@@ -18,6 +18,7 @@ from ragbag.formats.arrow.kernels.locate import (
     field_at,
     find_runs,
     first_level,
+    put_rows,
     run_at,
 )
 from ragbag.kernels import gather
@@ -83,6 +84,8 @@ def locate_field(
             prefetch(level_at(ahead.level).data + ahead.row * level_at(ahead.level).width)
             task = task_at(address)
             header.position = task.position
+            if task.count > 1 and not is_lists and _put_usual_items(table, column, task):
+                continue
             for step in range(task.count):
                 status = _put_row(table, column, task, step, shape, packed)
                 if status == IS_NULL:
@@ -95,6 +98,16 @@ def locate_field(
         column, value_count = column_of(table, column.number + 1), 0
         for address in range(tasks, tasks_end, TASK_BYTES):
             value_count += task_at(address).count
+
+
+@helper
+def _put_usual_items(table: int, column: Any, task: Any) -> bool:
+    """Most lists hold what the quick kernel reads. If not, the column is left as it was."""
+    total = column.total
+    if put_rows(table, column, task.level, task.row, task.count, task.entry, 0) == OK:
+        return True
+    column.total = total
+    return False
 
 
 @inline

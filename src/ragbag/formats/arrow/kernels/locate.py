@@ -112,7 +112,8 @@ def locate(
             if address + ahead < runs_end:
                 _prefetch_run(run_at(address + ahead), field.number)
             run = run_at(address)
-            status = _put_run(table, column, first_level(run, field.number), run, rows)
+            level = first_level(run, field.number)
+            status = put_rows(table, column, level, run.row, run.count, run.position, rows)
             if status != OK:
                 column.total, header.expected = total, place
                 return DECLINED
@@ -149,8 +150,11 @@ def _prefetch_run(run: Any, number: int) -> None:
 
 
 @inline
-def _put_run(table: int, column: Any, address: int, run: Any, rows: int) -> int:
-    level, first, stop = level_at(address), run.row, run.row + run.count
+def put_rows(
+    table: int, column: Any, address: int, first: int, count: int, position: int, rows: int
+) -> int:
+    """Put consecutive rows of the level at `address`. Any status but OK means: look closer."""
+    level, stop = level_at(address), first + count
     has_offsets = level.kind == OFFSETS
     values = level_at(address + LEVEL_BYTES) if has_offsets else level
     if values.kind != VALUES or level.validity | values.validity | level.is_axis | column.shapes:
@@ -163,8 +167,8 @@ def _put_run(table: int, column: Any, address: int, run: Any, rows: int) -> int:
     if status != OK:
         return status
     if not has_offsets and column.kind == gather.DENSE and column.width == level.width and not rows:
-        target = column.entries + run.position * level.width
-        copy_value(target, level.data + first * level.width, run.count * level.width)
+        target = column.entries + position * level.width
+        copy_value(target, level.data + first * level.width, count * level.width)
         return OK
 
     for row in range(first, stop):
@@ -178,7 +182,7 @@ def _put_run(table: int, column: Any, address: int, run: Any, rows: int) -> int:
                 return OUT_OF_BOUNDS
             if not header_at(table).is_measuring:
                 status = check_bytes(table, column, values, low * values.width, high * values.width)
-        entry, size = row_for(rows, run.position + row - first), (high - low) * values.width
+        entry, size = row_for(rows, position + row - first), (high - low) * values.width
         if status != OK or gather.put(table, column, entry, values.data + low * values.width, size):
             return DECLINED
     return OK
