@@ -61,6 +61,7 @@ def test_a_clear_refusal(folder, case):
 LARGE_RECORDS = {
     "bytes": ("[{'x': bytes(2**31)}]", 0, 3 * GIB),
     "list": ("[{'x': [bytes(2**31)]}]", 0, 3 * GIB),
+    "appended array": ("[{'x': np.zeros(2**31, 'u1')}]", 0, 3 * GIB),
     "two fields": ("dict.fromkeys('xy', np.zeros((1, 2**28), 'f4'))", 0, 2 * GIB),
     "ragged": ("{'x': rb.Ragged(np.zeros(2**31 + 3, 'u1'), [0, 1, 3, 2**31 + 3])}", 2, 3 * GIB),
     "only with its headers": ("{'x': np.zeros((1, 2**31 - 9), 'u1')}", 0, 5 * GIB),
@@ -74,13 +75,6 @@ def test_a_record_too_large_for_tfrecord(folder, case):
     said = run_python(CAPPED, folder, f"rb.write('out.tfrecord', {records})", memory, SECONDS)
     assert f"record {number}: it is past TFRecord's limit of {MAX_TFRECORD_BYTES} bytes" in said
     assert set(folder.iterdir()) == before
-
-
-def test_an_appended_array_too_large_for_tfrecord(folder):
-    """`append` copies the array once, before the format sees it."""
-    write = "rb.write('out.tfrecord', [{'x': np.zeros(2**31, 'u1')}])"
-    said = run_python(CAPPED, folder, write, 5 * GIB, 6 * SECONDS)
-    assert f"record 0: it is past TFRecord's limit of {MAX_TFRECORD_BYTES} bytes" in said
 
 
 def write_tfds(folder, value, size=-1):

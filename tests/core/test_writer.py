@@ -374,3 +374,17 @@ def test_extending_with_lists_is_appending_their_values(path, values, field):
         return repr((rb.open(path).schema, list(rb.open(path))))
 
     assert outcome({"x": values}) == outcome({"x": value} for value in values)
+
+
+def test_huge_records_keep_their_place_among_small_ones(path):
+    sizes = [2**23, 2**23 + 1, 3, 0, 2**23, 2**23, 5]
+    records = [
+        {"x": np.full(size, n, "int8"), "n": np.int64(n), "tags": ["a"] * n, "note": {"n": n}}
+        for n, size in enumerate(sizes)
+    ]
+    with rb.Writer(path) as writer:
+        for record in records:
+            writer.append(record)
+            with pytest.raises(rb.SchemaError, match=f"record {len(writer)}, field 'x'"):
+                writer.append(record | {"x": np.zeros(2**23, "uint8")})
+    assert_records(rb.open(path), records)

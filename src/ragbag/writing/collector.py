@@ -52,14 +52,22 @@ class Collector:
         self._encoders: dict[str, Encoder] = {}
         self._adders: list[tuple[str, Callable[[Any], int]]] = []
         self._loose_rows = self._loose_bytes = self._most_loose_rows = 0
+        self._may_be_huge = True
+        """Only the first records, and one that follows a huge one, are worth a look."""
+
         self._held_bytes = self._total_bytes = 0
         self._held: list[tuple[Batch, Schema]] = []
 
     def append(self, record: Any) -> None:
         if type(record) is not dict:
             record = self._as_mapping(record)
-        if not self.count:
-            self._start(record, field_of_value)
+        if self._may_be_huge:
+            if any(map(_is_huge, record.values())):  # a batch is written with no copy
+                self.extend({n: v[None] if _is_huge(v) else [v] for n, v in record.items()})
+                return
+            if not self.count:
+                self._start(record, field_of_value)
+            self._may_be_huge = not self.count
         name, size = None, 0
         try:
             if len(record) != len(self._adders):
@@ -74,6 +82,7 @@ class Collector:
         self._loose_rows += 1
         self._loose_bytes += size
         if self._loose_bytes > RUN_BYTES or self._loose_rows > self._most_loose_rows:
+            self._may_be_huge = size > RUN_BYTES
             self._hold_loose()
 
     def extend(self, batch: Any) -> None:
@@ -238,6 +247,11 @@ class _FieldError(SchemaError):
     def __init__(self, name: str, problem: str) -> None:
         super().__init__(problem)
         self.name = name
+
+
+def _is_huge(value: Any) -> bool:
+    is_numbers = type(value) is np.ndarray and value.dtype.kind not in NOT_NUMBERS
+    return is_numbers and value.nbytes > RUN_BYTES
 
 
 def _unexpected(name: str) -> _FieldError:
