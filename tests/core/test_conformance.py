@@ -4,6 +4,7 @@ import copy
 import itertools
 import pickle
 import shutil
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -12,6 +13,7 @@ import pytest
 from support import assert_records, assert_same
 
 import ragbag as rb
+from ragbag.batch import buffers
 from ragbag.batch.nested import rows_of
 from ragbag.schema.dtypes import DTYPES
 from ragbag.writing import collector
@@ -327,3 +329,14 @@ def test_padding_from_the_file_is_padding_of_the_batch(store, pad, longest):
             assert list(found) == list(expected)
             for name, column in expected.items():
                 assert_same(rows_of(found[name]), rows_of(column))
+
+
+def test_a_large_read_does_not_make_later_small_ones_take_its_memory(store):
+    ds = rb.open(store({"words": [["a"] * 1000] * 500}))
+    assert ds[:]["words"] == [["a"] * 1000] * 500
+    buffers._idle.clear()
+    tracemalloc.start()
+    assert ds[[3]]["words"] == [["a"] * 1000]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**21

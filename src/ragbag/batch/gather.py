@@ -39,13 +39,29 @@ class _OutOfRoomError(Exception):
     """The layout now knows to make more room, and the read starts again."""
 
 
+class Room:
+    """How much of something reads have needed. One large read must not burden all small ones."""
+
+    def __init__(self, least: int) -> None:
+        self._least = self._most = least
+        self._for_each_row = 0
+
+    def for_rows(self, count: int) -> int:
+        return min(self._most, self._least + self._for_each_row * count)
+
+    def grow(self, needed: int, count: int) -> None:
+        self._most = max(self._most, 2 * needed)
+        self._for_each_row = max(self._for_each_row, 2 * needed // max(count, 1) + 1)
+        self._least = self._least if count else self._most
+
+
 class Column:
     """A field, or the items of a List field, as the kernels see it."""
 
     def __init__(self, field: Field, number: int, root: int, *, is_item: bool) -> None:
         self.field, self.number, self.root, self.is_item = field, number, root, is_item
         self.base = HEADER_WORDS + number * COLUMN_WORDS
-        self.capacity = FIRST_LIST_ENTRIES
+        self.room = Room(FIRST_LIST_ENTRIES)
         self.tensor = field if isinstance(field, Tensor) else None
         self.shape: Any = self.tensor.shape if self.tensor else ()
         self.dtype = self.tensor.dtype if self.tensor else UINT8
@@ -134,7 +150,7 @@ class Layout:
                 self._add(field, root, is_item=True)
         self.dense, self.blocks = _in_blocks([each for each in self.columns if each.is_dense])
         self.spanned = [column for column in self.columns if not column.is_dense]
-        self.scratch_bytes = FIRST_SCRATCH_BYTES
+        self.scratch_room = Room(FIRST_SCRATCH_BYTES)
         self.table = np.zeros(HEADER_WORDS + COLUMN_WORDS * len(self.columns), INT64)
         self.table[COLUMNS] = len(self.columns)
         self.table[HEADER_WORDS:] = [word for column in self.columns for word in column.words()]
@@ -160,15 +176,24 @@ class Layout:
 class Gather:
     """One read in progress. Format kernels take its `address` as their table."""
 
-    __slots__ = ("_entries", "_layout", "_scratch", "_shapes", "_words", "address", "held")
+    __slots__ = (
+        "_count",
+        "_entries",
+        "_layout",
+        "_scratch",
+        "_shapes",
+        "_words",
+        "address",
+        "held",
+    )
 
     def __init__(self, layout: Layout, count: int) -> None:
-        self._layout = layout
+        self._layout, self._count = layout, count
         self.held: list[object] = []  # whatever must stay alive until the spans have been copied
         table = layout.table.copy()
         self.address = address_of(table)
         self._words = words = table.data
-        self._scratch, start = _scratch(layout.scratch_bytes)
+        self._scratch, start = _scratch(layout.scratch_room.for_rows(count))
         words[SCRATCH_START] = words[SCRATCH] = start + WORD  # varints are read from their end
         words[SCRATCH_END] = start + len(self._scratch)
         self._entries: list[Any] = [None] * len(layout.columns)
@@ -180,7 +205,7 @@ class Gather:
             for number, out in zip(block.numbers, block.make_room(count, table), strict=True):
                 self._entries[number] = out
         for column in layout.spanned:
-            capacity = column.capacity if column.is_item else count
+            capacity = column.room.for_rows(count) if column.is_item else count
             shape, dtype = (column.shape, column.dtype) if column.is_small_item else ((2,), INT64)
             self._entries[column.number] = entries = buffers.empty((capacity, *shape), dtype)
             words[column.base + ENTRIES] = address_of(entries)
@@ -227,11 +252,9 @@ class Gather:
         layout = self._layout
         if needed * (kernels.SPAN if status == kernels.NO_ENTRIES else 1) > MAX_BATCH_BYTES:
             raise LimitError(f"this read needs more than the limit of {MAX_BATCH_BYTES} bytes.")
-        if status == kernels.NO_SCRATCH:
-            layout.scratch_bytes = max(layout.scratch_bytes, 2 * needed)
-        else:
-            column = layout.columns[self._words[COLUMN]]
-            column.capacity = max(column.capacity, 2 * needed)
+        is_scratch = status == kernels.NO_SCRATCH
+        room = layout.scratch_room if is_scratch else layout.columns[self._words[COLUMN]].room
+        room.grow(needed, self._count)
 
     def only_measure(self) -> None:
         """Promise to call `lengths`, and not `finish`."""
