@@ -347,6 +347,9 @@ def test_a_column_of_text_keeps_its_bounds(path, texts):
         ([1, -2], None),
         ([1, 2**63], None),
         ([1, 2.5], None),
+        ([np.float16(1), np.float16(2)], None),
+        ([np.int8(1), np.int16(2)], None),
+        (["a", None], None),
         ([0.1, float("nan")], rb.Tensor("float16")),
         ([0.1, 1e9], rb.Tensor("float16")),
         ([1, 256], rb.Tensor("uint8")),
@@ -373,7 +376,8 @@ def test_extending_with_lists_is_appending_their_values(path, values, field):
             return str(error)
         return repr((rb.open(path).schema, list(rb.open(path))))
 
-    assert outcome({"x": values}) == outcome({"x": value} for value in values)
+    records = [{"x": value} for value in values]
+    assert outcome({"x": values}) == outcome(iter(records)) == outcome(records)
 
 
 def test_huge_records_keep_their_place_among_small_ones(path):

@@ -115,10 +115,11 @@ def as_declared(value: Any, field: Tensor) -> Array:
 
 
 def python_numbers(values: list[Any], dtype: DType, *, declared: bool) -> Array | None:
-    """Ints or floats as an array. None if any needs a closer look, which also words the error."""
+    """Numbers of one type as an array. None if any needs a closer look, or is an error."""
     kinds = set(map(type, values))
     try:
-        if kinds == {int} and (dtype.kind in "iu" if declared else dtype == np.int64):
+        takes_ints = dtype.kind in "iu" if declared else dtype == np.int64
+        if kinds == {dtype.type} or (kinds == {int} and takes_ints):
             return np.fromiter(values, dtype, len(values))
         if kinds == {float} and (not is_integer(dtype) if declared else dtype == np.float64):
             return convert(np.fromiter(values, np.float64, len(values)), dtype, rounding=True)

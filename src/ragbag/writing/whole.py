@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from ragbag.arguments import whole_number
 from ragbag.dataset.dataset import Dataset
@@ -22,6 +25,8 @@ from ragbag.writing.writer import BaseWriter, Writer, keeps_metadata
 TABLE_PROTOCOLS = ("__arrow_c_stream__", "__dataframe__")
 MAX_COPY_RECORDS = 2**18
 PROGRESS_RECORDS = 64
+TURNED_RECORDS = 1024
+PLAIN_VALUES = (int, float, str, list, np.generic)
 MAX_WORKERS = 1024
 SENT_RECORDS = 32
 """What a worker reads in one turn, when all must end up in one file."""
@@ -87,12 +92,33 @@ def _add_all(writer: BaseWriter, records: Any, advance: Callable[[int], None]) -
             writer.extend(batch)
             advance(count)
         return
+    if type(records) is list:
+        for start in range(0, len(records), TURNED_RECORDS):
+            _add_list(writer, part := records[start : start + TURNED_RECORDS])
+            advance(len(part))
+        return
     is_indexed = hasattr(records, "__len__") and not hasattr(records, "__iter__")
     each = _slice(records, range(len(records))) if is_indexed else records
     for count, record in enumerate(each, 1):
         writer.append(record)
         if not count % PROGRESS_RECORDS:
             advance(PROGRESS_RECORDS)
+
+
+def _add_list(writer: BaseWriter, records: list[Any]) -> None:
+    """Like dicts of plain values are quicker as columns. Arrays are not, and may be large."""
+    first = records[0]
+    is_plain = set(map(type, records)) == {dict} and set(map(len, records)) == {len(first)} != {0}
+    if is_plain and all(isinstance(value, PLAIN_VALUES) for value in first.values()):
+        try:
+            batch = {name: list(map(operator.itemgetter(name), records)) for name in first}
+        except KeyError:
+            pass
+        else:
+            writer.extend(batch)
+            return
+    for record in records:
+        writer.append(record)
 
 
 def _slice(records: Any, indices: range) -> Iterable[Any]:
