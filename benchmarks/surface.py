@@ -2,8 +2,9 @@
 For Arrow those are pyarrow, Hugging Face datasets and `np.take`. For TFRecord they are tf.data
 and, as it has no random access, protobuf with a table of offsets and no CRCs. Reads are random
 except in iteration. A TFRecord's first open checks every record, so it stands beside a tf.data pass
-that parses nothing; `verify` stands beside one that parses all. The aim is to be no slower
-anywhere."""
+that parses nothing; `verify` stands beside one that parses all. ragbag's writes wait for the disk,
+and the peers' do so only in the rows that say "both to disk". pyarrow has no `append`, so it gets
+all the records as one list. The aim is to be no slower anywhere."""
 
 from __future__ import annotations
 
@@ -12,6 +13,7 @@ import dataclasses
 import functools
 import io
 import itertools
+import os
 import resource
 import time
 import warnings
@@ -34,6 +36,7 @@ SECONDS = 0.1
 STOCK_BATCH = 64
 ENDLESS = 2**62
 APPENDED_VALUES = 20_000
+BOTH_SYNCED = "both to disk"
 HUGE_BYTES, WIDE_FIELDS, SHARDS = 50_000_000, 1000, 2000
 
 
@@ -106,7 +109,8 @@ def _row(case: str, ours: Contender, peers: dict[str, Contender]) -> Row:
     our_rate = max(first["ragbag"], later["ragbag"])
     if not peers:
         return Row(case, our_rate)
-    return Row(case, our_rate, best, max(first[best], later[best]), target=1)
+    target = None if case.endswith(BOTH_SYNCED) else 1  # those rows only explain another
+    return Row(case, our_rate, best, max(first[best], later[best]), target=target)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -222,7 +226,8 @@ def _tfrecord_races(setting: Setting) -> Iterator[Race]:
 FORMATS = {"arrow": _arrow_races, "tfrecord": _tfrecord_races}
 INTERFACES = (
     "first open, ds[i], iteration, ds[list] of 1 64 256 8192, Loader, "
-    "DataLoader with 0 2 workers, append, extend, ragbag info verify convert"
+    "DataLoader with 0 2 workers, append, rb.write of a list, extend, both to disk, "
+    "ragbag info verify convert"
 )
 """Every word of an interface's name, so that `--only` can skip a case before it is written."""
 
@@ -283,9 +288,25 @@ def _writing_races(
 ) -> Iterator[Race]:
     if setting.case.files == 1:
         workload, suffix = setting.workload, setting.paths[0].suffix
-        ours = jobs.appending(setting.records, workload.fields, suffix)
+        fields = workload.fields
+        ours = jobs.appending(setting.records, fields, suffix)
         yield "append", ours, {peer: jobs.writing(append)}
-        yield "extend", jobs.writing(workload.write, suffix), {peer: jobs.writing(extend)}
+        whole = jobs.writing(lambda path: rb.write(path, setting.records, fields), suffix)
+        yield "rb.write of a list", whole, {peer: jobs.writing(append)}
+        batches = jobs.writing(workload.write, suffix)
+        yield "extend", batches, {peer: jobs.writing(extend)}
+        if suffix == ".arrow":
+            yield f"extend, {BOTH_SYNCED}", batches, {peer: jobs.writing(_synced(extend))}
+
+
+def _synced(write: Callable[[Path], int]) -> Callable[[Path], int]:
+    def run(path: Path) -> int:
+        count = write(path)
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+        return count
+
+    return run
 
 
 def _command_races(setting: Setting, other: str, verifiers: dict[str, Contender]) -> Iterator[Race]:
