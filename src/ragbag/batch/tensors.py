@@ -35,11 +35,14 @@ def to_torch(array: Array) -> Any:
     return torch.from_numpy(as_bits(array)).view(getattr(torch, array.dtype.name))
 
 
+_numpy_dtype = functools.cache(as_dtype)
+
+
 def to_numpy(value: Any) -> Array:
     """A NumPy array of the same dtype from a tensor on any device, or from anything array-like."""
     if isinstance(value, np.ndarray) or not is_tensor(value):
         return np.asarray(value)
-    dtype = as_dtype(value.dtype)
+    dtype = _numpy_dtype(value.dtype)
     if is_ml_dtype(dtype):
         value = value.detach().view(getattr(load_torch(), f"uint{8 * dtype.itemsize}"))
     array: Array = value.numpy(force=True).view(dtype)

@@ -20,7 +20,7 @@ from ragbag.batch.record import Record
 from ragbag.batch.tensors import to_numpy, to_torch
 from ragbag.errors import SchemaError, place
 from ragbag.schema import Shape
-from ragbag.schema.dtypes import DTYPES, as_bits
+from ragbag.schema.dtypes import DTYPES, as_bits, name_of
 
 MAX_BYTES_BY_VALUE = 512 * 2**10
 """Up to this size a tensor leaves a worker faster through the pipe than in shared memory."""
@@ -120,7 +120,7 @@ class _ByValue:
 
     def __reduce__(self) -> Any:
         array = self.array
-        return _unpack, (as_bits(array).tobytes(), str(array.dtype), array.shape)
+        return _unpack, (as_bits(array).tobytes(), name_of(array.dtype), array.shape)
 
 
 def _pack(value: Any) -> Any:

@@ -37,6 +37,9 @@ class Task:
         self.nbytes = 0
         self.possible_bytes = 0
         """What as many records might take elsewhere in the data."""
+        self.makes_objects = False
+        """Strings and lists are made under the GIL, and best freed while still in the cache."""
+
         self.seconds = 0.0
         self.most_ahead = sys.maxsize
         """A limit on the steps that later tasks hold in all."""
@@ -85,7 +88,7 @@ def _next_size(task: Task, threads: int) -> tuple[int, int]:
     """The steps in a task, and the tasks to keep ahead, judging by one that has finished."""
     steps, nbytes = len(task.batches), task.nbytes + 1
     seconds = task.seconds + 1e-9
-    wanted = max(TASK_BYTES / nbytes, MIN_TASK_SECONDS / seconds)
+    wanted = max(0 if task.makes_objects else TASK_BYTES / nbytes, MIN_TASK_SECONDS / seconds)
     growth = min(MAX_GROWTH, wanted, MAX_TASK_SECONDS / seconds)
     # Small records may be followed by huge ones, which a long task would read all at once.
     growth = min(growth, MAX_POSSIBLE_BYTES / (task.possible_bytes + 1))

@@ -57,6 +57,7 @@ class Reader:
         batches = self._shaped(request, steps, first)
         measured = batches[:: -(-len(batches) // BATCHES_MEASURED)]
         nbytes = sum([column_bytes(column) for batch in measured for column in batch.values()])
+        task.makes_objects = list in map(type, batches[0].values())
         task.batches += self.delivery.prepare(batches)
         task.nbytes += nbytes * len(batches) // len(measured) + steps.indices.nbytes
         task.possible_bytes += self.heaviest_record * len(steps.indices)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import warnings
 from collections.abc import Iterator, Mapping
@@ -75,6 +76,12 @@ def as_dtype(spec: Any) -> DType:
         f"dtype {spec!r} is not supported. Use one of {', '.join(DTYPES)}; "
         "for strings use rb.Text() or rb.Bytes()."
     )
+
+
+@functools.cache
+def name_of(dtype: DType) -> str:
+    """NumPy works a name out afresh each time, which takes microseconds."""
+    return dtype.name
 
 
 def is_integer(dtype: DType) -> bool:

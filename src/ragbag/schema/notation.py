@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import json
-import operator
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from ragbag.errors import SchemaError
 from ragbag.limits import MAX_NESTING
-from ragbag.schema.dtypes import DTYPES
+from ragbag.schema.dtypes import DTYPES, name_of
 from ragbag.schema.fields import Bytes, Field, Json, List, Nothing, Schema, Tensor, Text
 from ragbag.schema.image import WRITING_OPTIONS, Image, Video
 
@@ -21,8 +20,6 @@ _TENSOR = re.compile(r"(\w+)\s*(?:\[(.*)\])?")
 _IMAGE = re.compile(r"image\s*(?:\((.*)\))?")
 _VIDEO = re.compile(r"video(?:\[([0-9]{1,18})\])?(?:<(.*)>)?")
 _AXIS = re.compile(r"[0-9]{1,18}|\?|none")
-
-_name_of = functools.cache(operator.attrgetter("name"))  # NumPy works a name out afresh each time
 
 
 def format_field(field: Field) -> str:
@@ -37,7 +34,7 @@ def format_field(field: Field) -> str:
         axes = ",".join("?" if size is None else str(size) for size in field.shape)
         if field.shape_feature is not None:
             axes = f"@{field.shape_feature}"
-        return f"{_name_of(field.dtype)}[{axes}]" if axes else _name_of(field.dtype)
+        return f"{name_of(field.dtype)}[{axes}]" if axes else name_of(field.dtype)
     if isinstance(field, Image):
         return _format_image(field)
     return next(name for name, kind in _PLAIN.items() if isinstance(field, kind))
