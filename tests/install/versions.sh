@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs the tests on the oldest Python with the oldest dependencies that pyproject.toml allows, and
-# on the newest of both. Tests that need torch, TensorFlow, JAX or Ray skip here.
+# on the newest of both. Tests that need torch, TensorFlow or Ray skip here.
 set -eu
 cd "$(dirname "$0")/../.."
 work=$(mktemp -d)
@@ -11,11 +11,12 @@ run() {
     python=$1
     shift
     "$python" -m venv --clear "$work/env"
-    "$work/env/bin/pip" install --quiet ".[images,genomics]" pytest pytest-timeout "$@"
+    "$work/env/bin/pip" install --quiet ".[images,genomics,jax]" pytest pytest-timeout "$@"
     "$work/env/bin/python" -m pytest --quiet -m "not large"
 }
 
-# Each `name>=1.2` among the dependencies becomes `name==1.2.*`.
-sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2.*/p' pyproject.toml >"$work/oldest.txt"
+# Each `name>=1.2` among the dependencies and extras becomes `name==1.2.*`.
+sed -n '/^dependencies/,/^.project.scripts/p' pyproject.toml | grep -o '"[a-z0-9_]*>=[0-9.]*"' |
+    sed 's/"\(.*\)>=\(.*\)"/\1==\2.*/' >"$work/oldest.txt"
 run "${OLDEST_PYTHON:-python3.11}" --constraint "$work/oldest.txt"
 run "${NEWEST_PYTHON:-python3.13}"
