@@ -302,7 +302,7 @@ def test_many_small_fields_of_one_type(store, count):
     indices = rng.integers(3000, size=count).tolist()
     batch = rb.open(store(columns))[indices]
     assert_same(batch, {name: column[indices] for name, column in columns.items()})
-    assert all(column.flags.c_contiguous and column.flags.writeable for column in batch.values())
+    assert all(column.flags.owndata for column in batch.values())  # so that one keeps no other
 
 
 @pytest.mark.parametrize(

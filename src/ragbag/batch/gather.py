@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import threading
 from collections.abc import Callable, Container, Sequence
 from typing import Any
@@ -24,7 +23,6 @@ from ragbag.schema.dtypes import INT64, UINT8, Array, Int64Array, dtypes_that_fi
 FIRST_SCRATCH_BYTES = 2**20
 MAX_KEPT_SCRATCH_BYTES = 32 * 2**20
 FIRST_LIST_ENTRIES = 256
-FEWEST_IN_BLOCK = 8
 
 # Single words are read and written by position: by name it takes five times as long.
 HEADER_WORDS, COLUMN_WORDS = kernels.HEADER_BYTES // WORD, kernels.COLUMN_BYTES // WORD
@@ -104,39 +102,6 @@ def _default_of(field: Field) -> Array | None:
     return np.frombuffer(data, UINT8).copy()
 
 
-class Block:
-    """Small dense columns of one type. They share an array, which spares Python work for each."""
-
-    def __init__(self, columns: list[Column]) -> None:
-        self.first = columns[0]
-        self.numbers = [column.number for column in columns]
-        self._entry_words = np.array([column.base + ENTRIES for column in columns])
-
-    def make_room(self, count: int, table: Int64Array) -> Array:
-        """`count` values for each column, at addresses that are put in the table."""
-        first, width = self.first, self.first.fixed_bytes
-        # An odd number of lines apart, or one record's values would all compete for one cache set.
-        rows = count + (CACHE_LINE - count * width) % (2 * CACHE_LINE) // width
-        block = buffers.empty((len(self.numbers), rows, *first.shape), first.dtype)
-        start = address_of(block)
-        table[self._entry_words] = np.arange(start, start + block.nbytes, rows * width)
-        return block[:, :count]
-
-
-def _in_blocks(dense: list[Column]) -> tuple[list[Column], list[Block]]:
-    """The columns that stand alone, and blocks of the rest."""
-    alike = collections.defaultdict(list)
-    for column in dense:
-        alike[column.dtype, column.shape].append(column)
-    alone, blocks = [], []
-    for columns in alike.values():
-        if len(columns) >= FEWEST_IN_BLOCK and 0 < columns[0].fixed_bytes <= CACHE_LINE:
-            blocks.append(Block(columns))
-        else:
-            alone += columns
-    return alone, blocks
-
-
 class Layout:
     """The columns for some storage fields. Made once; any thread may then gather with it."""
 
@@ -148,7 +113,7 @@ class Layout:
             while isinstance(field, List):
                 field = field.item
                 self._add(field, root, is_item=True)
-        self.dense, self.blocks = _in_blocks([each for each in self.columns if each.is_dense])
+        self.dense = [column for column in self.columns if column.is_dense]
         self.spanned = [column for column in self.columns if not column.is_dense]
         self.scratch_room = Room(FIRST_SCRATCH_BYTES)
         self.table = np.zeros(HEADER_WORDS + COLUMN_WORDS * len(self.columns), INT64)
@@ -198,12 +163,10 @@ class Gather:
         words[SCRATCH_END] = start + len(self._scratch)
         self._entries: list[Any] = [None] * len(layout.columns)
         self._shapes: dict[int, Int64Array] = {}
-        for column in layout.dense:
-            self._entries[column.number] = out = buffers.empty((count, *column.shape), column.dtype)
-            words[column.base + ENTRIES] = address_of(out)
-        for block in layout.blocks:
-            for number, out in zip(block.numbers, block.make_room(count, table), strict=True):
-                self._entries[number] = out
+        for column in layout.dense:  # there may be thousands, so the pool is asked only if need be
+            is_small = count * column.fixed_bytes < buffers.SMALLEST_POOLED
+            out = (np.empty if is_small else buffers.empty)((count, *column.shape), column.dtype)
+            self._entries[column.number], words[column.base + ENTRIES] = out, address_of(out)
         for column in layout.spanned:
             capacity = column.room.for_rows(count) if column.is_item else count
             shape, dtype = (column.shape, column.dtype) if column.is_small_item else ((2,), INT64)
