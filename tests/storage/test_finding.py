@@ -66,3 +66,18 @@ def test_splits_in_file_names_are_not_joined_unasked(tmp_path):
     found = [rb.open(tmp_path, split=name)[:]["id"].tolist() for name in ("train", "test", "all")]
     assert found == [[0, 1], [2], [0, 1, 2]]
     assert ids_in(tmp_path / "*") == [0, 1, 2]
+
+
+def test_numbered_shards_name_their_own_splits(tmp_path):
+    for number, stem in enumerate(["train_sft", "train_gen", "my-test", "unsupervised"]):
+        rb.write(tmp_path / f"{stem}-00000-of-00001.arrow", {"id": [number]})
+    splits = ("train_sft", "train_gen", "test", "unsupervised")
+    assert [rb.open(tmp_path, split=name)[:]["id"].tolist() for name in splits] == [
+        [0],
+        [1],
+        [2],
+        [3],
+    ]
+    for split in (None, "train"):
+        with pytest.raises(rb.Error, match="'train_gen', 'train_sft'"):
+            rb.open(tmp_path, split=split)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import json
 import os
 import re
@@ -12,7 +11,7 @@ from typing import Any, TypeAlias
 
 from ragbag.errors import CorruptFileError, Error, NotFoundError, UsageError, place
 from ragbag.storage.files import File, PathArgument, not_found
-from ragbag.storage.folder import Folder, is_data, natural
+from ragbag.storage.folder import Folder, is_data, natural, stem_of
 from ragbag.storage.location import Listing, LocalLocation, Location
 from ragbag.storage.manifest import SHARD
 from ragbag.storage.threads import in_parallel
@@ -95,21 +94,23 @@ def _named_split(
     location: Location, listing: Listing, files: list[File], split: str | None
 ) -> list[File]:
     """Many folders hold train-00000 beside test-00000, which must not be read as one unasked."""
-    by_split = collections.defaultdict(list)
-    for file in files:
-        if words := _SPLIT.findall(file.name.rpartition("/")[2].lower()):
-            by_split[words[-1]].append(file)
-    if (split == "all" and files) or (split is None and len(by_split) < 2):
+    names = [file.name.rpartition("/")[2] for file in files]
+    words = [next(reversed(_SPLIT.findall(name.lower())), None) for name in names]
+    labels = [stem_of(name) or word for name, word in zip(names, words, strict=True)]
+    known = list(dict.fromkeys(filter(None, labels)))
+    if (split == "all" and files) or (split is None and (len(known) < 2 or not any(words))):
         return files
-    where, known = place(location.name), ", ".join(map(repr, by_split))
-    if split is None:
+    rows = list(zip(files, labels, words, strict=True))
+    matching = {split} if split in known else {label for _, label, word in rows if word == split}
+    if split is not None and len(matching) == 1:
+        return [file for file, label, _ in rows if label in matching]
+    where, shown = place(location.name), ", ".join(map(repr, known[:FOLDERS_SHOWN]))
+    if split is None or matching:
         raise UsageError(
-            f"{where} has files of the splits {known}. Name one in split=, or 'all' for every file."
+            f"{where} has files of the splits {shown}. Name one in split=, or 'all' for every file."
         )
-    if split not in by_split:
-        hint = f" Its files' names have {known}." if by_split else _hint(listing)
-        raise NotFoundError(f"{where} has no split {split!r}.{hint}")
-    return by_split[split]
+    hint = f" Its files' names have {shown}." if known else _hint(listing)
+    raise NotFoundError(f"{where} has no split {split!r}.{hint}")
 
 
 def _hint(listing: Listing) -> str:

@@ -36,6 +36,12 @@ def natural(name: str) -> list[Any]:
     return [(int(piece), piece) if number % 2 else piece for number, piece in enumerate(pieces)]
 
 
+def stem_of(name: str) -> str | None:
+    """What comes before the numbers in a name such as train-00001-of-00004.parquet."""
+    match = _NUMBERED.fullmatch(name)
+    return match[1] if match else None
+
+
 def _warn_of_gaps(location: Location, names: list[str]) -> None:
     """Only a warning, as people also fetch a few shards on purpose."""
     found = collections.Counter(m.groups() for m in map(_NUMBERED.fullmatch, names) if m)
