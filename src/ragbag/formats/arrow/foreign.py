@@ -45,17 +45,14 @@ def foreign_contents(
         try:
             return _in_place(data, digest)
         except NotInPlaceError:
+            names = _chosen_columns(data, wanted)
             copy = cached(
-                f"{decoded_key(file, wanted)}|arrow",
+                f"{file.key}|arrow|{names}",
                 "data",
-                lambda target: _decode(data, target, progress, wanted),
+                lambda target: _decode(data, target, progress, names),
                 lambda entry: footer_start(entry) is not None,
             )
             return _in_place(copy, digest)
-
-
-def decoded_key(file: File, wanted: Collection[str] | None) -> str:
-    return file.key if wanted is None else f"{file.key}|{sorted(wanted)}"
 
 
 def validate(file: File) -> None:
@@ -86,7 +83,7 @@ def _is_parquet(data: Array) -> bool:
     return data[:4].tobytes() == PARQUET_MAGIC
 
 
-def _open(data: Array, wanted: Collection[str] | None = None) -> tuple[Any, Iterator[Any]]:
+def _open(data: Array, names: list[str] | None = None) -> tuple[Any, Iterator[Any]]:
     """The schema and the batches."""
     buffer = pa.py_buffer(data)
     if _is_parquet(data):
@@ -97,7 +94,7 @@ def _open(data: Array, wanted: Collection[str] | None = None) -> tuple[Any, Iter
         size = sum(group.total_byte_size for group in groups)
         rows = 1 + min(2**16, COPY_BATCH_BYTES * table.metadata.num_rows // (size + 1))
         schema = table.schema_arrow
-        if wanted is None or not (names := _holders(wanted, schema.names)):
+        if names is None:
             return schema, table.iter_batches(rows)
         chosen = (batch.select(names) for batch in table.iter_batches(rows, columns=names))
         return pa.schema(map(schema.field, names), schema.metadata), chosen
@@ -117,15 +114,19 @@ def _open(data: Array, wanted: Collection[str] | None = None) -> tuple[Any, Iter
     return stream.schema, batches()
 
 
-def _holders(wanted: Collection[str], names: list[str]) -> list[str]:
-    """The columns that hold these fields, or their structs. None at all unless each is found."""
-    known, holders = set(names), set()
-    for field in wanted:
+def _chosen_columns(data: Array, wanted: Collection[str] | None) -> list[str] | None:
+    """The Parquet columns that hold these fields. None for all, as when one is not found."""
+    if wanted is None or not _is_parquet(data):
+        return None
+    names = _open(data)[0].names
+    known, chosen = set(names), set()
+    for field in wanted:  # `a/b` may be a column, or a member of the struct `a`
         found = known.intersection(itertools.accumulate(field.split("/"), "{}/{}".format))
-        if not found or len(known) < len(names):
-            return []
-        holders |= found
-    return [name for name in names if name in holders]
+        if not found:
+            return None
+        chosen |= found
+    is_part = len(chosen) < len(known) == len(names)
+    return [name for name in names if name in chosen] if is_part else None
 
 
 def _in_place(data: Array, digest: str) -> Contents:
@@ -153,10 +154,8 @@ def _columns_in_place(serialized: bytes) -> dict[str, Column]:
     return columns_of(schema)
 
 
-def _decode(
-    data: Array, target: PendingFile, progress: Progress, wanted: Collection[str] | None
-) -> None:
-    schema, batches = _open(data, wanted)
+def _decode(data: Array, target: PendingFile, progress: Progress, names: list[str] | None) -> None:
+    schema, batches = _open(data, names)
     with pa.ipc.new_file(as_stream(target), _plain_schema(schema), options=OPTIONS) as writer:
         for batch in _plain_batches(schema, batches):
             writer.write_batch(batch)

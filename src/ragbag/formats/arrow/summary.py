@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from ragbag.errors import CorruptFileError
 from ragbag.formats.arrow.columns import Column
 from ragbag.formats.arrow.contents import Contents
-from ragbag.formats.arrow.foreign import decoded_key, foreign_contents
+from ragbag.formats.arrow.foreign import foreign_contents
 from ragbag.formats.arrow.seal import sealed_contents
 from ragbag.formats.shard import Unseen
 from ragbag.kernels.crc import checksum
@@ -85,7 +85,7 @@ def look_at(
         return None if must_wait(file) else sealed_contents(file.map(), file.name)
 
     def slowly(file: File) -> Contents | Summary:
-        key = decoded_key(file, wanted)
+        key = f"{file.key}|{wanted and sorted(wanted)}"
         if must_wait(file) or entry_path(key, "summary").exists():
             return _cached(key, lambda: summary_of(*contents_of(file, progress, wanted)))
         contents, is_decoded = contents_of(file, progress, wanted)
