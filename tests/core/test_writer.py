@@ -2,6 +2,7 @@ import collections
 import errno
 import gc
 import threading
+import tracemalloc
 
 import numpy as np
 import pyarrow as pa
@@ -392,3 +393,12 @@ def test_huge_records_keep_their_place_among_small_ones(path):
             with pytest.raises(rb.SchemaError, match=f"record {len(writer)}, field 'x'"):
                 writer.append(record | {"x": np.zeros(2**23, "uint8")})
     assert_records(rb.open(path), records)
+
+
+def test_a_list_of_records_that_hold_arrays_is_streamed(path):
+    frame = np.zeros(2**20, "uint8")
+    tracemalloc.start()
+    rb.write(path, [{"id": n, "frames": [frame] * bool(n)} for n in range(200)])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100 * 2**20

@@ -26,7 +26,7 @@ TABLE_PROTOCOLS = ("__arrow_c_stream__", "__dataframe__")
 MAX_COPY_RECORDS = 2**18
 PROGRESS_RECORDS = 64
 TURNED_RECORDS = 1024
-PLAIN_VALUES = (int, float, str, list, np.generic)
+PLAIN_VALUES = (int, float, str, np.generic)
 MAX_WORKERS = 1024
 SENT_RECORDS = 32
 """What a worker reads in one turn, when all must end up in one file."""
@@ -106,19 +106,29 @@ def _add_all(writer: BaseWriter, records: Any, advance: Callable[[int], None]) -
 
 
 def _add_list(writer: BaseWriter, records: list[Any]) -> None:
-    """Like dicts of plain values are quicker as columns. Arrays are not, and may be large."""
-    first = records[0]
-    is_plain = set(map(type, records)) == {dict} and set(map(len, records)) == {len(first)} != {0}
-    if is_plain and all(isinstance(value, PLAIN_VALUES) for value in first.values()):
-        try:
-            batch = {name: list(map(operator.itemgetter(name), records)) for name in first}
-        except KeyError:
-            pass
-        else:
-            writer.extend(batch)
-            return
-    for record in records:
-        writer.append(record)
+    if batch := _light_columns(records):
+        writer.extend(batch)
+    else:
+        for record in records:
+            writer.append(record)
+
+
+def _light_columns(records: list[Any]) -> dict[str, list[Any]] | None:
+    """Like dicts of small plain values are quicker as columns. Anything else is better streamed."""
+    if set(map(type, records)) != {dict} or len(set(map(len, records))) > 1:
+        return None
+    if not all(isinstance(value, (*PLAIN_VALUES, list)) for value in records[0].values()):
+        return None
+    try:
+        batch = {name: list(map(operator.itemgetter(name), records)) for name in records[0]}
+        sized = [column for column in batch.values() if isinstance(column[0], str | list)]
+        if sum(sum(map(len, column)) for column in sized) > RUN_BYTES:
+            return None
+        lists = [column for column in sized if isinstance(column[0], list)]
+        item_types = {type(row[0]) for column in lists for row in column if len(row)}
+    except (LookupError, TypeError):
+        return None
+    return batch if all(issubclass(kind, PLAIN_VALUES) for kind in item_types) else None
 
 
 def _slice(records: Any, indices: range) -> Iterable[Any]:
