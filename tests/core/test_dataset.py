@@ -138,3 +138,15 @@ def test_batches_of_json_are_sized_by_what_it_holds(tmp_path):
     counts = [count for _, count in rb.open(tmp_path / "notes.arrow").batches(20_000, 500)]
     assert sum(counts) == 500
     assert 10 < max(counts) <= 20
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [np.ma.masked_equal([1, 2], 1)] * 2,
+        [np.array(2**53 + 1), np.array(0.5)],
+        [np.array(["2020-01-01"], "datetime64[D]")] * 2,
+    ],
+)
+def test_a_list_from_a_map_that_one_array_would_change_stays_a_list(dataset, values):
+    assert dataset.map(lambda batch: {"x": values})[:2]["x"] is values

@@ -137,3 +137,16 @@ def test_a_dtype_given_to_nested_changes_only_its_values():
         assert moved.items.offsets.tolist() == [0, 3001]
         assert moved.offsets.dtype == torch.int64
         assert moved.items.items.dtype == torch.half
+
+
+def test_values_of_other_kinds_are_padded_and_taken_as_they_are():
+    ragged = rb.Ragged.from_arrays([np.array([1, 2], "i4"), np.array([3], "i4")])
+    swapped = ragged.with_values(ragged.values.astype(">i4"))
+    assert swapped.padded().tolist() == [[1, 2], [3, 0]]
+    for each in (
+        ragged,
+        swapped,
+        ragged.apply(np.int32),
+        ragged.with_values(np.array([1, 2, 3], object)),
+    ):
+        assert [row.tolist() for row in each[[1, 0]]] == [[3], [1, 2]]

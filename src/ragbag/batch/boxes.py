@@ -79,7 +79,10 @@ class Measured:
         spans, held = np.empty((bounds[-1], 2), INT64), []
         shapes = np.empty((bounds[-1], rank), INT64) if True in given else None
         for column, start in zip(columns, bounds, strict=False):
-            values, offsets = map(np.ascontiguousarray, (column.values, column.offsets))
+            values = np.ascontiguousarray(
+                column.values, field.dtype
+            )  # in this machine's byte order
+            offsets = np.ascontiguousarray(column.offsets)
             count, target = len(offsets) - 1, address_of(spans) + SPAN * start
             given_values = address_of(values), len(values), values.itemsize
             _check(note_spans(*given_values, address_of(offsets), count, target), field)

@@ -18,7 +18,7 @@ from ragbag.errors import SchemaError, UsageError
 from ragbag.kernels.memory import address_of
 from ragbag.kernels.ragged import join_spans
 from ragbag.schema import Shape, Tensor
-from ragbag.schema.dtypes import Array, Int64Array, as_dtype, convert
+from ragbag.schema.dtypes import INT64, Array, Int64Array, as_dtype, convert, is_supported
 
 
 class Ragged:
@@ -142,7 +142,8 @@ class Ragged:
         bounds = to_numpy(self.offsets)
         starts, sizes = bounds[rows], bounds[rows + 1] - bounds[rows]
         offsets = offsets_of(sizes)
-        if type(self.values) is np.ndarray:  # whole records are copied, and not each element
+        is_usual = type(self.values) is np.ndarray and self.offsets.dtype == INT64
+        if is_usual and is_supported(self.dtype):  # whole records are copied, not each element
             measured = Measured.of([self])
             spans, values = measured.spans[rows], buffers.empty((int(offsets[-1]),), self.dtype)
             join_spans(address_of(spans), len(spans), address_of(values))

@@ -17,7 +17,7 @@ from ragbag.batch.record import Record
 from ragbag.batch.tensors import is_tensor, to_numpy
 from ragbag.errors import SchemaError, place
 from ragbag.schema import Field, List, Schema, Tensor
-from ragbag.schema.dtypes import NOT_NUMBERS, Int64Array
+from ragbag.schema.dtypes import Int64Array, is_supported
 from ragbag.source import Placement, Request, Source
 
 SAMPLE_RECORDS = 2
@@ -228,13 +228,14 @@ def _as_column(name: str, column: Any) -> Any:
     """A list of arrays is a Ragged. All its axes vary, as one batch cannot show which are fixed."""
     if not isinstance(column, list | tuple) or not column:
         return column
-    if not all(isinstance(value, np.ndarray) or is_tensor(value) for value in column):
+    if not all(type(value) is np.ndarray or is_tensor(value) for value in column):
         return column
     arrays = list(map(to_numpy, column))
-    if arrays[0].dtype.kind in NOT_NUMBERS:
+    kinds = {(array.dtype, array.ndim) for array in arrays}
+    if not all(is_supported(dtype) for dtype, _ in kinds):
         return column
-    if not any(array.ndim for array in arrays):
-        return np.array(arrays)
+    if not any(rank for _, rank in kinds):
+        return np.array(arrays) if len(kinds) == 1 else column
     try:
         return Ragged.from_arrays(arrays, (None,) * arrays[0].ndim)
     except SchemaError as error:

@@ -84,6 +84,11 @@ def name_of(dtype: DType) -> str:
     return dtype.name
 
 
+def is_supported(dtype: DType) -> bool:
+    """Whether ragbag stores arrays of this dtype as they are."""
+    return dtype.isnative and name_of(dtype) in ITEMSIZES
+
+
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "biu"
 

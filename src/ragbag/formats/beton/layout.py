@@ -18,7 +18,7 @@ import numpy as np
 from ragbag.errors import CorruptFileError, LimitError, SchemaError, place
 from ragbag.formats.beton import kernels
 from ragbag.schema import Bytes, Field, Image, Json, Tensor
-from ragbag.schema.dtypes import DTYPES, Array
+from ragbag.schema.dtypes import Array, is_supported
 from ragbag.storage.files import File
 
 REMEDY = "Copy the file again, or write it again."
@@ -153,8 +153,7 @@ class Beton:
             dtype = np.dtype(match[1].decode() if match else "no dtype")
             size = Tensor("uint8", shape).fixed_size * dtype.itemsize
             # What ragbag has no dtype for, big-endian numbers too, is given as the bytes it is.
-            is_known = dtype.isnative and dtype.name in DTYPES
-            field = Tensor(dtype, shape) if is_known else Bytes()
+            field = Tensor(dtype, shape) if is_supported(dtype) else Bytes()
         except (TypeError, ValueError, LimitError):
             self._damaged(offset, "the array's dtype or shape cannot be read", name)
         return Stored(field, kernels.FIXED, min(size, len(self.data)))
