@@ -55,6 +55,8 @@ PadArgument: TypeAlias = bool | Pad | Mapping[str, Pad | bool]
 
 def pad_batches(batches: list[Batch], pad: PadArgument) -> list[Batch]:
     """Replace the chosen Ragged columns by an array and a `_length` or `_shape` column."""
+    if pad is False:
+        return batches
     if len(batches) > 1 and len({*map(_form_of, batches)}) > 1:
         return [pad_batches([batch], pad)[0] for batch in batches]
     return pad_columns({name: [batch[name] for batch in batches] for name in batches[0]}, pad)
@@ -62,7 +64,16 @@ def pad_batches(batches: list[Batch], pad: PadArgument) -> list[Batch]:
 
 def is_chosen(name: str, pad: PadArgument) -> bool:
     """Whether a field is to be padded, if it varies."""
-    return (pad if isinstance(pad, bool | Pad) else pad.get(name, False)) is not False
+    return _asked_for(name, pad) is not False
+
+
+def rule_for(name: str, pad: PadArgument) -> Pad:
+    rule = _asked_for(name, pad)
+    return rule if isinstance(rule, Pad) else _USUAL
+
+
+def _asked_for(name: str, pad: PadArgument) -> Pad | bool:
+    return pad if isinstance(pad, bool | Pad) else pad.get(name, False)
 
 
 def pad_columns(fields: dict[str, list[Any] | Measured], pad: PadArgument) -> list[Batch]:
@@ -95,11 +106,6 @@ def pad_columns(fields: dict[str, list[Any] | Measured], pad: PadArgument) -> li
             )
         padded[name], padded[sizes_name] = _pad_measured(name, columns, rule_for(name, pad))
     return [dict(zip(padded, row, strict=True)) for row in zip(*padded.values(), strict=True)]
-
-
-def rule_for(name: str, pad: PadArgument) -> Pad:
-    rule = pad if isinstance(pad, bool | Pad) else pad.get(name)
-    return rule if isinstance(rule, Pad) else _USUAL
 
 
 def measure_columns(columns: list[Ragged]) -> Measured:

@@ -92,8 +92,7 @@ class Concatenated(Source):
             with contextlib.suppress(SchemaError, TooScatteredError):
                 gather = plan.layout.locate(len(indices), _locate, self, indices, None)
                 return plan.batches(plan.finish(gather, bounds, pad), bounds, pad)
-        batches = split_batch(self._read_apart(request), bounds)
-        return batches if pad is False else pad_batches(batches, pad)
+        return pad_batches(split_batch(self._read_apart(request), bounds), pad)
 
     @cached_property
     def shared_plan(self) -> Plan | None:

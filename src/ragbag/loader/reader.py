@@ -69,9 +69,8 @@ class Reader:
             if isinstance(size, Pack) and steps.rows:
                 batches = self.source.read(request)
                 pack_batches(batches, steps.bounds, size, steps.rows)
-                return batches if pad is False else pad_batches(batches, pad)
-            source = self.source
-            batches = source.read(request) if pad is False else source.read_padded(request, pad)
+                return pad_batches(batches, pad)
+            batches = self.source.read_padded(request, pad)
             if isinstance(size, Budget) and has_map(self.source):
                 for batch in batches:
                     _check_budget(batch, size)

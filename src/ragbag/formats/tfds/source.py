@@ -123,7 +123,7 @@ class TFDSSource(TFRecordSource):
         batches = super().read(request)
         for number, batch in enumerate(batches):
             self._join_parts(batch, _one_batch_of(request, number))
-        return batches if pad is False else pad_batches(batches, pad)
+        return pad_batches(batches, pad)
 
     def _join_parts(self, batch: Batch, request: Request) -> None:
         for name, binding in self._bindings.items():
