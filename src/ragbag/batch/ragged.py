@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import operator
@@ -19,6 +18,7 @@ from ragbag.kernels.memory import address_of
 from ragbag.kernels.ragged import join_spans
 from ragbag.schema import Shape, Tensor
 from ragbag.schema.dtypes import INT64, Array, Int64Array, as_dtype, convert, is_supported
+from ragbag.schema.fields import shared_tensor
 
 
 class Ragged:
@@ -77,7 +77,7 @@ class Ragged:
 
     @property
     def field(self) -> Tensor:
-        return _field(self.values.dtype, self.record_shape)
+        return shared_tensor(self.values.dtype, self.record_shape)
 
     @property
     def dtype(self) -> Any:
@@ -254,9 +254,6 @@ class Ragged:
 
     def __repr__(self) -> str:
         return f"Ragged({len(self)} records, {self.values.dtype}, {self.record_shape})"
-
-
-_field = functools.lru_cache(maxsize=1024)(Tensor)
 
 
 def offsets_of(sizes: Sequence[int] | Int64Array) -> Int64Array:

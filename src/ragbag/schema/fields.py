@@ -7,7 +7,7 @@ import json
 import math
 import operator
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -133,6 +133,10 @@ class Tensor(Field):
 
     def _arguments(self) -> list[str]:
         return [repr(self.dtype.name), repr(self.shape_feature or self.shape)]
+
+
+shared_tensor = lru_cache(maxsize=1024)(Tensor)
+"""`Tensor` without the cost of checking it again: even wide tables have few distinct types."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -6,7 +6,6 @@ Nodes are a batch's arrays in depth-first order. Binary data counts as two: offs
 from __future__ import annotations
 
 import dataclasses
-import functools
 import json
 import re
 from collections.abc import Iterator
@@ -20,7 +19,7 @@ from ragbag.formats.arrow.kernels import levels
 from ragbag.formats.arrow.types import COMPRESSION_KEY, TYPE_KEY, arrow_type
 from ragbag.limits import MAX_RANK
 from ragbag.schema import Bytes, Field, List, Tensor, Text
-from ragbag.schema.fields import Nothing, leaf_of, with_leaf
+from ragbag.schema.fields import Nothing, leaf_of, shared_tensor, with_leaf
 from ragbag.schema.notation import parse_field
 
 CODECS = (None, "zstd", "lz4")
@@ -133,16 +132,13 @@ def is_view(kind: Any) -> bool:
     return bool(pa.types.is_binary_view(kind) or pa.types.is_string_view(kind))
 
 
-_scalar = functools.cache(Tensor)
-
-
 def _primitive_field(kind: Any) -> Field | None:
     types = pa.types
     if types.is_integer(kind) or types.is_floating(kind):
         letter = "f" if types.is_floating(kind) else "i" if types.is_signed_integer(kind) else "u"
-        return _scalar(f"{letter}{kind.byte_width}")
+        return shared_tensor(f"{letter}{kind.byte_width}")
     if types.is_temporal(kind) and not types.is_interval(kind):  # as counts of their own unit
-        return _scalar(f"i{kind.byte_width}")
+        return shared_tensor(f"i{kind.byte_width}")
     return Bytes() if types.is_fixed_size_binary(kind) else None
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 import numpy as np
 
 from ragbag.errors import SchemaError, place
@@ -14,14 +12,13 @@ from ragbag.formats.tfrecord.survey import KIND_NAMES, Key, Survey, Usage
 from ragbag.formats.tfrecord.tag import LIST_SUFFIX, TAG_NAME
 from ragbag.schema import Bytes, Field, List, Tensor
 from ragbag.schema.dtypes import ITEMSIZES, DType, dtypes_that_fit
+from ragbag.schema.fields import shared_tensor
 
 NATIVE_DTYPES: dict[int, DType] = {
     example.FLOATS: np.dtype(np.float32),
     example.INT64S: np.dtype(np.int64),
 }
 NATIVE_KINDS = {dtype: kind for kind, dtype in NATIVE_DTYPES.items()}
-
-_tensor = functools.lru_cache(maxsize=1024)(Tensor)  # wide tables have few distinct types
 
 
 def field_keys(survey: Survey) -> dict[str, Key]:
@@ -54,7 +51,7 @@ def inferred_field(usage: Usage, space: int, records: int) -> Field:
     count = usage.max_count if is_always_there and usage.min_count == usage.max_count else None
     field: Field
     if usage.kind in NATIVE_DTYPES:
-        field = _tensor(NATIVE_DTYPES[usage.kind], () if count == 1 else (count or None,))
+        field = shared_tensor(NATIVE_DTYPES[usage.kind], () if count == 1 else (count or None,))
     else:
         field = Bytes() if count == 1 else List(Bytes())
     if space == FEATURE:

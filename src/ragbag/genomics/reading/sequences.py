@@ -21,7 +21,7 @@ from ragbag.genomics.reading.sharing import share
 from ragbag.genomics.store.reference import Reference
 from ragbag.kernels.memory import address_of
 from ragbag.schema import Schema, Tensor
-from ragbag.schema.dtypes import Array, DType, Int64Array, as_dtype
+from ragbag.schema.dtypes import UINT8, Array, DType, Int64Array, as_dtype
 
 FindCalls: TypeAlias = Callable[[slice], tuple[Array, Int64Array]]
 """Gives the calls of some rows' haplotypes, and where each haplotype's begin."""
@@ -47,7 +47,6 @@ _APPLIES = {
 }
 """The options, or values of options, that mean something for each encoding."""
 
-_UINT8 = np.dtype(np.uint8)
 _MEMBER = {name: place for place, name in enumerate(kernels.JOB.names or ())}
 """Each member's word in a job. Setting it by name through NumPy would slow small reads."""
 
@@ -84,7 +83,7 @@ class Format:
 
     def _check_options_apply(self) -> None:
         allowed = {"length", "encoding", *_APPLIES[self.encoding]}
-        if self.encoding == "bytes" and self._dtype == _UINT8:
+        if self.encoding == "bytes" and self._dtype == UINT8:
             allowed.add("dtype")
         for option in dataclasses.fields(self):
             value = getattr(self, option.name)
@@ -191,7 +190,7 @@ class Format:
         coordinates: Array | None,
         streams: bool,
     ) -> None:
-        scratch = buffers.empty((kernels.STAGING_BYTES + 2 * self.length + 9 * LINE,), _UINT8)
+        scratch = buffers.empty((kernels.STAGING_BYTES + 2 * self.length + 9 * LINE,), UINT8)
         job = self._job.copy()
         words = job.data
         words[_MEMBER["scratch"]] = address_of(scratch) + -address_of(scratch) % LINE

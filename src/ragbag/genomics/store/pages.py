@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import itertools
 import json
 from collections.abc import Callable, Iterator
@@ -15,6 +14,7 @@ import numpy as np
 import ragbag
 from ragbag.errors import CorruptFileError, Error, NotFoundError, place
 from ragbag.formats.files import FileSource
+from ragbag.kernels.memory import MEMORY
 from ragbag.schema import Bytes
 from ragbag.schema.dtypes import Array, Int64Array
 
@@ -49,7 +49,7 @@ class Pages:
         if not self.spans[number, 0]:
             self.load(np.array([number]))
         address, size = self.spans[number].tolist()
-        return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+        return np.frombuffer(MEMORY[address : address + size], np.uint8)
 
 
 class PageFile(Pages):
