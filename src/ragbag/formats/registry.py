@@ -11,7 +11,7 @@ from ragbag.errors import UsageError, place
 from ragbag.formats.files import FileSource
 from ragbag.formats.sink import Sink
 from ragbag.storage.files import File
-from ragbag.storage.threads import in_parallel
+from ragbag.storage.threads import ask_each
 
 HEAD_BYTES = 4096
 
@@ -56,7 +56,7 @@ def format_by_name(path: str, name: str | None = None) -> Format | None:
     """The format called `name` or, without one, the one that the path's suffix implies."""
     last_part = path.rstrip("/").rpartition("/")[2]
     for known in FORMATS:
-        if known.name == name if name else re.search(known.suffixes, last_part, re.I):
+        if known.name == name or (not name and re.search(known.suffixes, last_part, re.I)):
             return known
     if name:
         raise UsageError(f"{place(path)}: the format must be 'arrow' or 'tfrecord', not {name!r}.")
@@ -65,7 +65,7 @@ def format_by_name(path: str, name: str | None = None) -> Format | None:
 
 def formats_of(files: list[File]) -> list[Format]:
     is_remote = any(file.is_remote and not file.format for file in files)
-    return list(in_parallel(format_of, files, remote=True) if is_remote else map(format_of, files))
+    return list(ask_each(format_of, files, remote=is_remote))
 
 
 def format_of(file: File) -> Format:

@@ -14,7 +14,7 @@ from ragbag.storage.files import File, PathArgument, not_found
 from ragbag.storage.folder import Folder, is_data, natural, stem_of
 from ragbag.storage.location import Listing, LocalLocation, Location
 from ragbag.storage.manifest import SHARD
-from ragbag.storage.threads import in_parallel
+from ragbag.storage.threads import ask_each
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 Described: TypeAlias = Callable[[Location, Listing, str | None], list[File] | None]
@@ -58,7 +58,7 @@ def find_files(
         return files_at(location, split=split, check=check, described=described)
 
     is_local = isinstance(locations[0], LocalLocation)
-    found = map(files_of, locations) if is_local else in_parallel(files_of, locations, remote=True)
+    found = ask_each(files_of, locations, remote=not is_local)
     return [file for files in found for file in files]
 
 

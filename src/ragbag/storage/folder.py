@@ -12,7 +12,7 @@ from ragbag.errors import CorruptFileError, place
 from ragbag.storage.files import File
 from ragbag.storage.location import Listing, Location
 from ragbag.storage.manifest import HIDDEN_SHARD, MANIFEST, MARKER, SHARD, Manifest, job_of
-from ragbag.storage.threads import in_parallel
+from ragbag.storage.threads import ask_each
 
 _BESIDE_DATA = re.compile(
     r"^\.|^_(?!.*\.(arrow|feather|parquet|beton|tfr))|_idx$"
@@ -65,10 +65,7 @@ class Folder:
         found = [file for name, file in self.files.items() if MANIFEST.fullmatch(name)]
         self._read: dict[str, Manifest] = dict(before._read) if before else {}
         new = [file for file in found if file.key not in self._read]
-        is_remote = any(file.is_remote for file in new)
-        read = (
-            in_parallel(Manifest.read, new, remote=True) if is_remote else map(Manifest.read, new)
-        )
+        read = ask_each(Manifest.read, new, remote=any(file.is_remote for file in new))
         self._read.update(zip([file.key for file in new], read, strict=True))
         every = sorted(
             (self._read[f.key] for f in found), key=lambda each: (each.sequence, each.job)

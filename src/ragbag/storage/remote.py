@@ -22,7 +22,7 @@ from ragbag.storage.failures import StorageError
 from ragbag.storage.files import File
 from ragbag.storage.location import Listing, Location
 from ragbag.storage.publish import PendingFile, exists
-from ragbag.storage.threads import TRANSFERS, in_parallel
+from ragbag.storage.threads import TRANSFERS, ask_each, in_parallel
 
 VERSION_KEYS = (
     "ETag",
@@ -179,7 +179,7 @@ class RemoteLocation(Location):
                 return location, None
             return location, location.file() if is_web else location._file(infos[path])
 
-        return list(in_parallel(match, list(infos), remote=True) if is_web else map(match, infos))
+        return list(ask_each(match, list(infos), remote=is_web))
 
     def workplace(self) -> Path:
         if self.client.is_web:

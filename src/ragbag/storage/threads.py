@@ -28,3 +28,10 @@ def in_parallel(
         yield from pool.map(function, items)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def ask_each(
+    function: Callable[[Item], Result], items: Sequence[Item], *, remote: bool
+) -> Iterator[Result]:
+    """`map` for small questions about files, which threads only speed up if a server answers."""
+    return in_parallel(function, items, remote=True) if remote else map(function, items)
