@@ -48,7 +48,7 @@ class BadValueError(SchemaError):
 
 
 class MisfitError(BadValueError):
-    """A record is too long for the place that padding, packing or a budget gives it."""
+    """A record does not fit the place that padding, packing or a budget gives it."""
 
 
 def place(file: object = None, record: int | None = None, field: str | None = None) -> str:

@@ -79,9 +79,7 @@ class Measured:
         spans, held = np.empty((bounds[-1], 2), INT64), []
         shapes = np.empty((bounds[-1], rank), INT64) if True in given else None
         for column, start in zip(columns, bounds, strict=False):
-            values = np.ascontiguousarray(
-                column.values, field.dtype
-            )  # in this machine's byte order
+            values = np.ascontiguousarray(column.values, field.dtype)  # in native byte order
             offsets = np.ascontiguousarray(column.offsets)
             count, target = len(offsets) - 1, address_of(spans) + SPAN * start
             given_values = address_of(values), len(values), values.itemsize

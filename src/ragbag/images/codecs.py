@@ -176,7 +176,7 @@ def _formats() -> tuple[str, ...]:
 def _pixels(picture: Any, mode: str) -> Array:
     try:
         picture.load()
-        if picture.mode == "P" != mode and "transparency" in picture.info:
+        if picture.mode == "P" and mode != "P" and "transparency" in picture.info:
             picture = picture.convert("RGBA")  # or Pillow warns of dropping the alpha
         pixels = np.asarray(picture if picture.mode == mode else picture.convert(mode))
     except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:

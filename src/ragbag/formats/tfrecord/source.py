@@ -141,11 +141,9 @@ class TFRecordSource(FileSource):
     def _index_of(self, file: File, progress: Progress) -> Index:
         skip = self.options.skip_corrupt
         is_small = file.size <= SMALL_BYTES and not file.is_remote
-        if is_small and len(self.files) >= MANY_FILES:
-            return index_in_memory(file, progress, skip=skip) or load_index(
-                file, progress, skip=skip
-            )
-        return load_index(file, progress, skip=skip)
+        is_one_of_many = is_small and len(self.files) >= MANY_FILES
+        index = index_in_memory(file, progress, skip=skip) if is_one_of_many else None
+        return index or load_index(file, progress, skip=skip)
 
     def _for_each(self, work: Callable[[int], Result], numbers: range) -> Iterator[Result]:
         """Work on files, in threads where that pays."""
