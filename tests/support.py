@@ -21,7 +21,7 @@ def assert_same(found, expected):
         for pair in zip(found, expected, strict=True):
             assert_same(*pair)
     elif isinstance(expected, np.ndarray | np.generic):
-        assert type(found) is np.ndarray
+        assert type(found) is (np.ndarray if expected.ndim else expected.dtype.type)
         assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
         assert found.tobytes() == expected.tobytes()
     else:

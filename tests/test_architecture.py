@@ -10,7 +10,7 @@ LAYERS = [
     ["arguments", "schema"],
     ["kernels"],
     ["batch", "storage"],
-    ["source"],
+    ["source", "integrations"],
     ["images"],
     ["formats"],
     ["dataset"],

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ragbag.batch import buffers
-from ragbag.batch.boxes import Measured
 from ragbag.batch.columns import grouped, take_rows
+from ragbag.batch.padding import Measured
 from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.errors import BadValueError, LimitError
 from ragbag.kernels import gather as kernels

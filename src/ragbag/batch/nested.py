@@ -33,7 +33,7 @@ class Nested:
         return len(self.offsets) - 1
 
     def __iter__(self) -> Iterator[list[Any]]:
-        items = rows_of(self.items)
+        items = list(self.items)
         return (items[start:stop] for start, stop in itertools.pairwise(self.offsets.tolist()))
 
     def __getitem__(self, key: Any) -> Any:
@@ -42,7 +42,7 @@ class Nested:
             offsets = self.offsets[start : max(start, stop) + 1]
             return Nested(self.items[int(offsets[0]) : int(offsets[-1])], offsets - offsets[0])
         row = range(len(self))[operator.index(key)]
-        return rows_of(self.items[int(self.offsets[row]) : int(self.offsets[row + 1])])
+        return list(self.items[int(self.offsets[row]) : int(self.offsets[row + 1])])
 
     def apply(self, function: Callable[[Any], Any]) -> Nested:
         """A Nested whose arrays are `function(array)`."""
@@ -63,10 +63,3 @@ class Nested:
 
     def __repr__(self) -> str:
         return f"Nested({len(self)} records, {len(self.items)} items)"
-
-
-def rows_of(column: Any) -> list[Any]:
-    """A column's values, one for each record. Scalars are arrays of shape ()."""
-    if getattr(column, "ndim", None) == 1:
-        return list(map(column.__getitem__, zip(range(len(column)), itertools.repeat(...))))
-    return list(column)

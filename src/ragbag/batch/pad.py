@@ -9,10 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ragbag.arguments import whole_number
-from ragbag.batch.boxes import Measured
 from ragbag.batch.columns import Batch, split_column
-from ragbag.batch.ragged import Ragged
-from ragbag.batch.tensors import to_numpy
+from ragbag.batch.padding import Measured
+from ragbag.batch.ragged import Ragged, measure_columns
 from ragbag.errors import BadValueError, MisfitError, SchemaError, UsageError, place
 from ragbag.schema.dtypes import NOT_NUMBERS, Array
 from ragbag.schema.merge import unknown_field
@@ -106,10 +105,6 @@ def pad_columns(fields: dict[str, list[Any] | Measured], pad: PadArgument) -> li
             )
         padded[name], padded[sizes_name] = _pad_measured(name, columns, rule_for(name, pad))
     return [dict(zip(padded, row, strict=True)) for row in zip(*padded.values(), strict=True)]
-
-
-def measure_columns(columns: list[Ragged]) -> Measured:
-    return Measured.of([c if type(c.values) is np.ndarray else c.apply(to_numpy) for c in columns])
 
 
 def fill_boxes(name: str, measured: Measured, boxes: list[list[int]], fill: Any) -> list[Array]:

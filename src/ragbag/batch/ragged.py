@@ -11,11 +11,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ragbag.batch import buffers
-from ragbag.batch.boxes import Measured
+from ragbag.batch.padding import Measured, check_sound, not_a_ragged
 from ragbag.batch.tensors import as_tensor, is_tensor, load_torch, to_numpy, to_torch
 from ragbag.errors import SchemaError, UsageError
+from ragbag.kernels.gather import SPAN
 from ragbag.kernels.memory import address_of
-from ragbag.kernels.ragged import join_spans
+from ragbag.kernels.ragged import join_spans, note_spans
 from ragbag.schema import Shape, Tensor
 from ragbag.schema.dtypes import INT64, Array, Int64Array, as_dtype, convert, is_supported
 from ragbag.schema.fields import shared_tensor
@@ -144,7 +145,7 @@ class Ragged:
         offsets = offsets_of(sizes)
         is_usual = type(self.values) is np.ndarray and self.offsets.dtype == INT64
         if is_usual and is_supported(self.dtype):  # whole records are copied, not each element
-            measured = Measured.of([self])
+            measured = measure_columns([self])
             spans, values = measured.spans[rows], buffers.empty((int(offsets[-1]),), self.dtype)
             join_spans(address_of(spans), len(spans), address_of(values))
         else:
@@ -157,7 +158,7 @@ class Ragged:
 
         The box is as large as the largest record, unless `shape` gives it: then records are cut.
         """
-        measured = Measured.of([self.apply(to_numpy)])
+        measured = measure_columns([self])
         box = measured.boxes[0].tolist() if shape is None else list(shape)
         if shape is None and getattr(self.values, "requires_grad", False):
             dense = self.values.new_full((len(self), *box), fill)
@@ -225,7 +226,7 @@ class Ragged:
 
     def measure(self) -> Int64Array:
         """The shapes of NumPy parts. Raises unless the parts agree: kernels rely on that."""
-        return Measured.of([self]).shapes
+        return measure_columns([self]).shapes
 
     def _as_torch(self) -> Ragged:
         return self.apply(as_tensor)
@@ -254,6 +255,36 @@ class Ragged:
 
     def __repr__(self) -> str:
         return f"Ragged({len(self)} records, {self.values.dtype}, {self.record_shape})"
+
+
+def measure_columns(columns: Sequence[Ragged]) -> Measured:
+    """One field's Ragged in each of some batches. Raises unless the parts of each agree."""
+    columns = [
+        each if type(each.values) is np.ndarray else each.apply(to_numpy) for each in columns
+    ]
+    field = columns[0].field
+    forms = {(each.values.ndim, each.offsets.ndim, each.offsets.dtype) for each in columns}
+    if forms != {(1, 1, INT64)} or not all(len(each.offsets) for each in columns):
+        raise not_a_ragged("values and offsets must be 1-D, with n+1 int64 offsets")
+    given = {column._shapes is not None for column in columns}
+    if not field.varying_axes or (field.needs_shapes and False in given):
+        raise not_a_ragged("record_shape needs a None, and shapes if sizes do not imply them")
+
+    bounds, rank = [0, *itertools.accumulate(map(len, columns))], len(field.shape)
+    spans, held = np.empty((bounds[-1], 2), INT64), []
+    shapes = np.empty((bounds[-1], rank), INT64) if True in given else None
+    for column, start in zip(columns, bounds, strict=False):
+        values = np.ascontiguousarray(column.values, field.dtype)  # in native byte order
+        offsets = np.ascontiguousarray(column.offsets)
+        count, target = len(offsets) - 1, address_of(spans) + SPAN * start
+        given_values = address_of(values), len(values), values.itemsize
+        check_sound(note_spans(*given_values, address_of(offsets), count, target), field)
+        held.append(values)
+        if shapes is not None:
+            if column.shapes.shape != (count, rank):
+                raise not_a_ragged(f"shapes must be ({count}, {rank})")
+            shapes[start : start + count] = column.shapes
+    return Measured(field, spans, shapes, bounds, held)
 
 
 def offsets_of(sizes: Sequence[int] | Int64Array) -> Int64Array:

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from ragbag.batch.columns import Batch
-from ragbag.batch.nested import Nested, rows_of
+from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged
 from ragbag.schema import Shape
 
@@ -43,28 +41,16 @@ def form_of(column: Any) -> Form:
 
 
 def only_record(batch: Batch) -> Record:
-    record = Record()
-    record.forms = forms = {}
-    for name, column in batch.items():
-        if type(column) is np.ndarray:
-            record[name] = column[0, ...]
-        else:
-            record[name], forms[name] = _only_row(column), form_of(column)
-    return record
-
-
-def _only_row(column: Any) -> Any:
-    if type(column) is Ragged and len(column.record_shape) == 1:
-        return column.values
-    return column[0] if type(column) in (list, Ragged) else rows_of(column)[0]
+    return records_of(batch, 1)[0]
 
 
 def records_of(batch: Batch, count: int) -> list[Record]:
+    """The rows of a batch. A scalar is a NumPy scalar, as `array[i]` is."""
     forms = {name: form_of(column) for name, column in batch.items()}
     records = [Record() for _ in range(count)]
     for record in records:
         record.forms = forms
     for name, column in batch.items():
-        for record, value in zip(records, rows_of(column), strict=True):
+        for record, value in zip(records, column, strict=True):
             record[name] = value
     return records

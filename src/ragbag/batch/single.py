@@ -50,7 +50,7 @@ class SingleGather(Gather):
     def _maker(self, column: Column) -> Callable[[], Any]:
         entries = self._entries[column.number]
         if column.is_dense:
-            return entries[0, ...].copy  # type: ignore[no-any-return]
+            return lambda: entries[0].copy()
         span = entries[0].data
         if column.tensor is None:
             return functools.partial(_text if isinstance(column.field, Text) else _bytes, span)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ragbag.errors import SchemaError, import_extra
-from ragbag.schema.dtypes import Array, as_bits, as_dtype, is_ml_dtype
+from ragbag.errors import BadValueError, SchemaError, import_extra
+from ragbag.schema.dtypes import DTYPES, Array, DType, as_bits, is_ml_dtype
 
 
 @functools.cache
@@ -35,14 +35,36 @@ def to_torch(array: Array) -> Any:
     return torch.from_numpy(as_bits(array)).view(getattr(torch, array.dtype.name))
 
 
-_numpy_dtype = functools.cache(as_dtype)
+@functools.cache
+def _numpy_dtype(torch_dtype: Any) -> DType | None:
+    return DTYPES.get(str(torch_dtype).removeprefix("torch."))
+
+
+def why_not_numpy(tensor: Any) -> str | None:
+    """What keeps a tensor from being a NumPy array, with the remedy. None if nothing does."""
+    if tensor.is_nested:
+        cause, remedy = "is nested", "Pass its parts as a list, with .unbind()"
+    elif tensor.layout != load_torch().strided:
+        cause, remedy = f"has the layout {tensor.layout}", "Convert it with .to_dense()"
+    elif tensor.is_meta:
+        cause, remedy = "is on the meta device", "Pass one that has values"
+    elif tensor.is_quantized:
+        cause, remedy = f"is {tensor.dtype}", "Convert it with .dequantize() or .int_repr()"
+    elif _numpy_dtype(tensor.dtype) is None:
+        cause = f"is {tensor.dtype}, which ragbag does not hold"
+        remedy = "Convert it with .to(), or keep its bits with .view(torch.uint8)"
+    else:
+        return None
+    return f"the torch tensor {cause}. {remedy}."
 
 
 def to_numpy(value: Any) -> Array:
     """A NumPy array of the same dtype from a tensor on any device, or from anything array-like."""
     if isinstance(value, np.ndarray) or not is_tensor(value):
         return np.asarray(value)
-    dtype = _numpy_dtype(value.dtype)
+    if obstacle := why_not_numpy(value):
+        raise BadValueError(obstacle)
+    dtype = np.dtype(_numpy_dtype(value.dtype))
     if is_ml_dtype(dtype):
         value = value.detach().view(getattr(load_torch(), f"uint{8 * dtype.itemsize}"))
     array: Array = value.numpy(force=True).view(dtype)

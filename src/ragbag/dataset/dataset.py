@@ -28,7 +28,7 @@ ITERATION_BYTES = 2**19
 MAX_ITERATION_RECORDS = 1024
 
 _SEVERAL = (list, slice, range)
-_COLLATE = "ragbag.dataset.collate"
+_COLLATE = "ragbag.integrations.torch_collate"
 _worker_reads = itertools.count()
 
 

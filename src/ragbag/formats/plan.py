@@ -6,10 +6,10 @@ import abc
 from collections.abc import Sequence
 from typing import Any
 
-from ragbag.batch.boxes import Measured
 from ragbag.batch.columns import Batch, split_batch, split_column
 from ragbag.batch.gather import Gather, Layout
 from ragbag.batch.pad import PadArgument, is_chosen, pad_columns
+from ragbag.batch.padding import Measured
 from ragbag.batch.single import SingleGather, is_simple
 from ragbag.errors import Error
 from ragbag.formats.decode import Reading

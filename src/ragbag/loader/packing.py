@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ragbag.batch import buffers
-from ragbag.batch.boxes import Measured
 from ragbag.batch.columns import Batch, split_column
-from ragbag.batch.pad import fill_boxes, measure_columns
-from ragbag.batch.ragged import Ragged
+from ragbag.batch.pad import fill_boxes
+from ragbag.batch.padding import Measured
+from ragbag.batch.ragged import Ragged, measure_columns
 from ragbag.errors import MisfitError, SchemaError, place
 from ragbag.kernels.memory import address_of
 from ragbag.loader.kernels.packing import label_rows

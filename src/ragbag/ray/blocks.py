@@ -15,7 +15,6 @@ from ray.data.extensions import (
 )
 
 from ragbag.batch.columns import Batch
-from ragbag.batch.nested import rows_of
 from ragbag.batch.ragged import Ragged
 from ragbag.schema import Bytes, Field, Json, List, Schema, Tensor, Text
 from ragbag.schema.dtypes import is_ml_dtype
@@ -32,9 +31,9 @@ def _to_array(column: Any, field: Field) -> Any:
     field = field.delivered
     if isinstance(field, Tensor) and field.fixed_size and _is_in_arrow(field):
         if field.varying_axes:
-            return ArrowVariableShapedTensorArray.from_numpy(rows_of(column))
+            return ArrowVariableShapedTensorArray.from_numpy(list(column))
         return ArrowTensorArray.from_numpy(column) if field.shape else pa.array(column)
-    return ArrowPythonObjectArray.from_objects(rows_of(column))
+    return ArrowPythonObjectArray.from_objects(list(column))
 
 
 def _is_in_arrow(field: Tensor) -> bool:

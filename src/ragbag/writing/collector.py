@@ -12,6 +12,7 @@ from ragbag.batch.columns import Batch, column_bytes, join_columns, map_arrays
 from ragbag.batch.flat import conform, split_by_bytes
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged
+from ragbag.batch.tensors import is_tensor, why_not_numpy
 from ragbag.errors import BadValueError, SchemaError, place
 from ragbag.schema import Field, List, Schema, Tensor
 from ragbag.schema.dtypes import NOT_NUMBERS
@@ -165,6 +166,8 @@ class Collector:
         if type(column) in (np.ndarray, list, Ragged) and getattr(column, "ndim", 1) > 0:
             return column
         where = place(self._name, self.count, name)
+        if is_tensor(column) and (obstacle := why_not_numpy(column)):
+            raise SchemaError(f"{where}: {obstacle}")
         if hasattr(column, "to_numpy"):  # of pandas, Polars or pyarrow
             values = np.asarray(column)
             is_nested = values.dtype == object and not isinstance(

@@ -73,10 +73,16 @@ def as_array(value: Any) -> Array:
             array = np.array([to_numpy(each) for each in value])
         else:
             array = to_numpy(value)
-    except (ValueError, TypeError):
+    except BadValueError:
+        raise
+    except (ValueError, TypeError, RuntimeError) as error:
+        if isinstance(value, list | tuple) and not _has_one_shape(value):
+            raise BadValueError(
+                "its parts differ in shape, so they do not make one array. "
+                "Declare it in fields= as rb.List(rb.Tensor(dtype, shape))."
+            ) from None
         raise BadValueError(
-            "its parts differ in shape, so they do not make one array. "
-            "Declare it in fields= as rb.List(rb.Tensor(dtype, shape))."
+            f"convert this {type(value).__name__} to an array first. NumPy says: {error}"
         ) from None
     if array.dtype.kind in "OSUTMm" or array.dtype.names:
         found = "None" if value is None else f"{type(value).__name__} of dtype {array.dtype}"

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ragbag.batch.nested import rows_of
 from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.errors import SchemaError, UsageError, place
 from ragbag.formats.arrow.columns import CODECS
@@ -66,7 +65,7 @@ def pack(column: Any, field: Field, codec_name: str) -> Ragged:
             packed.append(b"".join([struct.pack(f"<{len(words)}q", *words), body]))
         return packed
 
-    values = rows_of(column)
+    values = list(column)
     tasks = [
         values[start : start + VALUES_PER_TASK] for start in range(0, len(values), VALUES_PER_TASK)
     ]

@@ -6,9 +6,6 @@ import abc
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from ragbag.batch.nested import rows_of
 from ragbag.errors import BadValueError, SchemaError
 from ragbag.schema import Field
 
@@ -33,8 +30,7 @@ class Encoder(abc.ABC):
 
     def convert(self, column: Any) -> tuple[Any, Field]:
         """`take` for a whole column. The result may share memory with it."""
-        is_objects = getattr(column, "dtype", None) == np.dtype(object)
-        for row, value in enumerate(column if is_objects else rows_of(column)):
+        for row, value in enumerate(column):
             try:
                 self.add(value)
             except SchemaError as error:

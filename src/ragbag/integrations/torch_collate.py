@@ -1,26 +1,32 @@
-"""Teaches torch's stock DataLoader to batch ragbag's records."""
+"""Teaches torch's stock DataLoader to batch ragbag's records. Importing it is all that it takes.
+
+It relies on two private parts of torch: the table of collate functions, without which torch batches
+records as it does any dict, and a constructor of shared memory, which saves one copy.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 import pickle
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data._utils.collate import collate, default_collate_fn_map
+from torch.utils.data import default_collate, get_worker_info
 
 from ragbag.batch import buffers
 from ragbag.batch.columns import Batch, ungrouped
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.batch.record import Record
-from ragbag.batch.tensors import to_numpy, to_torch
+from ragbag.batch.tensors import to_numpy, to_torch, why_not_numpy
 from ragbag.errors import SchemaError, place
 from ragbag.schema import Shape
-from ragbag.schema.dtypes import DTYPES, as_bits, name_of
+from ragbag.schema.dtypes import DTYPES, DType, as_bits, is_supported, name_of
 
 MAX_BYTES_BY_VALUE = 512 * 2**10
 """Up to this size a tensor leaves a worker faster through the pipe than in shared memory."""
@@ -29,7 +35,7 @@ MAX_BYTES_BY_VALUE = 512 * 2**10
 def collate_records(records: Sequence[Record], *, collate_fn_map: Any = None) -> Batch:
     """Batch the records as they are now, so that edits made in a `collate_fn` are kept."""
     forms = getattr(records[0], "forms", {})
-    batch = {} if torch.utils.data.get_worker_info() is None else _WorkerBatch()
+    batch = {} if get_worker_info() is None else _WorkerBatch()
     for name in records[0]:
         values = list(map(operator.itemgetter(name), records))
         form = forms.get(name)
@@ -41,13 +47,17 @@ def collate_records(records: Sequence[Record], *, collate_fn_map: Any = None) ->
                 batch[name] = _nested(values, *form).apply(to_torch)
             elif form is list and not is_array:
                 batch[name] = values
-            elif type(values[0]) is np.ndarray:
+            elif type(values[0]) is np.ndarray or _is_numpy_number(values[0]):
                 batch[name] = _stack(values)
             else:
-                batch[name] = collate(values, collate_fn_map=collate_fn_map)
+                batch[name] = default_collate(values)
         except ValueError as error:
             raise SchemaError(f"{place(field=name)}: cannot batch these values: {error}") from error
     return batch
+
+
+def _is_numpy_number(value: Any) -> bool:
+    return isinstance(value, np.generic) and is_supported(value.dtype)
 
 
 def _stack(arrays: list[Any]) -> Any:
@@ -57,12 +67,19 @@ def _stack(arrays: list[Any]) -> Any:
         return to_torch(np.array(arrays))
     shape = len(arrays), *first.shape
     dtype = np.result_type(*{array.dtype for array in arrays})
-    if torch.utils.data.get_worker_info() is None:
+    if get_worker_info() is None:
         return to_torch(np.stack(arrays, out=buffers.empty(shape, dtype)))
-    storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)  # type: ignore[no-untyped-call]
-    tensor = to_torch(np.empty(0, dtype)).set_(storage).view(shape)
+    tensor = _shared_tensor(shape, dtype)
     np.stack(arrays, out=to_numpy(tensor))
     return tensor
+
+
+def _shared_tensor(shape: tuple[int, ...], dtype: DType) -> Any:
+    try:
+        storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)  # type: ignore[no-untyped-call]
+    except (AttributeError, TypeError):  # torch then copies the batch as it leaves the worker
+        return to_torch(buffers.empty(shape, dtype))
+    return to_torch(np.empty(0, dtype)).set_(storage).view(shape)
 
 
 def _ragged(values: list[Any], shape: Shape) -> Ragged:
@@ -124,8 +141,8 @@ class _ByValue:
 
 
 def _pack(value: Any) -> Any:
-    is_plain = type(value) is torch.Tensor and value.is_cpu and value.layout == torch.strided
-    if is_plain and not value.requires_grad and value.nbytes <= MAX_BYTES_BY_VALUE:
+    is_on_host = type(value) is torch.Tensor and value.is_cpu and not value.requires_grad
+    if is_on_host and not why_not_numpy(value) and value.nbytes <= MAX_BYTES_BY_VALUE:
         return _ByValue(value)
     return value
 
@@ -134,4 +151,22 @@ def _unpack(data: bytes, dtype: str, shape: tuple[int, ...]) -> Any:
     return to_torch(np.frombuffer(data, DTYPES[dtype]).reshape(shape).copy())
 
 
-default_collate_fn_map[Record] = collate_records
+def _register() -> None:
+    """Add `collate_records` to torch's table, and check that torch still consults that table."""
+    probe = Record(values=np.zeros(1))
+    probe.forms = {"values": (None,)}
+    with contextlib.suppress(ImportError, TypeError):
+        from torch.utils.data._utils.collate import default_collate_fn_map
+
+        default_collate_fn_map[Record] = collate_records
+        if isinstance(default_collate([probe])["values"], Ragged):
+            return
+    warnings.warn(
+        f"ragbag cannot extend the default collate of torch {torch.__version__}, so torch's "
+        "DataLoader batches records as it does any dict, and fails on fields that vary in shape. "
+        f"Use rb.Loader, or give the DataLoader collate_fn={__name__}.collate_records.",
+        stacklevel=2,
+    )
+
+
+_register()

@@ -1,6 +1,7 @@
 """The Python half of `kernels.ragged`: measuring ragged values, and making them dense.
 
-It takes one field of many batches at once, since a small batch costs less than a Python call does.
+A box is the shape to which every record of a batch is padded. One field of many batches is taken
+at once, since a small batch costs less than a Python call does. `pad.py` chooses the boxes.
 """
 
 from __future__ import annotations
@@ -8,21 +9,17 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ragbag.batch import buffers
 from ragbag.errors import SchemaError
-from ragbag.kernels.gather import SPAN, VARIES
+from ragbag.kernels.gather import VARIES
 from ragbag.kernels.memory import WORD, address_of
-from ragbag.kernels.ragged import ALL_SOUND, measure, note_spans, pad_values
+from ragbag.kernels.ragged import ALL_SOUND, measure, pad_values
 from ragbag.schema import Tensor
 from ragbag.schema.dtypes import INT64, Array, DType, Int64Array, convert
-
-if TYPE_CHECKING:
-    from ragbag.batch.ragged import Ragged
-
 
 OWN_ARRAY_BYTES = 2**18
 """Smaller padded batches share one array, which is quicker to make."""
@@ -62,34 +59,7 @@ class Measured:
             int(shapes is not None),
             address_of(self.boxes),
         )
-        _check(unsound, field)
-
-    @classmethod
-    def of(cls, columns: Sequence[Ragged]) -> Measured:
-        """Ragged columns of NumPy parts and of one field. Raises unless the parts of each agree."""
-        field = columns[0].field
-        forms = {(each.values.ndim, each.offsets.ndim, each.offsets.dtype) for each in columns}
-        if forms != {(1, 1, INT64)} or not all(len(each.offsets) for each in columns):
-            raise _unsound("values and offsets must be 1-D, with n+1 int64 offsets")
-        given = {column._shapes is not None for column in columns}
-        if not field.varying_axes or (field.needs_shapes and False in given):
-            raise _unsound("record_shape needs a None, and shapes if sizes do not imply them")
-
-        bounds, rank = [0, *itertools.accumulate(map(len, columns))], len(field.shape)
-        spans, held = np.empty((bounds[-1], 2), INT64), []
-        shapes = np.empty((bounds[-1], rank), INT64) if True in given else None
-        for column, start in zip(columns, bounds, strict=False):
-            values = np.ascontiguousarray(column.values, field.dtype)  # in native byte order
-            offsets = np.ascontiguousarray(column.offsets)
-            count, target = len(offsets) - 1, address_of(spans) + SPAN * start
-            given_values = address_of(values), len(values), values.itemsize
-            _check(note_spans(*given_values, address_of(offsets), count, target), field)
-            held.append(values)
-            if shapes is not None:
-                if column.shapes.shape != (count, rank):
-                    raise _unsound(f"shapes must be ({count}, {rank})")
-                shapes[start : start + count] = column.shapes
-        return cls(field, spans, shapes, bounds, held)
+        check_sound(unsound, field)
 
     def join_records(self, starts: Int64Array, bounds: list[int]) -> None:
         """Take the records from each of `starts` on as one, along a first axis that alone varies.
@@ -137,9 +107,10 @@ def _empty_arrays(shapes: list[tuple[int, ...]], dtype: DType) -> list[Array]:
     return [whole[start:stop].reshape(shape) for start, stop, shape in parts]
 
 
-def _check(unsound: int, field: Tensor) -> None:
+def check_sound(unsound: int, field: Tensor) -> None:
+    """Raise if a kernel has named a record whose size, offsets or shape disagree."""
     if unsound != ALL_SOUND:
-        raise _unsound(
+        raise not_a_ragged(
             "offsets must run from 0 to the number of values, and the size and shape of "
             f"record {unsound} must agree, and fit {field.shape}"
         )
@@ -152,5 +123,5 @@ def _tables(*tables: Sequence[int]) -> tuple[Int64Array, list[int]]:
     return words, [*itertools.accumulate(sizes, initial=address_of(words))]
 
 
-def _unsound(problem: str) -> SchemaError:
+def not_a_ragged(problem: str) -> SchemaError:
     return SchemaError(f"these parts do not make a Ragged: {problem}.")
