@@ -46,7 +46,7 @@ class Datasink(ray.data.Datasink[tuple[int, Part]]):
 
     def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, Part]:
         shards = ShardTarget(self._sharding, f"-{ctx.task_idx:06d}-{secrets.token_hex(4)}")
-        with BaseWriter(self._sharding.depot.folder.name, self._declared, shards) as writer:
+        with BaseWriter(self._sharding.staging.folder.name, self._declared, shards) as writer:
             for block in blocks:
                 writer.extend(from_block(block))
         return ctx.task_idx, shards.part

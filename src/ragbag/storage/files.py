@@ -50,6 +50,8 @@ class File:
 
     format: str | None = None
     metadata: dict[str, Any] | None = None
+    relative: str = ""
+    """Its path from the folder that was opened, or from the fixed start of a pattern."""
 
     is_remote: ClassVar[bool] = False
 

@@ -28,7 +28,7 @@ BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 @dataclasses.dataclass(frozen=True)
-class Depot:
+class StagingArea:
     """Where a job's shards wait for its commit. Any process or machine may be given one."""
 
     folder: Location
@@ -47,7 +47,7 @@ class Job:
         self._folder, self._mode, self._id = folder, mode, names.new_job()
         self._path = folder.path if isinstance(folder, LocalLocation) else None
         self._latest: Folder | None = None
-        self.depot = Depot(folder, self._id)
+        self.staging = StagingArea(folder, self._id)
         self._made_folder = self._path is not None and not self._path.exists()
         with contextlib.nullcontext() if self._made_folder else self._turn():
             self.found = self._look()

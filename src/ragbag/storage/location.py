@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 import dataclasses
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from stat import S_ISLNK
 
 from ragbag.storage.failures import explained
 from ragbag.storage.files import READ_REMEDY, File, file_of, local_file
@@ -17,7 +17,7 @@ from ragbag.storage.publish import PendingFile, refuse_existing
 
 @dataclasses.dataclass
 class Listing:
-    files: dict[str, File]
+    files: Mapping[str, File]
     folders: list[str]
 
 
@@ -69,6 +69,36 @@ class Location(abc.ABC):
         self.put(pending, overwrite=overwrite)
 
 
+class _LocalFiles(Mapping[str, File]):
+    """A folder's files. Each is examined only when it is asked for, as there may be millions."""
+
+    def __init__(self, folder: Path, names: list[str]) -> None:
+        self._folder, self._real = folder, folder.resolve()
+        self._files: dict[str, File | None] = dict.fromkeys(names)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._files
+
+    def __getitem__(self, name: str) -> File:
+        file = self._files[name] = self._files[name] or self._examine(name)
+        return file
+
+    def _examine(self, name: str) -> File:
+        path = self._folder / name
+        with explained(path, READ_REMEDY):
+            stat = path.lstat()
+        if not S_ISLNK(stat.st_mode):
+            return file_of(str(path), f"{self._real}/{name}", stat)
+        # A broken link to data must fail when it is read, and not just go missing.
+        return local_file(path) if path.exists() else File(str(path), 1, str(path))
+
+
 class LocalLocation(Location):
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
@@ -87,21 +117,11 @@ class LocalLocation(Location):
     def listing(self) -> Listing | None:
         if not self.path.is_dir():
             return None
-        listing, real = Listing({}, []), self.path.resolve()
+        names, folders = list[str](), list[str]()
         with explained(self.name, READ_REMEDY), os.scandir(self.path) as entries:
             for entry in entries:
-                if entry.is_dir():
-                    listing.folders.append(entry.name)
-                elif entry.is_symlink():
-                    # A broken link to data must fail when it is read, and not just go missing.
-                    is_sound = Path(entry).exists()
-                    found = local_file(entry) if is_sound else File(entry.path, 1, entry.path)
-                    listing.files[entry.name] = found
-                else:
-                    with contextlib.suppress(FileNotFoundError):  # a job has just renamed it
-                        name = f"{real}/{entry.name}"
-                        listing.files[entry.name] = file_of(entry.path, name, entry.stat())
-        return listing
+                (folders if entry.is_dir() else names).append(entry.name)
+        return Listing(_LocalFiles(self.path, names), folders)
 
     def matches(self) -> list[tuple[Location, File | None]] | None:
         if not glob.has_magic(self.name) or self.path.exists():

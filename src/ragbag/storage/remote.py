@@ -143,7 +143,7 @@ class RemoteLocation(Location):
             infos = self._call("ls", self.path, detail=True)
         except NotFoundError:
             return None
-        listing = Listing({}, [])
+        files, folders = {}, []
         for info in infos:
             if info["name"].strip("/") == self.path.strip("/"):
                 if info["type"] == "file" and info["size"]:
@@ -151,10 +151,10 @@ class RemoteLocation(Location):
                 continue  # the empty object that stands for a folder
             name = info["name"].rstrip("/").rpartition("/")[2]
             if info["type"] == "directory":
-                listing.folders.append(name)
+                folders.append(name)
             else:
-                listing.files[name] = (self / name)._file(info)
-        return listing
+                files[name] = (self / name)._file(info)
+        return Listing(files, folders)
 
     def _links(self) -> Listing:
         """A web server's folder is the page that links to its files."""

@@ -55,7 +55,7 @@ class FolderTarget(Target):
             if known == TFRECORD:  # its metadata lies in the manifest alone
                 options = dataclasses.replace(options, metadata=None)
                 suffix += TFRECORD_SUFFIXES.get(str(options.compression), "")
-            self.sharding = Sharding(self._job.depot, known, suffix, options, size)
+            self.sharding = Sharding(self._job.staging, known, suffix, options, size)
             self.sharding.sink("").abort()  # a wrong option should show at once
             if append:
                 self._check({}, self._job.found)

@@ -14,7 +14,7 @@ from ragbag.formats.shard import Unseen
 from ragbag.formats.sink import Sink, WriteOptions
 from ragbag.schema import Schema
 from ragbag.storage.files import local_file
-from ragbag.storage.job import Depot
+from ragbag.storage.job import StagingArea
 from ragbag.storage.manifest import Entry
 from ragbag.storage.publish import PendingFile
 from ragbag.writing.target import Target
@@ -27,14 +27,14 @@ STORED_AT_ONCE = 2
 class Sharding:
     """How one job makes its shards. Any process or machine may be given it."""
 
-    depot: Depot
+    staging: StagingArea
     format: Format
     suffix: str
     options: WriteOptions
     size: int
 
     def sink(self, name: str) -> Sink:
-        folder = self.depot.folder
+        folder = self.staging.folder
         return self.format.sink(folder.workplace(), (folder / name).name, self.options)
 
 
@@ -55,7 +55,7 @@ class ShardTarget(Target):
 
     def __init__(self, sharding: Sharding, label: str = "") -> None:
         """`label` tells this writer from the job's others, and sorts as their records should."""
-        self._sharding, self._prefix = sharding, f"part-{sharding.depot.job}{label}"
+        self._sharding, self._prefix = sharding, f"part-{sharding.staging.job}{label}"
         self._sink: Sink | None = None
         self._number = self._bytes = 0
         self._pool = ThreadPoolExecutor(STORED_AT_ONCE, "ragbag-store")
@@ -104,7 +104,7 @@ class ShardTarget(Target):
             file = local_file(pending.path).replace(inode=0)
             summary = self._sharding.format.source.summarise(file, ReadOptions(), Unseen())
             assert summary is not None
-            self._sharding.depot.put(name, pending)
+            self._sharding.staging.put(name, pending)
         finally:
             pending.discard()
         return Entry(name, file.size, summary)

@@ -142,7 +142,7 @@ def _write_shards(
 ) -> None:
     """Each worker makes the shards of one stretch of the records."""
     bounds = [len(records) * number // workers for number in range(workers + 1)]
-    name = target.sharding.depot.folder.name
+    name = target.sharding.staging.folder.name
 
     def work(number: int, send: Callable[[Any], None]) -> None:
         first, shards = bounds[number], ShardTarget(target.sharding, f"-{number:04d}")
