@@ -24,7 +24,7 @@ def sha256(parts):
 
 def listed(value):
     """A Feature's values, each as bytes."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | np.generic):
         return [item.tobytes() for item in value.ravel()]
     return [value] if isinstance(value, bytes) else value
 
@@ -46,11 +46,7 @@ def check_dataset(dataset, facts):
     for name, feature in facts["features"].items():
         check_features([listed(record[name]) for record in records], feature)
     for name, feature in facts.get("feature_lists", {}).items():
-        steps = [
-            np.asarray(step) if isinstance(step, np.generic) else step
-            for r in records
-            for step in r[name]
-        ]
+        steps = [step for record in records for step in record[name]]
         assert len(steps) == feature["total_steps"]
         check_features(list(map(listed, steps)), feature)
 

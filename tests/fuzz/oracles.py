@@ -32,7 +32,7 @@ def _leaves(value):
 
 
 def _bytes_of(value):
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | np.generic):
         return value.tobytes()
     return value.encode() if isinstance(value, str) else value
 
@@ -125,7 +125,7 @@ def _check_value(found, stored, *, is_flat):
     if isinstance(stored, dict):
         assert list(found.shape) == stored["shape"]
         stored = stored["data"]
-    if isinstance(found, np.ndarray):
+    if isinstance(found, np.ndarray | np.generic):
         found = (found.ravel() if is_flat and found.ndim else found).tolist()
     if stored is None:  # only a default may stand for a null, and the targets' are all false
         assert not any(_leaves(found))

@@ -39,7 +39,7 @@ def test_every_kind_of_field_survives_a_conversion(ray, tmp_path):
     assert found.schema == expected.schema
     for ours, theirs in zip(found, expected, strict=True):
         for name, value in theirs.items():
-            if isinstance(value, np.ndarray):
+            if isinstance(value, np.ndarray | np.generic):
                 np.testing.assert_array_equal(ours[name], value, strict=True, err_msg=name)
             else:
                 assert ours[name] == value

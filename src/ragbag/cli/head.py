@@ -61,7 +61,7 @@ def head(
 
 
 def _kind(value: Any) -> str:
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | np.generic):
         return f"{value.dtype}[{','.join(map(str, value.shape))}]".removesuffix("[]")
     if isinstance(value, bytes | str | list):
         noun = {bytes: "byte", str: "character", list: "item"}[type(value)]
@@ -71,12 +71,12 @@ def _kind(value: Any) -> str:
 
 def _preview(value: Any) -> str:
     """The start of a value, on one line."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | np.generic):
         if value.size > SHOWN_NUMBERS or not value.size:
             more = " ..." if value.size else ""
             return f"[{' '.join(map(str, value.flat[:SHOWN_NUMBERS]))}{more}]"
         each = {"all": str}  # the shortest digits that give the value back
-        text = np.array2string(value, sys.maxsize, formatter=each)  # type: ignore[arg-type]
+        text = np.array2string(np.asarray(value), sys.maxsize, formatter=each)  # type: ignore[arg-type]
         return " ".join(text.split())
     if isinstance(value, list):
         more = ", ..." if len(value) > SHOWN_ITEMS else ""
@@ -87,7 +87,7 @@ def _preview(value: Any) -> str:
 
 def _plain(value: Any) -> Any:
     """As strict JSON, which has no bytes, complex numbers, NaN or infinity."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | np.generic):
         array = value.astype(np.float32) if is_ml_dtype(value.dtype) else value
         is_plain = array.dtype.kind != "c" and np.isfinite(array).all()
         return array.tolist() if is_plain else _plain(array.tolist())
