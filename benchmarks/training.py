@@ -21,8 +21,7 @@ from benchmarks import workloads
 from benchmarks.harness import BOUND, CPUS, Row, prepared, race, scaled, wanted, warm
 from benchmarks.peers import tensorflow_records as peer
 from benchmarks.workloads import BATCH, Varying, Workload
-from ragbag.batch.columns import split_batch
-from ragbag.source import Placement, Request, Source
+from ragbag.source import Facts, Origin, Placement, Request
 
 TITLE = "Training"
 
@@ -155,7 +154,7 @@ def _resuming() -> Iterator[Row]:
         yield Row(case, seconds, BOUND, 1, "s", target=1, smaller_is_better=True)
 
 
-class _SortedClasses(Source):
+class _SortedClasses(Origin):
     """Labels alone, which claim to lie in files of a given size."""
 
     schema = {"label": rb.Tensor("int64")}  # noqa: RUF012
@@ -167,10 +166,11 @@ class _SortedClasses(Source):
         return SORTED_RECORDS
 
     def read(self, request: Request) -> list[dict[str, Any]]:
-        return split_batch({"label": request.indices * CLASSES // len(self)}, request.bounds)
+        return request.split_and_pad({"label": request.indices * CLASSES // len(self)})
 
-    def fingerprint(self) -> str:
-        return "sorted classes"
+    @property
+    def facts(self) -> Facts:
+        return Facts(lambda: "sorted classes", self.placement)
 
     def placement(self) -> Placement:
         starts = np.arange(SHARDS + 1) * len(self) // SHARDS

@@ -6,7 +6,7 @@ from pathlib import Path
 import ragbag
 
 LAYERS = [
-    ["errors", "limits", "cpus", "progress"],
+    ["errors", "limits", "cpus", "progress", "turns"],
     ["arguments", "schema"],
     ["kernels"],
     ["batch", "storage"],

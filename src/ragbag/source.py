@@ -1,21 +1,26 @@
-"""The contract between datasets and whatever supplies their records."""
+"""The contract between datasets and whatever supplies their records.
+
+An `Origin` holds records: files, or genomes that are rebuilt. Every other source is a view, which
+maps its indices to those of other sources. What must reach an origin through any chain of views is
+written once, over `Source.route`.
+"""
 
 from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ragbag.batch.columns import Batch
+from ragbag.batch.columns import Batch, split_batch
+from ragbag.batch.gather import Gather, Layout
 from ragbag.batch.nested import Nested
 from ragbag.batch.pad import PadArgument, pad_batches
 from ragbag.batch.ragged import Ragged
-from ragbag.batch.record import Record
 from ragbag.errors import SchemaError, place
-from ragbag.schema import Field, Schema
+from ragbag.schema import Schema
 from ragbag.schema.dtypes import Int64Array
 
 
@@ -37,13 +42,24 @@ class Request:
     encoded: bool = False
     """Leave images as the bytes that are stored, for copying."""
 
-    def with_indices(self, indices: Int64Array) -> Request:
-        return Request(indices, self.bounds, self.seed, self.epoch, self.positions, self.encoded)
+    pad: PadArgument = False
+    """How to pad the batches. Files pad values straight from where they lie."""
+
+    @classmethod
+    def for_batch(cls, indices: Int64Array) -> Request:
+        return cls(indices, (0, len(indices)))
+
+    def replace(self, **changes: Any) -> Request:
+        return dataclasses.replace(self, **changes)
 
     def rng(self, batch: int, stream: int) -> np.random.Generator:
         """Randomness for one batch. Each consumer of a request uses its own `stream`."""
         key = (stream, self.epoch, self.positions[batch])
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
+
+    def split_and_pad(self, records: Batch) -> list[Batch]:
+        """The requested batches, from all of their records in one."""
+        return pad_batches(split_batch(records, self.bounds), self.pad)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,23 +75,68 @@ class Placement:
     room: int | None
     """The cache's limit if files must pass through it; None if they are read where they lie."""
 
+    samples: int = 1
+    """In a mix, a stretch of records stands for a file. This many of them show all its files."""
 
-class Source(abc.ABC):
-    """Numbered records. Any thread may read at any time, and a pickled copy reads the same."""
 
-    is_random = False
-    """Whether `read` uses the request's seed."""
+@dataclasses.dataclass(frozen=True)
+class Facts:
+    """What is true of a source as a whole. A view passes these on, but for those that it changes.
+
+    Facts that take time to work out are functions.
+    """
+
+    fingerprint: Callable[[], str]
+    """Tells this data from other data, wherever its files lie and whichever fields are read."""
+
+    placement: Callable[[], Placement | None] = lambda: None
+    metadata: Callable[[], dict[str, Any]] = dict
+    """What the writer noted about the data."""
+
+    guessed_fields: Callable[[], Collection[str]] = tuple
+    """The fields whose type is only judged from a sample of what a map returns."""
+
+    count_up_to: Callable[[int], int] | None = None
+    """While `len` would wait for more files to be indexed: `min(wanted, len)`, with less wait."""
 
     skipped: Sequence[str] = ()
     """A message for each damaged place that was left out."""
+
+    is_random: bool = False
+    """Whether `read` uses the request's seed."""
+
+    has_map: bool = False
+    """Whether a user's function has a say in the records."""
+
+    streams: int = 0
+    """How many of a request's streams of random numbers are taken by maps."""
+
+    layout: Layout | None = None
+    """Set if records are just what their origins' `locate` puts into a Gather of this layout."""
+
+    def replace(self, **changes: Any) -> Facts:
+        return dataclasses.replace(self, **changes)
+
+
+class Route(NamedTuple):
+    """Some of the records that were asked for, as their origin numbers them."""
+
+    origin: Origin
+    indices: Int64Array
+    rows: Int64Array | None
+    """Where they stand among those that were asked for. None if they are all of them, in order."""
+
+
+class Source(abc.ABC):
+    """Numbered records. Any thread may read at any time, and a pickled copy reads the same."""
 
     @property
     @abc.abstractmethod
     def schema(self) -> Schema: ...
 
-    def certain_fields(self) -> dict[str, Field | None]:
-        """The schema, with None for each field that is only judged from a sample."""
-        return dict(self.schema)
+    @property
+    @abc.abstractmethod
+    def facts(self) -> Facts: ...
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -84,45 +145,71 @@ class Source(abc.ABC):
     def read(self, request: Request) -> list[Batch]:
         """The requested batches, in memory that nothing else holds."""
 
-    def read_padded(self, request: Request, pad: PadArgument) -> list[Batch]:
-        """`read`, then padding. Files pad values from where they lie."""
-        return pad_batches(self.read(request), pad)
-
     @abc.abstractmethod
-    def fingerprint(self) -> str:
-        """Tells this data from other data, wherever its files lie and whichever fields are read."""
-
-    @property
-    def metadata(self) -> dict[str, Any]:
-        """What the writer noted about the data as a whole."""
-        return {}
-
-    def record(self, index: int) -> Record | None:
-        """One record by a short cut, if there is one. With None, `read` gets it or says why not."""
-        return None
-
-    def where(self, index: int, field: str | None = None) -> str:
-        """Name a record's place for an error message."""
-        return place(record=index, field=field)
+    def route(self, indices: Int64Array) -> Iterable[Route]:
+        """The origins that these records come from."""
 
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
         """The size of a field's one varying axis in each record. Files answer without copying."""
-        column = self.read(Request(indices, (0, len(indices))))[0][name]
+        column = self.read(Request.for_batch(indices))[0][name]
         if not isinstance(column, Ragged | Nested):
             raise SchemaError(f"{place(field=name)}: it has no varying axis to measure.")
         lengths: Int64Array = column.lengths
         return lengths
 
-    def count_up_to(self, wanted: int) -> int:
-        """`min(wanted, len(self))`, which files can answer before all of them are indexed."""
-        return min(wanted, len(self))
+    def narrowed(self, names: Sequence[str]) -> Source:
+        """The same records with these fields, and with as few others as it can avoid reading."""
+        return self
 
-    def is_counted(self) -> bool:
-        """Whether `len` and `placement` would answer without indexing more files."""
-        return True
 
-    def placement(self) -> Placement | None:
-        return None
+class Origin(Source):
+    """A source that holds its own records."""
 
-    def expect(self, indices: Int64Array) -> None:  # noqa: B027
+    def route(self, indices: Int64Array) -> Iterable[Route]:
+        return [Route(self, indices, None)]
+
+    def where(self, index: int, field: str | None = None) -> str:
+        """Name a record's place for an error message."""
+        return place(record=index, field=field)
+
+    def expect(self, indices: Int64Array) -> None:
         """A hint that these records will be read soon. It must not block."""
+
+    def locate(self, gather: Gather, indices: Int64Array, rows: Int64Array | None) -> bool:
+        """Put records into those rows, if the facts have a layout. False if room ran out."""
+        raise NotImplementedError
+
+
+def where(source: Source, index: int, field: str | None = None) -> str:
+    """Name a record's place for an error message, through any views."""
+    routes = list(source.route(np.array([index])))
+    origin, indices, _ = next((each for each in routes if field in each.origin.schema), routes[0])
+    return origin.where(int(indices[0]), field)
+
+
+def expect(source: Source, indices: Int64Array) -> None:
+    """Tell the origins of these records that they will be read soon."""
+    for route in source.route(indices):
+        route.origin.expect(route.indices)
+
+
+def gather_across(source: Source, layout: Layout, request: Request) -> list[Batch]:
+    """Fill batches straight from several origins, with no second copy. `layout` is the source's."""
+    routes = list(source.route(request.indices))
+    while True:
+        gather = Gather(layout, len(request.indices))
+        if all(origin.locate(gather, indices, rows) for origin, indices, rows in routes):
+            break
+    columns = gather.finish(layout.padded(request.pad), request.bounds)
+    return layout.batches(columns, request.bounds, request.pad)
+
+
+def count_up_to(source: Source, wanted: int) -> int:
+    """`min(wanted, len(source))`, which files can answer before all of them are indexed."""
+    early = source.facts.count_up_to
+    return early(wanted) if early else min(wanted, len(source))
+
+
+def is_counted(source: Source) -> bool:
+    """Whether `len` and the placement are known without indexing more files."""
+    return source.facts.count_up_to is None

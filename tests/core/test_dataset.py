@@ -16,7 +16,7 @@ def dataset(tmp_path):
 
 def test_kinds_of_index(dataset, torch):
     assert dataset[np.uint8(3)]["id"] == dataset[torch.tensor(3)]["id"] == dataset[-7]["id"] == 3
-    for key in ([1, -1], (1, 9), np.array([1, 9], "uint64"), torch.tensor([1, 9]), range(1, 10, 8)):
+    for key in ([1, -1], np.array([1, 9], "uint64"), torch.tensor([1, 9]), range(1, 10, 8)):
         assert dataset[key]["id"].tolist() == [1, 9]
     assert dataset[np.arange(10) > 7]["id"].tolist() == [8, 9]
 

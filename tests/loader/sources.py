@@ -3,12 +3,12 @@
 import numpy as np
 
 import ragbag as rb
-from ragbag.batch.columns import field_of, split_batch, take_rows
+from ragbag.batch.columns import field_of, take_rows
 from ragbag.batch.ragged import offsets_of
-from ragbag.source import Placement, Source
+from ragbag.source import Facts, Origin, Placement
 
 
-class Memory(Source):
+class Memory(Origin):
     def __init__(self, columns, name="memory"):
         self.columns, self.name = columns, name
         self.records_read = 0
@@ -24,16 +24,17 @@ class Memory(Source):
         assert request.indices.min(initial=0) >= 0
         self.records_read += len(request.indices)
         batch = {name: take_rows(column, request.indices) for name, column in self.columns.items()}
-        return split_batch(batch, request.bounds)
+        return request.split_and_pad(batch)
 
     def lengths(self, name, indices):
         return self.columns[name].lengths[indices]
 
-    def fingerprint(self):
-        return self.name
+    @property
+    def facts(self):
+        return Facts(lambda: self.name)
 
 
-class Counting(Source):
+class Counting(Origin):
     """Record `i` is `{"id": i}`, for any number of records."""
 
     def __init__(self, count):
@@ -47,10 +48,11 @@ class Counting(Source):
         return self.count
 
     def read(self, request):
-        return split_batch({"id": request.indices.copy()}, request.bounds)
+        return request.split_and_pad({"id": request.indices.copy()})
 
-    def fingerprint(self):
-        return "counting"
+    @property
+    def facts(self):
+        return Facts(lambda: "counting")
 
 
 class Sharded(Memory):
@@ -60,6 +62,10 @@ class Sharded(Memory):
         super().__init__(columns)
         self.per_file, self.file_bytes, self.room = per_file, file_bytes, room
         self.events = []
+
+    @property
+    def facts(self):
+        return super().facts.replace(placement=self.placement)
 
     def placement(self):
         starts = np.append(np.arange(0, len(self), self.per_file), len(self))

@@ -60,7 +60,7 @@ def test_concat_of_different_formats_reads_every_kind_of_field(files, is_mapped)
     second = second.map(unchanged) if is_mapped else second
     joined = rb.concat([first, first.select([]), rb.concat([second, third.select(range(10))])])
     assert (len(joined), joined.schema) == (110, FIELDS)
-    assert (joined.source.shared_plan is None) == is_mapped
+    assert (joined.source.facts.layout is None) == is_mapped
     chosen = random.Random(0).choices(range(110), k=300)
     for dataset in (joined, pickle.loads(pickle.dumps(joined))):
         for indices in (chosen, [], [41], range(110)):

@@ -173,7 +173,7 @@ def test_slow_maps_run_in_several_threads_at_once():
             together.wait()
         return batch
 
-    assert flat(rb.Loader(numbers(4).map(meet), 1, threads=3)) == [0, 1, 2, 3]
+    assert flat(rb.Loader(numbers(4).map(meet, threads=True), 1, threads=3)) == [0, 1, 2, 3]
 
 
 def test_stored_order_starts_before_the_records_are_counted():
@@ -181,11 +181,9 @@ def test_stored_order_starts_before_the_records_are_counted():
         def __len__(self):
             raise AssertionError("this would wait for every file")
 
-        def count_up_to(self, wanted):
-            return wanted
-
-        def is_counted(self):
-            return False
+        @property
+        def facts(self):
+            return super().facts.replace(count_up_to=lambda wanted: wanted)
 
     loader = rb.Loader(rb.Dataset(Uncounted(0)).map(lambda batch: batch), 2, rank=1, world_size=2)
     assert ids(itertools.islice(loader, 3)) == [[2, 3], [6, 7], [10, 11]]

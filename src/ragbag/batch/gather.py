@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Container, Sequence
-from typing import Any
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ragbag.batch import buffers
-from ragbag.batch.columns import grouped, take_rows
+from ragbag.batch.columns import Batch, grouped, split_batch, split_column, take_rows
+from ragbag.batch.pad import PadArgument, is_chosen, pad_columns
 from ragbag.batch.padding import Measured
 from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.errors import BadValueError, LimitError
@@ -19,25 +20,40 @@ from ragbag.kernels.objects import fill_list
 from ragbag.limits import MAX_BATCH_BYTES
 from ragbag.schema import Field, List, Tensor, Text
 from ragbag.schema.dtypes import INT64, UINT8, Array, Int64Array, dtypes_that_fit
+from ragbag.schema.fields import NULL_BYTES, NULL_TEXT
 
 FIRST_SCRATCH_BYTES = 2**20
 MAX_KEPT_SCRATCH_BYTES = 32 * 2**20
 FIRST_LIST_ENTRIES = 256
 
-# Single words are read and written by position: by name it takes five times as long.
+OUT_OF_ROOM = (kernels.NO_SCRATCH, kernels.NO_ENTRIES)
+
+# A table is indexed as plain words: through NumPy's records it takes five times as long.
 HEADER_WORDS, COLUMN_WORDS = kernels.HEADER_BYTES // WORD, kernels.COLUMN_BYTES // WORD
-SCRATCH_START, SCRATCH, SCRATCH_END, COLUMNS, IS_MEASURING = range(5)
-POSITION, COLUMN, FOUND, EXPECTED = range(HEADER_WORDS - 4, HEADER_WORDS)
-ENTRIES, SHAPES, CAPACITY, USED, TOTAL, VALUES, OFFSETS = range(COLUMN_WORDS - 7, COLUMN_WORDS)
+_HEADER_NAMES, _COLUMN_NAMES = kernels.HEADER.names or (), kernels.COLUMN.names or ()
+SCRATCH_START, SCRATCH, SCRATCH_END, COLUMNS, IS_MEASURING = map(
+    _HEADER_NAMES.index, ("scratch_start", "scratch", "scratch_end", "columns", "is_measuring")
+)
+POSITION, COLUMN, FOUND, EXPECTED = map(
+    _HEADER_NAMES.index, ("position", "column", "found", "expected")
+)
+ENTRIES, SHAPES, CAPACITY, USED, TOTAL, VALUES, OFFSETS = map(
+    _COLUMN_NAMES.index, ("entries", "shapes", "capacity", "used", "total", "values", "offsets")
+)
 
 _this_thread = threading.local()
 
 
-class _OutOfRoomError(Exception):
-    """The layout now knows to make more room, and the read starts again."""
+class Fault(NamedTuple):
+    """Where and why a kernel stopped. What `found` and `expected` are depends on its status."""
+
+    position: int
+    field: str
+    found: int
+    expected: int
 
 
-class Room:
+class Estimate:
     """How much of something reads have needed. One large read must not burden all small ones."""
 
     def __init__(self, least: int) -> None:
@@ -59,7 +75,7 @@ class Column:
     def __init__(self, field: Field, number: int, root: int, *, is_item: bool) -> None:
         self.field, self.number, self.root, self.is_item = field, number, root, is_item
         self.base = HEADER_WORDS + number * COLUMN_WORDS
-        self.room = Room(FIRST_LIST_ENTRIES)
+        self.capacity = Estimate(FIRST_LIST_ENTRIES)
         self.tensor = field if isinstance(field, Tensor) else None
         self.shape: Any = self.tensor.shape if self.tensor else ()
         self.dtype = self.tensor.dtype if self.tensor else UINT8
@@ -71,26 +87,26 @@ class Column:
         self.needs_shapes = self.tensor is not None and self.tensor.needs_shapes
         self.template = np.array([kernels.VARIES if n is None else n for n in self.shape], INT64)
         self.default = _default_of(field)
+        self.is_nullable = field.default is NULL_TEXT or field.default is NULL_BYTES
 
     def words(self) -> tuple[int, ...]:
         """As the kernels' COLUMN, with zeros for what each read sets."""
         is_fixed = self.tensor is not None and not (self.tensor.varying_axes and self.fixed_bytes)
         kind = kernels.LISTS if isinstance(self.field, List) else kernels.SPANS
-        default = 0, 0, 0
+        words = {
+            "number": self.number,
+            "kind": kernels.DENSE if self.is_dense or self.is_small_item else kind,
+            "itemsize": self.dtype.itemsize,
+            "width": self.fixed_bytes if is_fixed else kernels.VARIES,
+            "unit": self.fixed_bytes,
+            "rank": len(self.shape),
+            "template": address_of(self.template),
+        }
         if self.default is not None:
             self._default_shape = np.array(self.default.shape, INT64)
-            default = address_of(self.default), self.default.nbytes, address_of(self._default_shape)
-        return (
-            self.number,
-            kernels.DENSE if self.is_dense or self.is_small_item else kind,
-            self.dtype.itemsize,
-            self.fixed_bytes if is_fixed else kernels.VARIES,
-            self.fixed_bytes,
-            len(self.shape),
-            address_of(self.template),
-            *default,
-            *(0,) * (COLUMN_WORDS - ENTRIES),
-        )
+            words["default"], words["default_size"] = address_of(self.default), self.default.nbytes
+            words["default_shape"] = address_of(self._default_shape)
+        return tuple(words.get(name, 0) for name in _COLUMN_NAMES)
 
 
 def _default_of(field: Field) -> Array | None:
@@ -99,23 +115,24 @@ def _default_of(field: Field) -> Array | None:
     if isinstance(field, Tensor):
         return field.default_array()
     data = field.default.encode() if isinstance(field, Text) else bytes(field.default)
-    return np.frombuffer(data, UINT8).copy()
+    return np.frombuffer(data + b"\0", UINT8).copy()[:-1]  # an empty one has its own address too
 
 
 class Layout:
-    """The columns for some storage fields. Made once; any thread may then gather with it."""
+    """The columns for some stored fields. Made once; any thread may then gather with it."""
 
-    def __init__(self, fields: Sequence[Field]) -> None:
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        self.fields, self.names = dict(fields), list(fields)
         self.columns: list[Column] = []
         self.roots: list[Column] = []
-        for root, field in enumerate(fields):
+        for root, field in enumerate(fields.values()):
             self.roots.append(self._add(field, root, is_item=False))
             while isinstance(field, List):
                 field = field.item
                 self._add(field, root, is_item=True)
         self.dense = [column for column in self.columns if column.is_dense]
         self.spanned = [column for column in self.columns if not column.is_dense]
-        self.scratch_room = Room(FIRST_SCRATCH_BYTES)
+        self.scratch_size = Estimate(FIRST_SCRATCH_BYTES)
         self.table = np.zeros(HEADER_WORDS + COLUMN_WORDS * len(self.columns), INT64)
         self.table[COLUMNS] = len(self.columns)
         self.table[HEADER_WORDS:] = [word for column in self.columns for word in column.words()]
@@ -124,22 +141,29 @@ class Layout:
         self.columns.append(Column(field, len(self.columns), root, is_item=is_item))
         return self.columns[-1]
 
-    def locate(self, count: int, locate: Callable[..., None], *arguments: Any) -> Gather:
-        """Have `locate(gather, *arguments)` put `count` rows.
+    def padded(self, pad: PadArgument) -> set[str]:
+        """The fields that are to be padded, and so are best left where they lie until then."""
+        varying = (c for c in self.spanned if c.tensor and c.tensor.varying_axes and not c.is_item)
+        names = () if pad is False else (self.names[column.root] for column in varying)
+        return {name for name in names if is_chosen(name, pad)}
 
-        Finish the result before this thread gathers again: they share scratch space.
-        """
-        while True:
-            gather = Gather(self, count)
-            try:
-                locate(gather, *arguments)
-            except _OutOfRoomError:
-                continue
-            return gather
+    @staticmethod
+    def batches(columns: Batch, bounds: Sequence[int], pad: PadArgument) -> list[Batch]:
+        """Cut what `Gather.finish` gave into batches, and pad them."""
+        if pad is False:
+            return split_batch(columns, bounds)
+        parts = {
+            name: column if isinstance(column, Measured) else split_column(column, bounds)
+            for name, column in columns.items()
+        }
+        return pad_columns(parts, pad)
 
 
 class Gather:
-    """One read in progress. Format kernels take its `address` as their table."""
+    """One read in progress. Format kernels take its `address` as their table.
+
+    Finish it before this thread begins another: they share scratch space.
+    """
 
     __slots__ = (
         "_count",
@@ -158,7 +182,7 @@ class Gather:
         table = layout.table.copy()
         self.address = address_of(table)
         self._words = words = table.data
-        self._scratch, start = _scratch(layout.scratch_room.for_rows(count))
+        self._scratch, start = _scratch(layout.scratch_size.for_rows(count))
         words[SCRATCH_START] = words[SCRATCH] = start + WORD  # varints are read from their end
         words[SCRATCH_END] = start + len(self._scratch)
         self._entries: list[Any] = [None] * len(layout.columns)
@@ -168,7 +192,7 @@ class Gather:
             out = (np.empty if is_small else buffers.empty)((count, *column.shape), column.dtype)
             self._entries[column.number], words[column.base + ENTRIES] = out, address_of(out)
         for column in layout.spanned:
-            capacity = column.room.for_rows(count) if column.is_item else count
+            capacity = column.capacity.for_rows(count) if column.is_item else count
             shape, dtype = (column.shape, column.dtype) if column.is_small_item else ((2,), INT64)
             self._entries[column.number] = entries = buffers.empty((capacity, *shape), dtype)
             words[column.base + ENTRIES] = address_of(entries)
@@ -181,23 +205,23 @@ class Gather:
                 words[column.base + SHAPES] = address_of(shapes)
 
     @property
-    def fault(self) -> tuple[int, int, int, int]:
-        """After a failed kernel call: position, field number, and what was found and expected."""
-        words, columns = self._words, self._layout.columns
-        field = columns[words[COLUMN]].root if columns else 0
-        return words[POSITION], field, words[FOUND], words[EXPECTED]
+    def fault(self) -> Fault:
+        """After a failed kernel call."""
+        words, layout = self._words, self._layout
+        field = layout.names[layout.columns[words[COLUMN]].root] if layout.columns else ""
+        return Fault(words[POSITION], field, words[FOUND], words[EXPECTED])
 
-    def explain(self, status: int, *, is_raw: bool) -> str | None:
-        """Word a shared status; None if it is a format's own. If room ran out, start again.
+    def ask_for_more_room(self, status: int) -> None:
+        """After a status in OUT_OF_ROOM: the layout's later Gathers get what this one lacked."""
+        layout, needed, is_scratch = self._layout, self._words[FOUND], status == kernels.NO_SCRATCH
+        if needed * (1 if is_scratch else kernels.SPAN) > MAX_BATCH_BYTES:
+            raise LimitError(f"this read needs more than the limit of {MAX_BATCH_BYTES} bytes.")
+        lacking = layout.columns[self._words[COLUMN]].capacity
+        (layout.scratch_size if is_scratch else lacking).grow(needed, self._count)
 
-        Only a field that `is_raw` bytes in its file could have another dtype.
-        """
+    def problem(self, status: int, *, is_raw: bool) -> str:
+        """Word a status that all formats share. Only a field that `is_raw` could change dtype."""
         _, _, found, expected = self.fault
-        if status >= kernels.FIRST_FORMAT_STATUS:
-            return None
-        if status in (kernels.NO_SCRATCH, kernels.NO_ENTRIES):
-            self._make_room(status, found)
-            raise _OutOfRoomError
         field = self._layout.columns[self._words[COLUMN]].field
         if status == kernels.MISSING:
             declared = repr(field.replace(default=None))[:-1].removesuffix("(")
@@ -210,14 +234,6 @@ class Gather:
         if expected == kernels.VARIES and not field.varying_axes:
             expected = field.fixed_size
         return _wrong_size(field, found, None if expected == kernels.VARIES else expected, is_raw)
-
-    def _make_room(self, status: int, needed: int) -> None:
-        layout = self._layout
-        if needed * (kernels.SPAN if status == kernels.NO_ENTRIES else 1) > MAX_BATCH_BYTES:
-            raise LimitError(f"this read needs more than the limit of {MAX_BATCH_BYTES} bytes.")
-        is_scratch = status == kernels.NO_SCRATCH
-        room = layout.scratch_room if is_scratch else layout.columns[self._words[COLUMN]].room
-        room.grow(needed, self._count)
 
     def only_measure(self) -> None:
         """Promise to call `lengths`, and not `finish`."""
@@ -244,21 +260,21 @@ class Gather:
         lengths: Int64Array = self._entries[0][:, 1] // column.fixed_bytes
         return lengths
 
-    def finish(self, left: Container[int] = (), bounds: Sequence[int] = ()) -> list[Any]:
+    def finish(self, left: Container[str] = (), bounds: Sequence[int] = ()) -> Batch:
         """Copy what is still only a span, and give each field's column.
 
-        Varying Tensor fields whose numbers are in `left` stay where they lie, to be padded from
+        Varying Tensor fields that are named in `left` stay where they lie, to be padded from
         there before this thread gathers again. They come as a Measured of these `bounds`.
         """
         layout, words = self._layout, self._words
         if not layout.spanned:
-            return self._entries
+            return dict(zip(layout.names, self._entries, strict=True))
         made: list[Any] = self._entries.copy()
         is_copying = False
         for column in layout.spanned:
             if column.is_small_item:  # copied, as the room that was made may be far too large
                 made[column.number] = buffers.copy(made[column.number][: words[column.base + USED]])
-            elif column.tensor is not None and column.root in left and not column.is_item:
+            elif column.tensor is not None and layout.names[column.root] in left:
                 spans, shapes = made[column.number], self._shapes.get(column.number)
                 made[column.number] = Measured(column.tensor, spans, shapes, bounds, self)
             elif column.tensor is not None:
@@ -273,7 +289,7 @@ class Gather:
                     made[column.number] = _make_lists(spans, made[column.number + 1])
                 else:
                     made[column.number] = self._make_objects(column, spans)
-        return [made[column.number] for column in layout.roots]
+        return {layout.names[column.root]: made[column.number] for column in layout.roots}
 
     def _make_array(self, column: Column) -> Any:
         words, base = self._words, column.base
@@ -292,6 +308,9 @@ class Gather:
         is_text = isinstance(column.field, Text)
         entry = fill_list(id(objects), address_of(spans), len(spans), int(is_text))
         if entry == len(spans):
+            if column.is_nullable and column.default is not None:
+                for row in np.flatnonzero(spans[:, 0] == address_of(column.default)).tolist():
+                    objects[row] = None
             return objects
         if not is_text:
             raise MemoryError

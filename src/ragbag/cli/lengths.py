@@ -44,7 +44,7 @@ def measure(ds: Dataset) -> dict[str, list[dict[str, Any]]]:
 def _sample(ds: Dataset, fields: int) -> Int64Array:
     """Random records, in random order. Of files that must be fetched, only the first are used."""
     records, size = len(ds), 0
-    if placement := ds.source.placement():
+    if placement := ds.source.facts.placement():
         ends = placement.sizes.cumsum()
         files = len(ends)
         if placement.room is not None:

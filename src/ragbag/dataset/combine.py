@@ -17,10 +17,8 @@ from ragbag.source import Source
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """The datasets end to end. They need the same fields; an axis that differs becomes None."""
     # Joining one more again and again must not nest ever deeper.
-    parts = [
-        each.parts if isinstance(each, Concatenated) else [each] for each in _sources(datasets)
-    ]
-    return Dataset(Concatenated([part for each in parts for part in each]))
+    parts = [part for each in _sources(datasets) for part in getattr(each, "parts", [each])]
+    return Dataset(Concatenated(parts))
 
 
 def mix(

@@ -6,39 +6,39 @@ import contextlib
 import hashlib
 import itertools
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ragbag.batch.columns import Batch, field_of, join_columns, split_batch, take_rows
+from ragbag.batch.columns import Batch, field_of, join_columns, take_rows
 from ragbag.batch.flat import conform
-from ragbag.batch.gather import Gather
-from ragbag.batch.pad import PadArgument, pad_batches
-from ragbag.batch.ragged import Ragged, offsets_of, row_holding
+from ragbag.batch.gather import Layout
+from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.batch.tensors import is_tensor, to_numpy
 from ragbag.dataset.kernels.route import sort_by_part
-from ragbag.dataset.views import Mapped, View
 from ragbag.errors import SchemaError, place
-from ragbag.formats.files import FileSource
-from ragbag.formats.plan import Plan
 from ragbag.formats.residency import TooScatteredError
 from ragbag.kernels.memory import address_of
 from ragbag.schema import Field, Schema
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.merge import widen
-from ragbag.source import Placement, Request, Source
+from ragbag.source import Facts, Placement, Request, Route, Source, gather_across
 
 
 class Concatenated(Source):
     def __init__(self, parts: Sequence[Source]) -> None:
         self.parts = list(parts)
         self.starts = offsets_of([len(part) for part in parts])
-        self.is_random = any(part.is_random for part in parts)
-        self.skipped = [message for part in parts for message in part.skipped]
         self._schemas = [part.schema for part in parts]
         self._schema = _common_schema(self._schemas)
         self._fitting_forms: set[tuple[Any, ...]] = set()
+        self._facts = facts = [part.facts for part in parts]
+        self._known = {
+            "skipped": [message for each in facts for message in each.skipped],
+            "is_random": any(each.is_random for each in facts),
+            "has_map": any(each.has_map for each in facts),
+            "layout": _shared_layout([each.layout for each in facts]),
+        }
 
     def __reduce__(self) -> Any:
         return Concatenated, (self.parts,)
@@ -47,14 +47,17 @@ class Concatenated(Source):
     def schema(self) -> Schema:
         return self._schema
 
-    def certain_fields(self) -> dict[str, Field | None]:
-        parts = [part.certain_fields() for part in self.parts]
-        return {n: f if all(part[n] for part in parts) else None for n, f in self._schema.items()}
-
     @property
-    def metadata(self) -> dict[str, Any]:
+    def facts(self) -> Facts:
+        lazy = Facts(self._fingerprint, self._placement, self._metadata, self._guessed_fields)
+        return lazy.replace(**self._known)
+
+    def _guessed_fields(self) -> set[str]:
+        return {name for facts in self._facts for name in facts.guessed_fields()}
+
+    def _metadata(self) -> dict[str, Any]:
         """What all parts agree on."""
-        first, *others = (part.metadata for part in self.parts)
+        first, *others = (facts.metadata() for facts in self._facts)
         return {
             name: value
             for name, value in first.items()
@@ -64,7 +67,16 @@ class Concatenated(Source):
     def __len__(self) -> int:
         return int(self.starts[-1])
 
-    def route(self, indices: Int64Array) -> Iterator[tuple[int, Int64Array, Int64Array]]:
+    def narrowed(self, names: Sequence[str]) -> Source:
+        parts = [part.narrowed(names) for part in self.parts]
+        return Concatenated(parts) if all(len(p.schema) == len(names) for p in parts) else self
+
+    def route(self, indices: Int64Array) -> Iterator[Route]:
+        for number, inner, rows in self._by_part(indices):
+            for origin, found, within in self.parts[number].route(inner):
+                yield Route(origin, found, rows if within is None else rows[within])
+
+    def _by_part(self, indices: Int64Array) -> Iterator[tuple[int, Int64Array, Int64Array]]:
         """For each part that has some: its number, their indices in it, and their rows here."""
         indices = np.ascontiguousarray(indices, np.int64)
         rows, inner = np.empty((2, len(indices) + 1), np.int64)
@@ -82,34 +94,16 @@ class Concatenated(Source):
             if start < stop:
                 yield number, inner[start:stop], rows[start:stop]
 
-    def read_padded(self, request: Request, pad: PadArgument) -> list[Batch]:
-        return self.read(request, pad)
-
-    def read(self, request: Request, pad: PadArgument = False) -> list[Batch]:
-        plan, indices, bounds = self.shared_plan, request.indices, request.bounds
-        if plan is not None:
+    def read(self, request: Request) -> list[Batch]:
+        if (layout := self.facts.layout) is not None:
             # Read apart, each part fills a missing value, or words an error, in its own way.
             with contextlib.suppress(SchemaError, TooScatteredError):
-                gather = plan.layout.locate(len(indices), _locate, self, indices, None)
-                return plan.batches(plan.finish(gather, bounds, pad), bounds, pad)
-        return pad_batches(split_batch(self._read_apart(request), bounds), pad)
-
-    @cached_property
-    def shared_plan(self) -> Plan | None:
-        """If all parts are files that gather alike, they can fill one batch with no second copy."""
-        plans = [plan for plan in map(_plan_of, self.parts) if plan and not plan.decoders]
-        if len(plans) < len(self.parts):
-            return None
-        strictest = min(plans, key=lambda plan: len(_defaults_of(plan)))
-        fields, defaults = _fields_of(strictest), _defaults_of(strictest).items()
-        is_alike = all(
-            _fields_of(plan) == fields and _defaults_of(plan).items() >= defaults for plan in plans
-        )
-        return strictest if is_alike else None
+                return gather_across(self, layout, request)
+        return request.split_and_pad(self._read_apart(request))
 
     def _read_apart(self, request: Request) -> Batch:
         nothing = request.indices[:0]
-        routes = list(self.route(request.indices)) or [(0, nothing, nothing)]
+        routes = list(self._by_part(request.indices)) or [(0, nothing, nothing)]
         columns: dict[str, list[Any]] = {name: [] for name in self._schema}
         for number, indices, rows in routes:
             for batch in self.parts[number].read(_share_of(request, number, indices, rows)):
@@ -146,7 +140,7 @@ class Concatenated(Source):
 
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
         lengths = np.empty(len(indices), np.int64)
-        for number, inner, rows in self.route(indices):
+        for number, inner, rows in self._by_part(indices):
             field: Any = self._schemas[number][name].delivered
             wide: Any = self._schema[name].delivered
             if field == wide or None in getattr(field, "shape", (None,)):
@@ -155,20 +149,13 @@ class Concatenated(Source):
                 lengths[rows] = field.shape[wide.shape.index(None)]
         return lengths
 
-    def where(self, index: int, field: str | None = None) -> str:
-        number = row_holding(self.starts, index)
-        return self.parts[number].where(index - int(self.starts[number]), field)
-
-    def fingerprint(self) -> str:
-        parts = " ".join(f"{len(part)}:{part.fingerprint()}" for part in self.parts)
+    def _fingerprint(self) -> str:
+        pairs = zip(self.parts, self._facts, strict=True)
+        parts = " ".join(f"{len(part)}:{facts.fingerprint()}" for part, facts in pairs)
         return hashlib.sha256(parts.encode()).hexdigest()
 
-    def expect(self, indices: Int64Array) -> None:
-        for number, inner, _ in self.route(indices):
-            self.parts[number].expect(inner)
-
-    def placement(self) -> Placement | None:
-        found = [part.placement() for part in self.parts]
+    def _placement(self) -> Placement | None:
+        found = [facts.placement() for facts in self._facts]
         if not any(found):
             return None
         cached = [each for each in found if each and each.room is not None]
@@ -183,7 +170,9 @@ class Concatenated(Source):
                 starts.append(first + placement.starts[:-1])
                 sizes.append(placement.sizes)
         room = min((each.room or 0 for each in cached), default=None)
-        return Placement(np.concatenate([*starts, self.starts[-1:]]), np.concatenate(sizes), room)
+        samples = max((each.samples for each in cached), default=1)
+        bounds = np.concatenate([*starts, self.starts[-1:]])
+        return Placement(bounds, np.concatenate(sizes), room, samples)
 
 
 def _form_of(name: str, column: Any) -> tuple[Any, ...]:
@@ -210,42 +199,26 @@ def _share_of(request: Request, number: int, indices: Int64Array, rows: Int64Arr
     )
 
 
-def has_map(source: Source) -> bool:
-    """Whether a user's function has a say in what a source gives."""
-    if isinstance(source, View):
-        return isinstance(source, Mapped) or has_map(source.inner)
-    return isinstance(source, Concatenated) and any(map(has_map, source.parts))
+def _shared_layout(found: list[Layout | None]) -> Layout | None:
+    """If all parts gather alike, the layout with the fewest defaults, which all the others have."""
+    layouts = [layout for layout in found if layout is not None]
+    if len(layouts) < len(found):
+        return None
+    strictest = min(layouts, key=lambda layout: len(_defaults_of(layout)))
+    fields, defaults = list(strictest.fields.items()), _defaults_of(strictest).items()
+    is_alike = all(
+        list(layout.fields.items()) == fields and _defaults_of(layout).items() >= defaults
+        for layout in layouts
+    )
+    return strictest if is_alike else None
 
 
-def _plan_of(source: Source) -> Plan | None:
-    if isinstance(source, View):
-        return None if isinstance(source, Mapped) else _plan_of(source.inner)
-    if isinstance(source, Concatenated):
-        return source.shared_plan
-    return source.plan if isinstance(source, FileSource) else None
-
-
-def _fields_of(plan: Plan) -> list[tuple[str, Field]]:
-    return [(name, reading.gathered) for name, reading in plan.readings.items()]
-
-
-def _defaults_of(plan: Plan) -> dict[str, Any]:
+def _defaults_of(layout: Layout) -> dict[int, Any]:
     return {
-        name: np.asarray(field.default, object).tolist()
-        for name, field in _fields_of(plan)
-        if field.default is not None
+        column.number: (column.default.shape, column.default.tobytes(), column.is_nullable)
+        for column in layout.columns
+        if column.default is not None
     }
-
-
-def _locate(gather: Gather, source: Source, indices: Int64Array, rows: Int64Array | None) -> None:
-    if isinstance(source, View):
-        _locate(gather, source.inner, source.translate(indices), rows)
-    elif isinstance(source, Concatenated):
-        for number, inner, own in source.route(indices):
-            _locate(gather, source.parts[number], inner, own if rows is None else rows[own])
-    else:
-        assert isinstance(source, FileSource)
-        source.locate(indices, rows, gather)
 
 
 def _common_schema(schemas: list[Schema]) -> Schema:

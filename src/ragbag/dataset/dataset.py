@@ -16,18 +16,16 @@ import numpy as np
 from ragbag.batch.columns import Batch, column_bytes
 from ragbag.batch.record import Record, only_record, records_of
 from ragbag.batch.tensors import to_numpy
+from ragbag.dataset.mapped import Mapped
 from ragbag.dataset.split import split
-from ragbag.dataset.views import Mapped, Selected
-from ragbag.kernels.memory import address_of
-from ragbag.kernels.objects import read_indices
+from ragbag.dataset.views import Selected
 from ragbag.schema import Schema
-from ragbag.schema.dtypes import INT64, Array, Int64Array
-from ragbag.source import Request, Source
+from ragbag.schema.dtypes import Array, Int64Array
+from ragbag.source import Request, Source, count_up_to
 
 ITERATION_BYTES = 2**19
 MAX_ITERATION_RECORDS = 1024
 
-_SEVERAL = (list, slice, range)
 _COLLATE = "ragbag.integrations.torch_collate"
 _worker_reads = itertools.count()
 
@@ -49,7 +47,6 @@ class Dataset:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._known_count = 0
 
     @property
     def schema(self) -> Schema:
@@ -59,40 +56,40 @@ class Dataset:
     @property
     def metadata(self) -> dict[str, Any]:
         """What was given as `metadata=` when the data was written."""
-        return self.source.metadata
+        return self.source.facts.metadata()
 
     @property
     def skipped(self) -> list[str]:
         """With `on_corrupt="skip"`, a message for each damaged place that was left out."""
         len(self.source)  # damage is found while files are counted
-        return list(self.source.skipped)
+        return list(self.source.facts.skipped)
 
     def __len__(self) -> int:
         return len(self.source)
 
     def __getitem__(self, key: Any) -> Batch:
-        if type(key) is not int:
-            if isinstance(key, str):
-                raise TypeError(f"datasets are indexed by record; for a column use ds[:][{key!r}].")
-            if isinstance(key, _SEVERAL) or (not isinstance(key, np.integer) and np.ndim(key)):
-                chosen = self._choose(key)
-                if isinstance(chosen, range):
-                    chosen = np.arange(chosen.start, chosen.stop, chosen.step)
-                return self._read(chosen)
-            key = operator.index(key)
-        if not 0 <= key < self._known_count:
-            count = self._known_count = len(self.source)
-            if not -count <= key < count:
-                raise IndexError(f"record {key} is out of range for {count} records")
-            key %= count
-        if _COLLATE not in sys.modules:
-            _serve_torch()
-        return self.source.record(key) or only_record(self._read(np.array((key,))))
+        if isinstance(key, str):
+            raise TypeError(f"datasets are indexed by record; for a column use ds[:][{key!r}].")
+        if isinstance(key, tuple | bool | np.bool_):
+            raise TypeError(
+                f"a dataset has one axis, so {key!r} is no index. For several records give a list, "
+                "as in ds[[1, 2]]; for a field of one, use ds[1]['name']."
+            )
+        if isinstance(key, list | slice | range) or np.ndim(key):
+            chosen = self._choose(key)
+            if isinstance(chosen, range):
+                chosen = np.arange(chosen.start, chosen.stop, chosen.step)
+            return self._read(chosen)
+        index, count = operator.index(key), len(self.source)
+        if not -count <= index < count:
+            raise IndexError(f"record {index} is out of range for {count} records")
+        _serve_torch()
+        return only_record(self._read(np.array([index % count])))
 
     def __getitems__(self, indices: Sequence[int]) -> list[Record]:
         """What torch's DataLoader calls for each batch."""
         _serve_torch()
-        return records_of(self[indices], len(indices))
+        return records_of(self[list(indices)], len(indices))
 
     def __iter__(self) -> Iterator[Record]:
         _serve_torch()
@@ -107,7 +104,7 @@ class Dataset:
         With `encoded`, images stay the bytes that are stored, for copying.
         """
         start, count = 0, 1
-        while count := self.source.count_up_to(start + count) - start:
+        while count := count_up_to(self.source, start + count) - start:
             batch = self._read(np.arange(start, start + count), encoded=encoded)
             size = sum(map(column_bytes, batch.values())) + 1
             yield batch, count
@@ -125,13 +122,18 @@ class Dataset:
         """
         return [Dataset(part) for part in split(self.source, sizes, seed)]
 
-    def map(self, fn: Callable[..., Batch], *, random: bool = False) -> Dataset:
-        """A view that passes each batch through `fn(batch)`, or `fn(batch, rng)` if `random`.
+    def map(
+        self, fn: Callable[..., Batch], *, random: bool = False, threads: bool = False
+    ) -> Dataset:
+        """A view that passes each batch through a function.
 
-        `fn` gets an unpadded NumPy batch, may run in several threads at once, and must keep the
-        number of records.
+        Args:
+            fn: takes an unpadded NumPy batch, and returns a batch of as many records.
+            random: call `fn(batch, rng)`, with a NumPy generator that follows the Loader's seed.
+            threads: `fn` may run in several threads at once. By default, no two of the functions
+                that you give to ragbag run at the same time in one process.
         """
-        return Dataset(Mapped(self.source, fn, random=random))
+        return Dataset(Mapped(self.source, fn, random=random, threads=threads))
 
     def _choose(self, key: Any) -> Int64Array | range:
         """Check indices and make them count from the start, in memory that the caller lacks."""
@@ -140,10 +142,6 @@ class Dataset:
             return range(count)[key]
         if isinstance(key, range) and (not key or (0 <= key[0] < count and 0 <= key[-1] < count)):
             return key
-        if type(key) is list:  # NumPy takes several times as long to convert and check one
-            indices = np.empty(len(key), INT64)
-            if read_indices(id(key), len(indices), id(int), count, address_of(indices)):
-                return indices
         given = np.array(key) if type(key) is list else to_numpy(key)
         if given.dtype == bool and given.shape == (count,):
             return np.flatnonzero(given)
@@ -162,9 +160,8 @@ class Dataset:
         return indices
 
     def _read(self, indices: Int64Array, *, encoded: bool = False) -> Batch:
-        request = Request(indices, (0, len(indices)))
-        request.encoded = encoded
-        if self.source.is_random:
+        request = Request(indices, (0, len(indices)), encoded=encoded)
+        if self.source.facts.is_random:
             request.seed, request.epoch = _seed_outside_loader()
         return self.source.read(request)[0]
 

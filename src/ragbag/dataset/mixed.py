@@ -13,7 +13,7 @@ from ragbag.dataset.kernels.route import SHARE, interleave
 from ragbag.dataset.views import View
 from ragbag.kernels.memory import address_of
 from ragbag.schema.dtypes import Int64Array
-from ragbag.source import Placement, Source
+from ragbag.source import Facts, Placement, Source
 
 FILES_IN_STRETCH = 2
 """For each part, on average. Longer stretches mix worse; shorter ones fetch more files twice."""
@@ -53,22 +53,30 @@ class Mixed(View):
     def __len__(self) -> int:
         return self._count
 
-    def fingerprint(self) -> str:
-        return hashlib.sha256(f"{self.inner.fingerprint()} {self._counts}".encode()).hexdigest()
+    @property
+    def facts(self) -> Facts:
+        inner = self.inner.facts
+        return inner.replace(fingerprint=self._fingerprint, placement=lambda: self._placement)
 
-    def placement(self) -> Placement | None:
-        return self._placement
+    def narrowed(self, names: Sequence[str]) -> Source:
+        parts = [part.narrowed(names) for part in self._joined.parts]
+        is_narrow = all(len(part.schema) == len(names) for part in parts)
+        return Mixed(parts, self._counts) if is_narrow else self
+
+    def _fingerprint(self) -> str:
+        parts = self.inner.facts.fingerprint()
+        return hashlib.sha256(f"{parts} {self._counts}".encode()).hexdigest()
 
     @cached_property
     def _placement(self) -> Placement | None:
         """A stretch of the mix reads a few files of each part, and stands for one file here."""
-        whole = self.inner.placement()
+        whole = self.inner.facts.placement()
         if whole is None:
             return None
         is_local = whole.room is None or whole.sizes.sum() <= whole.room
         total = one_of_each = 0
         for part, count in zip(self._joined.parts, self._counts, strict=True):
-            own = part.placement()
+            own = part.facts.placement()
             if own and (is_local or own.room is not None):
                 total += int(own.sizes.sum()) * max(count, len(part)) // len(part)
                 one_of_each += int(own.sizes.mean())
@@ -76,18 +84,8 @@ class Mixed(View):
             return Placement(np.array([0, len(self)]), np.array([total]), None)
         stretches = min(len(self), -(-total // (FILES_IN_STRETCH * one_of_each)))
         starts = np.array([len(self) * number // stretches for number in range(stretches + 1)])
-        return Placement(starts, np.full(stretches, total // stretches + one_of_each), whole.room)
-
-    def expect(self, indices: Int64Array) -> None:
-        placement = self._placement
-        if placement and placement.room is not None:
-            stretches = np.unique(placement.starts.searchsorted(indices, "right"))
-            firsts, stops = placement.starts[stretches - 1], placement.starts[stretches]
-            samples = SAMPLES_FOR_EACH_PART * len(self._counts)
-            # Uneven gaps, or every sample could fall on the same part.
-            spread = (np.arange(samples) * np.sqrt(2) % 1)[:, None]
-            indices = (firsts + (spread * (stops - firsts)).astype(np.int64)).ravel()
-        self.inner.expect(np.unique(self.translate(indices)))
+        sizes = np.full(stretches, total // stretches + one_of_each)
+        return Placement(starts, sizes, whole.room, SAMPLES_FOR_EACH_PART * len(self._counts))
 
 
 def _fraction(above: int, below: int) -> int:

@@ -31,7 +31,7 @@ def salvage(source: FileSource) -> Source:
 
 def _damaged(source: FileSource, indices: Int64Array) -> Iterator[tuple[int, str]]:
     try:
-        source.plan.layout.locate(len(indices), lambda g: source.locate(indices, None, g))
+        source.gather(source.plan, indices)
         return
     except CorruptFileError as error:
         problem = str(error)

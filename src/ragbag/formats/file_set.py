@@ -22,7 +22,7 @@ from ragbag.kernels.memory import address_of
 from ragbag.progress import Progress
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.merge import Declared
-from ragbag.source import Placement, Source
+from ragbag.source import Origin, Placement
 from ragbag.storage.files import File, Summary
 from ragbag.storage.mapping import most_mapped_files
 from ragbag.storage.watch import Watch
@@ -38,7 +38,7 @@ class ReadOptions:
     skip_corrupt: bool = False
 
 
-class FileSet(Source):
+class FileSet(Origin):
     """Files of one format, which a subclass adds in order.
 
     A file that is remote, compressed or one of very many is added as a Summary, and loaded later.
@@ -148,9 +148,6 @@ class FileSet(Source):
             with self._adding:
                 self.add_more(everything=False)
         return min(wanted, self._count)
-
-    def is_counted(self) -> bool:
-        return len(self.shards) == len(self.files)
 
     def _prepare(self, gather: Gather, indices: Int64Array) -> None:
         """Make sure that the files of these records are mapped, and safe to touch."""

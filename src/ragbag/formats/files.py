@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import abc
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Sequence
 from time import monotonic
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
 from ragbag.batch.columns import Batch, join_columns, take_rows
-from ragbag.batch.gather import Gather
-from ragbag.batch.pad import PadArgument
-from ragbag.batch.record import Record
-from ragbag.batch.single import SingleGather
+from ragbag.batch.gather import OUT_OF_ROOM, Gather
 from ragbag.errors import BadValueError, CorruptFileError, Error, SchemaError, place
 from ragbag.formats.file_set import FileSet, ReadOptions
 from ragbag.formats.plan import Plan, is_measured_by_spans
 from ragbag.formats.residency import TooScatteredError
+from ragbag.kernels.gather import FIRST_FORMAT_STATUS
 from ragbag.kernels.memory import address_of
 from ragbag.schema import Field, Schema
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.merge import unknown_field
-from ragbag.source import Request
+from ragbag.source import Facts, Request
 from ragbag.storage.files import File
 
 PASS_BYTES = 4 * 2**20
@@ -58,77 +55,73 @@ class FileSource(FileSet):
         return self.plan.schema
 
     @property
-    def is_random(self) -> bool:  # type: ignore[override]
-        return self.plan.is_random
+    def facts(self) -> Facts:
+        plan, is_counted = self.plan, len(self.shards) == len(self.files)
+        return Facts(
+            self.fingerprint,
+            self.placement,
+            lambda: self.metadata,
+            count_up_to=None if is_counted else self.count_up_to,
+            skipped=self.skipped,
+            is_random=plan.is_random,
+            layout=None if plan.decoders else plan.layout,
+        )
 
-    def read_padded(self, request: Request, pad: PadArgument) -> list[Batch]:
-        return self.read(request, pad)
-
-    def read(self, request: Request, pad: PadArgument = False) -> list[Batch]:
+    def read(self, request: Request) -> list[Batch]:
         plan, indices = self.plan, request.indices
         try:
-            gather = plan.layout.locate(len(indices), self._locate, plan, indices, None)
+            gather = self.gather(plan, indices)
         except TooScatteredError:
-            return plan.batches(self._read_in_halves(request), request.bounds, pad)
-        number = None
+            return request.split_and_pad(self._read_in_halves(request))
+        name, left = None, plan.layout.padded(request.pad).difference(plan.decoders)
         try:
-            columns = plan.finish(gather, request.bounds, pad)
-            for number, decode in plan.decoders:
-                columns[number] = decode(columns[number], request)
+            columns = gather.finish(left, request.bounds)
+            for name, decode in plan.decoders.items():
+                columns[name] = decode(columns[name], request)
         except BadValueError as error:
-            name = plan.names[error.column if number is None else number]
+            name = plan.names[error.column] if name is None else name
             raise SchemaError(f"{self.where(int(indices[error.row]), name)}: {error}") from None
-        return plan.batches(columns, request.bounds, pad)
+        return plan.layout.batches(columns, request.bounds, request.pad)
 
-    def record(self, index: int) -> Record | None:
-        plan = self.plan
-        if (idle := plan.single_gathers) is None:
-            return None
-        try:
-            gather = idle.pop()
-        except IndexError:
-            gather = SingleGather(plan.layout, plan.names)
-        gather.index[0] = index
-        if monotonic() > self._next_check or self._residency:
-            self._prepare(gather, np.asarray(gather.index))
-        try:
-            failed = plan.run(gather, self._table_address, gather.index_address, 0, 1)
-            record = None if failed else gather.take_record()
-        except UnicodeDecodeError:
-            return None
-        if record is not None:
-            idle.append(gather)
-        return record
-
-    def _read_in_halves(self, request: Request) -> list[Any]:
-        order = np.argsort(request.indices)
+    def _read_in_halves(self, request: Request) -> Batch:
+        order, plain = np.argsort(request.indices), request.replace(pad=False)
         halves = [
-            FileSource.read(
-                self, dataclasses.replace(request, indices=half, bounds=(0, len(half)))
-            )[0]
+            FileSource.read(self, plain.replace(indices=half, bounds=(0, len(half))))[0]
             for half in np.array_split(request.indices[order], 2)
         ]
         rows = np.argsort(order)
-        return [take_rows(join_columns([half[n] for half in halves]), rows) for n in halves[0]]
+        return {n: take_rows(join_columns([half[n] for half in halves]), rows) for n in halves[0]}
 
-    def locate(self, indices: Int64Array, rows: Int64Array | None, gather: Gather) -> None:
-        """Put records into the given rows of a gather, whose layout must equal `plan.layout`."""
-        self._locate(gather, self.plan, indices, rows)
+    def gather(self, plan: Plan, indices: Int64Array, *, measuring: bool = False) -> Gather:
+        while True:
+            gather = Gather(plan.layout, len(indices))
+            if measuring:
+                gather.only_measure()
+            if self._locate(gather, plan, indices, None):
+                return gather
+
+    def locate(self, gather: Gather, indices: Int64Array, rows: Int64Array | None) -> bool:
+        return self._locate(gather, self.plan, indices, rows)
 
     def _locate(
         self, gather: Gather, plan: Plan, indices: Int64Array, rows: Int64Array | None
-    ) -> None:
+    ) -> bool:
         if monotonic() > self._next_check or self._residency:
             self._prepare(gather, indices)
         row_table = 0 if rows is None else address_of(rows)
         status = plan.run(gather, self._table_address, address_of(indices), row_table, len(indices))
+        if status in OUT_OF_ROOM:
+            gather.ask_for_more_room(status)
+            return False
         if status:
             position, field, _, _ = gather.fault
             number, record = self._find(int(indices[position]))
             file = self.files[number]
-            if problem := gather.explain(status, is_raw=plan.names[field] in plan.raw_fields):
-                raise SchemaError(f"{place(file.name, record, plan.names[field])}: {problem}")
-            raise plan.explain(status, gather, file, self.shard(number), record)
+            if status >= FIRST_FORMAT_STATUS:
+                raise plan.explain(status, gather, file, self.shard(number), record)
+            problem = gather.problem(status, is_raw=field in plan.raw_fields)
+            raise SchemaError(f"{place(file.name, record, field)}: {problem}")
+        return True
 
     def _plan_for(self, name: str) -> Plan:
         if name not in self.schema:
@@ -146,13 +139,8 @@ class FileSource(FileSet):
         step = 1 + PASS_BYTES * self._count // (sum(self._sizes) + 1)
         for start in range(0, len(indices), step):
             part = indices[start : start + step]
-            gather = plan.layout.locate(len(part), self._measure, plan, part)
-            lengths[start : start + len(part)] = gather.lengths()
+            lengths[start : start + len(part)] = self.gather(plan, part, measuring=True).lengths()
         return lengths
-
-    def _measure(self, gather: Gather, plan: Plan, indices: Int64Array) -> None:
-        gather.only_measure()
-        self._locate(gather, plan, indices, None)
 
     def spans(self, name: str, indices: Int64Array) -> Int64Array:
         """Each checked value's (address, bytes), for kernels that read it where it lies.
@@ -162,7 +150,7 @@ class FileSource(FileSet):
         plan = self._plan_for(name)
         if self._residency:
             self._lent |= {number: self.shard(number) for number in self._files_of(indices)}
-        return plan.layout.locate(len(indices), self._locate, plan, indices, None).spans()
+        return self.gather(plan, indices).spans()
 
     def hints(self) -> dict[str, list[Field]]:
         """For each field that is undeclared bytes, the declarations that would fit."""

@@ -1,4 +1,4 @@
-"""Python lists, filled from spans or read as indices, with no Python loop."""
+"""Python lists, filled from spans with no Python loop."""
 
 from __future__ import annotations
 
@@ -12,18 +12,14 @@ from ragbag.kernels.memory import (
     I8,
     I32,
     I64,
-    WORD,
     call,
-    load_i64,
     operation,
     pointer,
     prefetch_range,
-    set_word,
     word_at,
 )
 
 OBJECT = I8.as_pointer()
-TYPE_POINTER = object.__basicsize__ - WORD  # it ends the header of every object
 PREFETCH_VALUES = 8
 PREFETCH_BYTES = 512
 
@@ -65,36 +61,3 @@ def fill_list(items: int, spans: int, count: int, is_text: int) -> int:
             return entry
         _set_item(items, entry, item)
     return count
-
-
-@operation(1)
-def _length(context: Any, builder: Any, items: Any) -> Any:
-    return call(builder, "PyList_Size", I64, pointer(builder, items))
-
-
-@operation(2)
-def _item(context: Any, builder: Any, items: Any, index: Any) -> Any:
-    item = call(builder, "PyList_GetItem", OBJECT, pointer(builder, items), index)
-    return builder.ptrtoint(item, I64)
-
-
-@operation(2)
-def _value(context: Any, builder: Any, number: Any, spare: Any) -> Any:
-    """An int as an int64, or -1 if it is too large. The word at `spare` is written over."""
-    arguments = pointer(builder, number), pointer(builder, spare, I32)
-    return call(builder, "PyLong_AsLongLongAndOverflow", I64, *arguments)
-
-
-@gil_kernel
-def read_indices(items: int, count: int, int_type: int, limit: int, target: int) -> bool:
-    """Copy the list whose `id` is `items`, if it is `count` plain ints from 0 up to `limit`."""
-    if _length(items) != count:  # another thread has changed it
-        return False
-    for entry in range(count):
-        item = _item(items, entry)
-        is_int = load_i64(item + TYPE_POINTER) == int_type
-        index = _value(item, target + WORD * entry) if is_int else -1
-        if not 0 <= index < limit:
-            return False
-        set_word(target, entry, index)
-    return True

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ragbag.loader.windows import Windows
 from ragbag.schema.dtypes import Int64Array
-from ragbag.source import Source
+from ragbag.source import Source, expect
 
 
 class Hints:
@@ -29,6 +29,6 @@ class Hints:
             if window not in self._announced:
                 with self._lock:
                     if window not in self._announced:
-                        self._source.expect(windows.sample(window))
+                        expect(self._source, windows.sample(window))
                         self._announced.add(window)
         return None if is_alone else windows.size(reached)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from ragbag.cpus import usable_cpus
-from ragbag.dataset.views import has_lengths
+from ragbag.dataset.mapped import has_lengths
 from ragbag.errors import SchemaError, place
 from ragbag.loader.sizes import MAX_SIZE
 from ragbag.progress import Progress

@@ -12,7 +12,7 @@ from ragbag.loader.cursor import Batching
 from ragbag.loader.deal import MAX_SHORT_STEPS, Deal
 from ragbag.loader.order import Order, Rest
 from ragbag.schema.dtypes import Int64Array
-from ragbag.source import Source
+from ragbag.source import Source, count_up_to, is_counted
 
 
 class Rows(NamedTuple):
@@ -107,13 +107,13 @@ class StoredPlan(Plan):
 
     @property
     def known_steps(self) -> int | None:
-        return self.steps if self._source.is_counted() else None
+        return self.steps if is_counted(self._source) else None
 
     def take(self, rank: int, first: int, stop: int) -> Steps:
-        if not self._source.is_counted():
+        if not is_counted(self._source):
             size, stride = self._batching.size, self._batching.size * self._batching.ranks
             beyond_short_steps = (stop + MAX_SHORT_STEPS) * stride
-            if self._source.count_up_to(beyond_short_steps) == beyond_short_steps:
+            if count_up_to(self._source, beyond_short_steps) == beyond_short_steps:
                 starts = list(range(first * stride + rank * size, stop * stride, stride))
                 bounds = list(range(0, len(starts) * size + 1, size))
                 return Steps(consecutive(starts, [size] * len(starts)), bounds, starts)

@@ -21,7 +21,7 @@ from ragbag.loader.plan import Plan, StoredPlan, deal_for
 from ragbag.loader.ranks import Ranks
 from ragbag.loader.windows import WINDOW_BYTES, Windows, window_bytes
 from ragbag.schema.dtypes import Array
-from ragbag.source import Placement, Source
+from ragbag.source import Placement, Source, is_counted, where
 
 ASSUMED_RANKS_PER_MACHINE = 8
 ASSUMED_RECORD_BYTES = 1024
@@ -41,7 +41,7 @@ class Planner:
         self._latest: tuple[Any, Plan, Windows | None] | None = None
         self._stored_windows: Windows | None = None
         if shuffle is True:
-            _refuse_thrashing(source.placement())
+            _refuse_thrashing(source.facts.placement())
 
     def __reduce__(self) -> Any:
         return Planner, (self.source, self.shuffle, self.seed, self._weights)
@@ -49,7 +49,7 @@ class Planner:
     @cached_property
     def identity(self) -> dict[str, Any]:
         """What two runs must share for one to continue the other."""
-        total, data = self._running_total, hashlib.sha256(self.source.fingerprint().encode())
+        total, data = self._running_total, hashlib.sha256(self.source.facts.fingerprint().encode())
         if self.shuffle == "window":  # this order follows the files' bounds and sizes
             placement = self._placement()
             data.update(np.append(placement.starts, placement.sizes).data)
@@ -64,7 +64,7 @@ class Planner:
 
     def heaviest_record(self) -> int:
         """The mean bytes of a record in the file where that is most; 0 while it is unknown."""
-        return self._heaviest_record if self.source.is_counted() else 0
+        return self._heaviest_record if is_counted(self.source) else 0
 
     @cached_property
     def _heaviest_record(self) -> int:
@@ -145,21 +145,21 @@ class Planner:
             padded = f", padded to {costs[index]}," if costs[index] != length else ""
             limit = "a row's length" if batching.kind == PACK else "the budget"
             raise SchemaError(
-                f"{self.source.where(index, name)}: its length of {length}{padded} is over {limit} "
-                f"of {batching.tokens} ({over} of {len(costs)} records are). Raise that limit, cut "
-                "long records with ds.map(), or leave them out with ds.select()."
+                f"{where(self.source, index, name)}: its length of {length}{padded} is over "
+                f"{limit} of {batching.tokens} ({over} of {len(costs)} records are). Raise that "
+                "limit, cut long records with ds.map(), or leave them out with ds.select()."
             )
         return costs
 
     def _placement(self) -> Placement:
-        if placement := self.source.placement():
+        if placement := self.source.facts.placement():
             return placement
         count = len(self.source)
         return Placement(np.array([0, count]), np.array([count * ASSUMED_RECORD_BYTES]), None)
 
     def _all_cached_files(self) -> Windows | None:
         """For an order that reads everywhere at once: one window of all that must be fetched."""
-        placement = self.source.placement()
+        placement = self.source.facts.placement()
         if placement is None or placement.room is None:
             return None
         total = int(placement.sizes.sum())
@@ -167,7 +167,7 @@ class Planner:
 
     def _windows_as_stored(self) -> Windows | None:
         """None until the files are counted, as no read should wait for that."""
-        if self._stored_windows is None and self.source.is_counted():
+        if self._stored_windows is None and is_counted(self.source):
             placement = self._placement()
             # A file at the end of one of these waits longer for its first read: leave slack.
             window = window_bytes(placement, _room(placement) // 2)

@@ -7,7 +7,6 @@ import itertools
 
 from ragbag.batch.columns import Batch, column_bytes
 from ragbag.batch.pad import PadArgument, pad_batches
-from ragbag.dataset.concatenated import has_map
 from ragbag.errors import MisfitError, SchemaError, place
 from ragbag.loader.delivery import Delivery
 from ragbag.loader.hints import Hints
@@ -15,7 +14,7 @@ from ragbag.loader.packing import GROWN, pack_batches
 from ragbag.loader.plan import Plan, Steps
 from ragbag.loader.prefetch import Task
 from ragbag.loader.sizes import Budget, Pack
-from ragbag.source import Request, Source
+from ragbag.source import Request, Source, where
 
 BATCHES_MEASURED = 3
 
@@ -70,8 +69,8 @@ class Reader:
                 batches = self.source.read(request)
                 pack_batches(batches, steps.bounds, size, steps.rows)
                 return pad_batches(batches, pad)
-            batches = self.source.read_padded(request, pad)
-            if isinstance(size, Budget) and has_map(self.source):
+            batches = self.source.read(request.replace(pad=pad))
+            if isinstance(size, Budget) and self.source.facts.has_map:
                 for batch in batches:
                     _check_budget(batch, size)
         except MisfitError as error:
@@ -79,7 +78,7 @@ class Reader:
                 raise
             # The source may have written over the request's indices.
             index = self.plan.take(self.rank, first, first + 1).indices[error.row]
-            raise SchemaError(f"{self.source.where(int(index))}, {error}") from None
+            raise SchemaError(f"{where(self.source, int(index))}, {error}") from None
         return batches
 
 

@@ -56,7 +56,7 @@ class Windows(Shuffled):
         self._pieces = np.union1d(self._blocks.bounds, lane_bounds)
         block = np.searchsorted(self._blocks.bounds, self._pieces[:-1], "right") - 1
         self._piece_bytes = sizes[chosen][block]
-        self._is_whole_files = placement.room is not None
+        self._is_whole_files, self._samples = placement.room is not None, placement.samples
         lanes = np.searchsorted(self._pieces, lane_bounds)
         self._cuts = _cut(offsets_of(self._piece_bytes), lanes.tolist(), window)
         self._lane_stops = set(np.searchsorted(self._cuts, lanes).tolist())
@@ -85,7 +85,10 @@ class Windows(Shuffled):
         first, stop = self._cuts[window : window + 2]
         starts, counts = self._pieces[first:stop], np.diff(self._pieces[first : stop + 1])
         if self._is_whole_files:
-            return np.sort(self._blocks.records(starts.copy()))
+            # The gaps are uneven, or every sample of a mix could fall on the same part.
+            spread = (np.arange(self._samples) * np.sqrt(2) % 1)[:, None]
+            inside = (starts + (spread * counts).astype(np.int64)).ravel()
+            return np.unique(self._blocks.records(inside))
         gaps = np.clip(self._piece_bytes[first:stop] // SAMPLE_BYTES, 1, counts)
         piece = np.repeat(np.arange(len(gaps)), gaps + 1)
         inside = runs(np.zeros_like(gaps), gaps + 1) * (counts - 1)[piece] // gaps[piece]

@@ -27,7 +27,7 @@ class Datasource(ray.data.Datasource):
 
     def __init__(self, dataset: Dataset) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._count, self._placement = len(dataset), dataset.source.placement()
+        self._count, self._placement = len(dataset), dataset.source.facts.placement()
         self._pickled = ray.put(ray.cloudpickle.dumps(dataset))  # type: ignore[no-untyped-call]
 
     def get_name(self) -> str:

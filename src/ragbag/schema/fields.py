@@ -210,6 +210,18 @@ class Nothing(Field):
 UNTYPED = List(Nothing())
 
 
+class _NullText(str):
+    """Tells the default that stands for a null from an empty string."""
+
+
+class _NullBytes(bytes):
+    pass
+
+
+NULL_TEXT, NULL_BYTES = _NullText(), _NullBytes()
+"""The defaults of fields, as they are gathered, whose nulls read as None."""
+
+
 def can_be_empty(field: Field) -> bool:
     """Whether `[]` is a value of the field."""
     if isinstance(field, Tensor):

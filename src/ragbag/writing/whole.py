@@ -66,7 +66,8 @@ def write(
     declared = parse_fields(fields)
     if isinstance(records, Dataset):
         given = declared or {}
-        own = records.source.certain_fields()
+        guessed = records.source.facts.guessed_fields()
+        own = {name: None if name in guessed else field for name, field in records.schema.items()}
         declared = {name: given.get(name) or own.get(name) for name in own | given} or None
         if options.get("metadata") is None and keeps_metadata(path, options):
             options["metadata"] = records.metadata

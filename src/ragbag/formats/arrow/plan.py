@@ -51,8 +51,7 @@ class ArrowPlan(Plan):
         return OK
 
     def explain(self, status: int, gather: Gather, file: File, shard: Shard, record: int) -> Error:
-        _, field, found, _ = gather.fault
-        name = self.names[field]
+        _, name, found, _ = gather.fault
         where, wanted = place(file.name, record, name), self.schema[name]
         if status == levels.BAD_CHECKSUM:
             offset = found - address_of(shard.data)

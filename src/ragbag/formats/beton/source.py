@@ -42,7 +42,7 @@ class BetonPlan(Plan):
 
     def explain(self, status: int, gather: Gather, file: File, shard: Shard, record: int) -> Error:
         _, field, found, size = gather.fault
-        where = place(file.name, record, self.names[field])
+        where = place(file.name, record, field)
         if status == kernels.WRONG_MODE and found == kernels.JPEG_MODE:
             return SchemaError(
                 f"{where}: this image is a JPEG, so it is no rb.Tensor. Declare rb.Image()."

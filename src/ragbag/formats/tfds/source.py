@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from ragbag.batch.columns import Batch
-from ragbag.batch.pad import PadArgument, pad_batches
+from ragbag.batch.pad import pad_batches
 from ragbag.errors import BadValueError, SchemaError, place
 from ragbag.formats.file_set import ReadOptions
 from ragbag.formats.tfds.bind import Binding, bind_leaf
@@ -117,13 +117,13 @@ class TFDSSource(TFRecordSource):
                 survey.add(file.name, summary.facts)
         return survey
 
-    def read(self, request: Request, pad: PadArgument = False) -> list[Batch]:
+    def read(self, request: Request) -> list[Batch]:
         if len(self.plan.names) == len(self.plan.schema):
-            return super().read(request, pad)
-        batches = super().read(request)
+            return super().read(request)
+        batches = super().read(request.replace(pad=False))
         for number, batch in enumerate(batches):
             self._join_parts(batch, _one_batch_of(request, number))
-        return pad_batches(batches, pad)
+        return pad_batches(batches, request.pad)
 
     def _join_parts(self, batch: Batch, request: Request) -> None:
         for name, binding in self._bindings.items():

@@ -96,8 +96,7 @@ class TFRecordPlan(Plan):
                 f"{place(file.name, record)}: it is not a well-formed tf.train.Example. "
                 "Pass raw=True to get each record's bytes."
             )
-        _, field, found, expected = gather.fault
-        name = self.names[field]
+        _, name, found, expected = gather.fault
         if status == example.WRONG_KIND and expected == example.NO_KIND:
             problem = (
                 "it is not of the type that other records say they have. Declare it in fields="

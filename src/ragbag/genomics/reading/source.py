@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ragbag.batch.columns import Batch, split_batch
+from ragbag.batch.columns import Batch
 from ragbag.errors import place
 from ragbag.genomics.reading import genotypes
 from ragbag.genomics.reading.sequences import Format
@@ -18,11 +18,11 @@ from ragbag.genomics.reading.windows import place_windows, random_bits
 from ragbag.genomics.store.cohort import Store
 from ragbag.schema import Schema, Tensor
 from ragbag.schema.dtypes import Array, Int64Array
-from ragbag.source import Request, Source
+from ragbag.source import Facts, Origin, Request
 
 
 @dataclasses.dataclass(eq=False)
-class Genomes(Source):
+class Genomes(Origin):
     store: Store
     regions: Array
     samples: Int64Array
@@ -69,6 +69,9 @@ class Genomes(Source):
         return schema | dict.fromkeys(self.tracks, Tensor("float32", (*both, self.format.length)))
 
     @property
+    def facts(self) -> Facts:
+        return Facts(self.fingerprint, metadata=self.metadata, is_random=self.is_random)
+
     def metadata(self) -> dict[str, Any]:
         return {name: value.copy() for name, value in self._metadata.items()}
 
@@ -108,7 +111,7 @@ class Genomes(Source):
                 batch[name] = track.read_aligned(contigs, samples, batch["coordinates"])
             else:
                 batch[name] = track.read(contigs, samples, rows, self.format.length)
-        return split_batch(batch, request.bounds)
+        return request.split_and_pad(batch)
 
     def _draw(self, request: Request, rows: Array) -> Batch:
         """Make each row's random choices, and say what they were."""

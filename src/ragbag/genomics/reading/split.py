@@ -13,6 +13,7 @@ from ragbag.errors import UsageError
 from ragbag.genomics.inputs.arguments import PathLike, sample_numbers
 from ragbag.genomics.reading.source import Genomes
 from ragbag.schema.dtypes import Array, Int64Array
+from ragbag.source import Facts
 
 
 class Grid(View):
@@ -32,7 +33,11 @@ class Grid(View):
         )
         return found
 
-    def fingerprint(self) -> str:
+    @property
+    def facts(self) -> Facts:
+        return self.inner.facts.replace(fingerprint=self._fingerprint)
+
+    def _fingerprint(self) -> str:
         chosen = b"/".join([self.regions.tobytes(), self.samples.tobytes()])
         return hashlib.sha256(self.genomes.fingerprint().encode() + chosen).hexdigest()
 

@@ -1,0 +1,75 @@
+"""Checking what a user's function returns, and making columns of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ragbag.batch.columns import Batch
+from ragbag.batch.ragged import Ragged
+from ragbag.batch.tensors import is_tensor, to_numpy
+from ragbag.errors import SchemaError, place
+from ragbag.schema import Shape
+from ragbag.schema.dtypes import is_supported
+
+
+def checked_batch(result: Any, count: int) -> Batch:
+    """The batch that a map function returned for `count` records."""
+    if not isinstance(result, Mapping) or not result:
+        found = "an empty one" if isinstance(result, Mapping) else type(result).__name__
+        raise SchemaError(f"a map function must return the batch as a dict, not {found}.")
+    for name, column in result.items():
+        is_column = hasattr(column, "__len__") and getattr(column, "ndim", 1) > 0
+        if is_column and not isinstance(column, Mapping | str | bytes):
+            found = f"{len(column)} records"
+        else:
+            found = f"a lone {type(column).__name__}"
+        if found != f"{count} records":
+            raise SchemaError(
+                f"{place(field=name)}: the map function was given {count} records and returned "
+                f"{found}. It must keep the number of records; to drop some, use ds.select()."
+            )
+    return dict(result)
+
+
+def as_column(name: str, column: Any) -> Any:
+    """A list of arrays is a Ragged. All its axes vary, until a sample shows which are fixed."""
+    if not isinstance(column, list | tuple) or not column:
+        return column
+    if not all(type(value) is np.ndarray or is_tensor(value) for value in column):
+        return column
+    arrays = list(map(to_numpy, column))
+    kinds = {(array.dtype, array.ndim) for array in arrays}
+    if not all(is_supported(dtype) for dtype, _ in kinds):
+        return column
+    if not any(rank for _, rank in kinds):
+        return np.array(arrays) if len(kinds) == 1 else column
+    try:
+        return Ragged.from_arrays(arrays, (None,) * arrays[0].ndim)
+    except SchemaError as error:
+        raise SchemaError(f"{place(field=name)}: as the map function gave it, {error}") from None
+
+
+def record_shape_of(sample: Ragged, before: Shape | None) -> Shape:
+    """None for each axis that varies in a sample of results, or that did before the function."""
+    found = _shared_sizes(sample)
+    if before is None or len(before) != len(found):
+        return found
+    # With as many varying axes as before, the function has only moved them, as a transpose does.
+    if found.count(None) >= before.count(None):
+        return found
+    return tuple(None if old is None else new for old, new in zip(before, found, strict=True))
+
+
+def with_record_shape(column: Ragged, shape: Shape) -> Ragged:
+    """The same records, with the axes of `shape` fixed wherever all of them have its size."""
+    found = _shared_sizes(column) if len(column) else shape
+    kept = tuple(size if size == met else None for size, met in zip(shape, found, strict=True))
+    return Ragged.unchecked(column.values, column.offsets, column.shapes, kept)
+
+
+def _shared_sizes(column: Ragged) -> Shape:
+    axes = [set(sizes) for sizes in to_numpy(column.shapes).T.tolist()]
+    return tuple(sizes.pop() if len(sizes) == 1 else None for sizes in axes)
