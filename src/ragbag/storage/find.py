@@ -33,11 +33,9 @@ def locate(path: PathArgument, storage_options: StorageOptions = None) -> Locati
     name = os.fsdecode(path).removeprefix("file://")
     if not _URL.match(name):
         return LocalLocation(Path(name).expanduser())
-    from ragbag.storage.client import Client
-    from ragbag.storage.remote import RemoteLocation
+    from ragbag.storage.remote import remote_location
 
-    client = Client(name, storage_options)
-    return RemoteLocation(client, client.connect())
+    return remote_location(name, storage_options)
 
 
 def find_files(

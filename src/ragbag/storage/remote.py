@@ -9,7 +9,7 @@ import glob
 import os
 import secrets
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 from urllib.parse import quote, unquote, urlsplit
@@ -99,6 +99,11 @@ def _version(info: dict[str, Any]) -> str:
     mark = next((info[key] for key in VERSION_KEYS if info.get(key)), "")
     # A listing and a look at one file may give the same time in different types.
     return str(mark.timestamp() if isinstance(mark, datetime.datetime) else mark).strip('"')
+
+
+def remote_location(url: str, options: Mapping[str, Any] | None) -> RemoteLocation:
+    client = Client(url, options)
+    return RemoteLocation(client, client.connect())
 
 
 class RemoteLocation(Location):
@@ -192,7 +197,15 @@ class RemoteLocation(Location):
         try:
             if not overwrite:
                 self.refuse_existing()
-            self._call("put_file", str(pending.path), self.path)
+            mode = "overwrite" if overwrite else "create"
+
+            def upload(system: Any) -> None:
+                try:
+                    system.put_file(str(pending.path), self.path, mode=mode)
+                except FileExistsError:
+                    raise exists(self.name) from None
+
+            self.client.call(self.name, upload)
         finally:
             pending.discard()
 
