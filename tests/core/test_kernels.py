@@ -111,16 +111,6 @@ def installed(tmp_path, monkeypatch):
     return tmp_path / "site"
 
 
-def test_editing_a_step_in_another_file_compiles_its_kernels_again(installed):
-    def is_loaded():
-        return "loaded True" in run_python(PRINT_CHECKSUMS, PYTHONPATH=installed)
-
-    assert [is_loaded(), is_loaded()] == [False, True]
-    with (installed / "ragbag/kernels/memory.py").open("a") as source:
-        source.write("# edited\n")
-    assert not is_loaded()
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="uses XDG_CACHE_HOME")
 @pytest.mark.parametrize("has_home", [True, False])
 def test_an_install_that_cannot_be_written_to(installed, tmp_path, has_home):

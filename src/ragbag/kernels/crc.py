@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
 
+from ragbag.kernels.cpu import Cpu, target_cpu
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
     CACHE_LINE,
@@ -33,6 +32,9 @@ DIGEST_END_BYTES, DIGEST_PLACES, DIGEST_PLACE_BYTES = 2**16, 16, 1024
 
 LANE = 128
 """The instruction takes three cycles but can start on each, so three lanes run side by side."""
+
+_FEATURES = {"x86_64": "crc32", "aarch64": "crc", "arm64": "crc"}
+_NAMES_WITH_INSTRUCTION = "apple-m", "apple-a1", "x86-64-v2", "x86-64-v3", "x86-64-v4"
 
 
 def _advance(states: Array, zero_bytes: int) -> Array:
@@ -70,40 +72,47 @@ def emit_instruction(builder: Any, triple: str, state: Any, data: Any) -> Any:
     return builder.zext(state, I64)
 
 
-def _target_with_instruction(context: Any) -> str | None:
-    """The target's triple if it has the instruction. Numba keys its cache by the same facts."""
-    triple, _, features = context.codegen().magic_tuple()
-    needed = {"x86_64": "+sse4.2", "aarch64": "+crc", "arm64": "+crc"}.get(triple.split("-")[0])
-    return str(triple) if needed in features.split(",") else None
+def has_instruction(cpu: Cpu) -> bool:
+    """Whether LLVM can emit the instruction: its feature is listed, or the CPU's name implies it.
 
-
-@operation(0, types.boolean)
-def _has_instruction(context: Any, builder: Any) -> Any:
-    return cgutils.true_bit if _target_with_instruction(context) else cgutils.false_bit
+    Only the name tells on Apple silicon, and where NUMBA_CPU_NAME asks for a level of x86-64.
+    """
+    feature = _FEATURES.get(cpu.triple.partition("-")[0])
+    listed = cpu.features.split(",")
+    if feature is None or f"-{feature}" in listed:
+        return False
+    return f"+{feature}" in listed or cpu.name.startswith(_NAMES_WITH_INSTRUCTION)
 
 
 def _instruction(width: Any) -> Callable[[int, int], int]:
+    triple = target_cpu().triple
+
     def emit(context: Any, builder: Any, state: Any, data: Any) -> Any:
-        triple = _target_with_instruction(context)
-        if triple is None:
-            return state  # never reached: callers ask _has_instruction first
         return emit_instruction(builder, triple, state, builder.trunc(data, width))
 
     return operation(2)(emit)
 
 
-_byte_instruction, _word_instruction = _instruction(I8), _instruction(I64)
+@inline
+def _add_byte_by_table(state: int, byte: int) -> int:
+    added: int = _BYTE_TABLE[(state ^ byte) & 0xFF] ^ (state >> 8)
+    return added
 
 
 @inline
-def add_word(state: int, word: int) -> int:
-    if _has_instruction():
-        return _word_instruction(state, word)
+def _add_word_by_table(state: int, word: int) -> int:
     word ^= state
     state = 0
     for place in range(WORD):
         state ^= _WORD_TABLES[place, shift_right(word, 8 * place) & 0xFF]
     return state
+
+
+_add_byte: Callable[[int, int], int] = _add_byte_by_table
+add_word: Callable[[int, int], int] = _add_word_by_table
+"""The state of a CRC after eight more bytes."""
+if has_instruction(target_cpu()):
+    _add_byte, add_word = _instruction(I8), _instruction(I64)
 
 
 @inline
@@ -143,10 +152,7 @@ def crc32c_fetching(address: int, size: int, previous: int, wanted: int, wanted_
         state = add_word(state, load_i64(address))
         address += WORD
     while address < end:
-        if _has_instruction():
-            state = _byte_instruction(state, load_u8(address))
-        else:
-            state = _BYTE_TABLE[(state ^ load_u8(address)) & 0xFF] ^ (state >> 8)
+        state = _add_byte(state, load_u8(address))
         address += 1
     return state ^ ALL_ONES
 

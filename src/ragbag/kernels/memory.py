@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import inspect
 import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, overload
 
 import numpy as np
@@ -13,7 +15,8 @@ from numba import from_dtype, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ragbag.kernels.jit import inline
+from ragbag.kernels import checked
+from ragbag.kernels.jit import IS_CHECKED, inline
 from ragbag.schema.dtypes import Array, DType
 
 WORD = 8
@@ -21,21 +24,51 @@ CACHE_LINE = 64
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 
-MEMORY = memoryview((ctypes.c_ubyte * (sys.maxsize // 2 + 1)).from_address(0)).cast("B")
-"""Every address. Indexing this is the quickest way for Python to reach one."""
-
-_WORDS = MEMORY.cast("q")
+# Every address, as words. Only ever index this: slicing one memoryview from several threads
+# breaks it on free-threaded Python.
+_WORDS = memoryview((ctypes.c_ubyte * (sys.maxsize // 2 + 1)).from_address(0)).cast("B").cast("q")
 # NumPy's ABI puts an array's data pointer right after the object header.
 _DATA_POINTER = object.__basicsize__
 
 
-def address_of(array: Array) -> int:
-    """`array.ctypes.data`, several times faster. Keep the array alive while this is in use."""
+def _address_in_header(array: Array) -> int:
     return _WORDS[(id(array) + _DATA_POINTER) // WORD]
+
+
+def _address_from_numpy(array: Array) -> int:
+    return array.ctypes.data
+
+
+def _choose_address_of() -> Callable[[Array], int]:
+    """Reading the array's header is several times faster than asking NumPy, where it agrees."""
+    if IS_CHECKED:
+        return checked.address_of
+    view = np.zeros(3, np.uint8)[1:]
+    agrees = _address_in_header(view) == _address_from_numpy(view)
+    return _address_in_header if agrees else _address_from_numpy
+
+
+address_of = _choose_address_of()
+"""Where an array's first element lies. Keep the array alive while a kernel may use the address.
+
+This is the only way to give memory to a kernel, as it is how the checked mode learns of arrays.
+"""
+
+
+def view_at(address: int, size: int) -> Array:
+    """The bytes at an address that a kernel noted, read-only. The view keeps nothing alive."""
+    if IS_CHECKED:
+        checked.check_access(address, size, False)
+    if not size:
+        return np.frombuffer(b"", np.uint8)
+    interface = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (address, True)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def load_word(table: int, index: int) -> int:
     """`word_at`, for Python."""
+    if IS_CHECKED:
+        checked.check_access(table + WORD * index, WORD, False)
     return ctypes.c_int64.from_address(table + WORD * index).value
 
 
@@ -44,24 +77,36 @@ def operation(arity: int) -> Callable[[Any], Callable[..., int]]: ...
 @overload
 def operation(arity: int, result: Any) -> Callable[[Any], Callable[..., Any]]: ...
 def operation(arity: int, result: Any = types.int64) -> Callable[[Any], Callable[..., Any]]:
-    """Make an intrinsic of int64 arguments from `emit(context, builder, *arguments)`."""
+    """Make an intrinsic of int64 arguments from `emit(context, builder, *arguments)`.
+
+    The checked mode compiles `emit` by itself, with a check before each load and store.
+    """
     signature = result(*[types.int64] * arity)
 
     def decorate(emit: Any) -> Any:
+        if IS_CHECKED:
+            return checked.make_operation(emit, arity)
+
         def codegen(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
             value = emit(context, builder, *arguments)
             return context.get_dummy_value() if value is None else value
 
-        # Numba reads the number of arguments from the typing function's own signature.
-        typer = (
-            lambda typing: (signature, codegen),
-            lambda typing, a: (signature, codegen),
-            lambda typing, a, b: (signature, codegen),
-            lambda typing, a, b, c: (signature, codegen),
-        )[arity]
+        def typer(*_: Any) -> Any:
+            return signature, codegen
+
+        # Numba reads the number of arguments from the typing function, whose first is a context.
+        names = [f"argument_{number}" for number in range(1 + arity)]
+        parameters = [inspect.Parameter(n, inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in names]
+        vars(typer)["__signature__"] = inspect.Signature(parameters)
         return intrinsic(typer)
 
     return decorate
+
+
+def declare_access(builder: Any, address: Any, size: Any, *, is_store: bool) -> None:
+    """Tell the checked mode of memory that a called function is about to read or write."""
+    if hasattr(builder, "check_access"):
+        builder.check_access(address, size, is_store=is_store)
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -98,12 +143,15 @@ store_u8, store_u16, store_u32, store_i64 = (_storer(bits) for bits in (8, 16, 3
 @operation(3, types.void)
 def copy_bytes(context: Any, builder: Any, target: Any, source: Any, size: Any) -> None:
     """`memcpy(target, source, size)`."""
+    declare_access(builder, source, size, is_store=False)
+    declare_access(builder, target, size, is_store=True)
     cgutils.raw_memcpy(builder, pointer(builder, target), pointer(builder, source), size, 1)
 
 
 @operation(3, types.void)
 def fill_bytes(context: Any, builder: Any, target: Any, byte: Any, size: Any) -> None:
     """`memset(target, byte, size)`."""
+    declare_access(builder, target, size, is_store=True)
     cgutils.memset(builder, pointer(builder, target), size, builder.trunc(byte, I8))
 
 
@@ -188,9 +236,16 @@ def last_not_above(table: int, count: int, value: int) -> int:
 def struct(*members: str) -> tuple[DType, Callable[[int], Any]]:
     """A C struct of int64 members: its dtype for Python, and `at(address)` for kernels."""
     dtype = np.dtype([(member, np.int64) for member in members], align=True)
+    if IS_CHECKED:
+        return dtype, checked.make_struct(members, word_at, set_word)
     record = from_dtype(dtype)
 
     def emit(context: Any, builder: Any, address: Any) -> Any:
         return builder.inttoptr(address, context.get_value_type(record))
 
     return dtype, operation(1, record)(emit)
+
+
+def word_number(layout: DType, member: str) -> int:
+    """Where a member of a `struct` lies, for Python code that holds the struct as plain words."""
+    return (layout.names or ()).index(member)

@@ -13,6 +13,7 @@ from ragbag.kernels.memory import (
     I32,
     I64,
     call,
+    declare_access,
     operation,
     pointer,
     prefetch_range,
@@ -27,6 +28,7 @@ PREFETCH_BYTES = 512
 @operation(3)
 def _new_object(context: Any, builder: Any, address: Any, size: Any, is_text: Any) -> Any:
     """A new `bytes` or `str`, or 0 with the Python error cleared."""
+    declare_access(builder, address, size, is_store=False)
     data = pointer(builder, address)
     with builder.if_else(builder.icmp_signed("!=", is_text, I64(0))) as (text, binary):
         with text:

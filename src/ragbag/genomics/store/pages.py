@@ -14,7 +14,7 @@ import numpy as np
 import ragbag
 from ragbag.errors import CorruptFileError, Error, NotFoundError, place
 from ragbag.formats.files import FileSource
-from ragbag.kernels.memory import MEMORY
+from ragbag.kernels.memory import view_at
 from ragbag.schema import Bytes
 from ragbag.schema.dtypes import Array, Int64Array
 
@@ -49,7 +49,7 @@ class Pages:
         if not self.spans[number, 0]:
             self.load(np.array([number]))
         address, size = self.spans[number].tolist()
-        return np.frombuffer(MEMORY[address : address + size], np.uint8)
+        return view_at(address, size)
 
 
 class PageFile(Pages):

@@ -7,13 +7,13 @@ import numpy as np
 from ragbag.formats.tfrecord.kernels.wire import last_bytes
 from ragbag.kernels.jit import gil_kernel, inline
 from ragbag.kernels.memory import (
-    MEMORY,
     WORD,
     address_of,
     load_i64,
     set_word,
     shift_right,
     struct,
+    view_at,
     word_at,
 )
 from ragbag.kernels.splitmix import GOLDEN
@@ -91,6 +91,4 @@ class KeyTable:
     def keys(self) -> list[tuple[bytes, int]]:
         """Every key. Those that kernels added must still be mapped."""
         rows = self._keys[: len(self)].tolist()
-        return [
-            (MEMORY[start : start + (both >> 1)].tobytes(), both & 1) for start, both, _ in rows
-        ]
+        return [(view_at(start, both >> 1).tobytes(), both & 1) for start, both, _ in rows]
