@@ -10,7 +10,7 @@ LAYERS = [
     ["arguments", "schema"],
     ["kernels"],
     ["batch", "storage"],
-    ["source", "integrations"],
+    ["source", "integrations", "workers"],
     ["images"],
     ["formats"],
     ["dataset"],

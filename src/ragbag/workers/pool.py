@@ -1,0 +1,144 @@
+"""`WorkerPool`: calling one function in several processes."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import os
+import queue
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from multiprocessing.connection import wait
+from typing import Any, Generic, Self, TypeVar
+
+from ragbag.errors import Error
+from ragbag.workers.channel import Channel
+from ragbag.workers.process import CHANNELS, WorkerProcess, pickled_for_spawning
+
+MAX_WORKERS = 1024
+CHECK_SECONDS = 1.0
+"""How often to ask whether a silent worker is alive. A child of it can keep its channels open."""
+
+Argument = TypeVar("Argument")
+Result = TypeVar("Result")
+
+_pool_numbers = itertools.count()
+
+
+class WorkerPool(Generic[Argument, Result]):
+    """Processes that run `function`, which may be a lambda or a closure.
+
+    They start at the first call, and end with `close` or with this process. They are forked,
+    unless the program has chosen another start method in multiprocessing. Arguments and results
+    are pickled, and an exception in the function is raised again in the caller.
+    """
+
+    def __init__(self, function: Callable[[Argument], Result], count: int) -> None:
+        self._function, self._count, self._owner = function, count, os.getpid()
+        self.capacity = count * CHANNELS
+        """The calls that can be under way at once. That many keep every worker busy."""
+
+        self._workers: list[WorkerProcess] = []
+        self._idle: queue.SimpleQueue[tuple[WorkerProcess, Channel]] = queue.SimpleQueue()
+        self._lock = threading.RLock()
+        self._stop = weakref.finalize(self, _stop, self._workers, self._owner)
+
+    def call(self, argument: Argument) -> Result:
+        """`function(argument)`, from a worker. Any number of threads may call this at once."""
+        if os.getpid() != self._owner:  # this is a forked copy, and the workers are the parent's
+            return self._function(argument)
+        return self._receive(*self._send(argument))
+
+    def map(self, arguments: Iterable[Argument]) -> Iterator[Result]:
+        """The result for each argument, in order. At most `capacity` are made ahead.
+
+        The pool is closed afterwards, as calls may still be under way if this ends early.
+        """
+        pending: collections.deque[tuple[WorkerProcess, Channel]] = collections.deque()
+        try:
+            for argument in arguments:
+                is_full = len(pending) == self.capacity
+                ready = [self._receive(*pending.popleft())] if is_full else []
+                pending.append(self._send(argument))  # before the caller takes time over a result
+                yield from ready
+            while pending:
+                yield self._receive(*pending.popleft())
+        finally:
+            self.close()
+            for call in pending:
+                self._release(*call)
+
+    def _start(self) -> None:
+        with self._lock:
+            if not self._stop.alive:
+                raise Error("the workers have been stopped.")
+            if self._workers:
+                return
+            pool_number, pickled = next(_pool_numbers), pickled_for_spawning(self._function)
+            try:
+                for number in range(self._count):
+                    who = pool_number, number
+                    self._workers.append(WorkerProcess(self._function, pickled, who))
+            except BaseException:
+                self._stop()
+                raise
+            for turn, worker in itertools.product(range(CHANNELS), self._workers):
+                self._idle.put((worker, worker.channels[turn]))
+
+    def _send(self, argument: Argument) -> tuple[WorkerProcess, Channel]:
+        self._start()
+        worker, channel = self._idle.get()
+        try:
+            with contextlib.suppress(ConnectionError):  # receiving says that the worker died
+                channel.send(argument)
+        except BaseException:
+            self._release(worker, channel)
+            raise
+        return worker, channel
+
+    def _receive(self, worker: WorkerProcess, channel: Channel) -> Result:
+        try:
+            while not wait([channel.fileno()], CHECK_SECONDS):
+                if not worker.is_alive():
+                    raise EOFError
+            answer: tuple[Result, Any] = channel.receive()
+        except (EOFError, ConnectionError):
+            raise worker.death() from None
+        finally:
+            self._release(worker, channel)
+        result, error = answer
+        if error is not None:
+            raise error
+        return result
+
+    def _release(self, worker: WorkerProcess, channel: Channel) -> None:
+        """Only whoever holds a channel may close it, as descriptors are soon used again."""
+        if not self._stop.alive:
+            channel.close()
+        self._idle.put((worker, channel))
+
+    def close(self) -> None:
+        """End the workers at once. Calls that are under way raise an error."""
+        if os.getpid() != self._owner:
+            return
+        with self._lock, contextlib.suppress(queue.Empty):
+            self._stop()
+            for _ in range(self._idle.qsize()):
+                self._release(*self._idle.get_nowait())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _stop(workers: list[WorkerProcess], owner: int) -> None:
+    if os.getpid() == owner:
+        for worker in workers:
+            worker.kill()
+        for worker in workers:
+            worker.wait()
+        workers.clear()
