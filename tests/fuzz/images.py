@@ -3,16 +3,20 @@
 import io
 import math
 import struct
-import zlib
+from unittest import mock
 
 import numpy as np
+from pictures import png_file, rare_images
 from support import assert_same
 
 import ragbag as rb
 from fuzz.mutation import Arena, mutate, overwrite
 from ragbag.images import codecs
+from ragbag.images.crops import DRAWS
+from ragbag.images.decode import decode_images
 from ragbag.images.kernels import crop_jpeg, resize
 from ragbag.images.kernels.unfilter import unfilter
+from ragbag.images.pillow import MODES
 from ragbag.kernels.memory import WORD, address_of
 
 JPEG_STYLES = [
@@ -63,7 +67,7 @@ def jpeg_cuts(folder):
             picture.convert(mode).save(file := io.BytesIO(), "JPEG", **style)
             seeds.append(file.getvalue())
     most = 2 * max(map(len, seeds)) + 12
-    files, rooms = Arena(most), Arena(crop_jpeg.room_for(most) + WORD)
+    files, rooms = Arena(most), Arena(crop_jpeg.scratch_bytes(most) + WORD)
 
     def case(random):
         seed, way = random.choice(seeds), random.randrange(4)
@@ -71,7 +75,10 @@ def jpeg_cuts(folder):
         headers = [(frame, frame + 19), (frame, scan), (scan, scan + 14)]
         file = overwrite(random, seed, *random.choice(headers)) if way < 2 else mutate(random, seed)
         (top, height), (left, width) = (_span(random, size) for size in JPEG_SIZE)
-        data, room = files.copy(random, file), _room(random, rooms, crop_jpeg.room_for(len(file)))
+        data, room = (
+            files.copy(random, file),
+            _room(random, rooms, crop_jpeg.scratch_bytes(len(file))),
+        )
         start, stop, above, before, *size = crop_jpeg.crop(
             address_of(data), len(data), address_of(room), top, left, height, width
         )
@@ -89,14 +96,6 @@ def jpeg_cuts(folder):
         assert part is not None or file != seed
 
     return case
-
-
-def _png(header, rows):
-    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows, 1), b"IEND"]
-    return codecs.PNG_MAGIC + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-        for chunk in chunks
-    )
 
 
 def png_rows(folder):
@@ -118,20 +117,20 @@ def png_rows(folder):
         assert is_sound == (max(rows[:: 1 + width * channels]) < 5)
 
         def by_pillow(file):
-            return np.atleast_3d(Image.open(io.BytesIO(file)).convert(codecs.MODES[channels]))
+            return np.atleast_3d(Image.open(io.BytesIO(file)).convert(MODES[channels]))
 
         header = struct.pack(">IIBB3x", width, height, 8, PNG_COLOURS[channels])
         if is_sound:
-            assert_same(target.reshape(height, width, channels), by_pillow(_png(header, rows)))
+            assert_same(target.reshape(height, width, channels), by_pillow(png_file(header, rows)))
         way = random.randrange(3)
-        file = _png(
+        file = png_file(
             overwrite(random, header) if way == 1 else header,
             mutate(random, rows) if way == 2 else rows,
         )
         try:
-            if math.prod(codecs.measure(file)) > MOST_PIXELS or file[24] == 16:
+            if math.prod(codecs.header_of(file).size) > MOST_PIXELS or file[24] == 16:
                 return  # Pillow rounds 16 bits in a way of its own
-            found = codecs.decode_any(file, channels, np.dtype(np.uint8))
+            found = codecs.decode(file, rb.Image(channels=channels))
         except rb.Error:
             assert way or not is_sound
         else:
@@ -156,7 +155,7 @@ def resizes(folder):
         )
         source = sources.copy(random, pixels.tobytes() + bytes(resize.VECTOR))
         target = targets.take(random, rows * columns * channels).reshape(rows, columns, channels)
-        room = _room(random, rooms, resize.room_for(*size, rows, columns))
+        room = _room(random, rooms, resize.scratch_bytes(*size, rows, columns))
         resize.resize(
             *(address_of(source), *size, channels, top, left, height, width),
             *(address_of(target), rows, columns, flip, address_of(room)),
@@ -171,5 +170,36 @@ def resizes(folder):
         most = 2 + max(height / rows, 1) + max(width / columns, 1)
         found = target[:, ::-1] if flip else target
         assert np.abs(np.dstack(planes) - found.astype(int)).max() <= most
+
+    return case
+
+
+def rare_files(folder):
+    """Valid but rare files of every kind, whole and damaged, decoded into guarded memory."""
+    seeds, arenas = list(rare_images().values()), [Arena(2**23) for _ in range(5)]
+    fields = [
+        rb.Image(),
+        rb.Image(8, orient=True),
+        rb.Image(20, crop="random", flip=True, channels=4, orient=True),
+        rb.Image((3, 40), crop="center", channels=1),
+        rb.Image(channels=1, nearest=True, dtype="int32", orient=True),
+        rb.Image(8, channels=2, dtype="uint16"),
+    ]
+
+    def case(random):
+        seed, field, free = random.choice(seeds), random.choice(fields), iter(arenas)
+        file = random.choice([seed, overwrite(random, seed, 0, 64), mutate(random, seed)])
+
+        def guarded(shape, dtype):
+            size = math.prod(shape) * dtype.itemsize
+            return _room(random, next(free), size)[:size].view(dtype).reshape(shape)
+
+        draws = np.random.default_rng(random.getrandbits(32)).random((1, DRAWS))
+        try:
+            if math.prod(codecs.header_of(file).size) <= MOST_PIXELS:
+                with mock.patch("ragbag.batch.buffers.empty", guarded):
+                    assert field.delivered.fits(decode_images(field, [file], draws)[0].shape)
+        except rb.Error:
+            assert file != seed or field.dtype != np.uint8
 
     return case

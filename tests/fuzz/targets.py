@@ -511,4 +511,5 @@ TARGETS = {
     images.jpeg_cuts: 100,
     images.png_rows: 30,
     images.resizes: 30,
+    images.rare_files: 30,
 }

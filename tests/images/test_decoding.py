@@ -1,13 +1,14 @@
 import io
 import struct
-import zlib
 
 import numpy as np
 import pytest
+from pictures import png
 
 import ragbag as rb
-from ragbag.images import codecs
+from ragbag.images import codecs, jpeg
 from ragbag.images.kernels import crop_jpeg
+from ragbag.images.pillow import MODES
 from ragbag.kernels.memory import address_of
 
 pytest.importorskip("simplejpeg")
@@ -38,30 +39,19 @@ def gap(first, second):
     return np.abs(first.astype(float) - second)
 
 
-@pytest.fixture
-def opened(tmp_path):
-    """Undeclared bytes, declared as images when they are read."""
-
-    def open_as(files, field):
-        rb.write(tmp_path / "a.tfrecord", [{"image": file} for file in files], overwrite=True)
-        return rb.open(tmp_path / "a.tfrecord", {"image": field})
-
-    return open_as
-
-
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 def test_every_kind_of_file_decodes_as_in_pillow(opened, channels):
     pixels = scene(37, 53)
     files = [encoded(pixels, "JPEG", mode) for mode in ("RGB", "L", "CMYK")]
     files += [encoded(pixels, "JPEG", progressive=True), encoded(pixels[:1, :1], "JPEG")]
     files += [encoded(pixels, "PNG", mode) for mode in ("RGB", "RGBA", "L", "LA", "P", "1")]
-    files += [encoded(pixels, format) for format in ("WEBP", "GIF", "BMP")]
+    files += [encoded(pixels, format) for format in ("WEBP", "GIF", "BMP", "TIFF", "PPM", "TGA")]
     column = opened(files, rb.Image(channels=channels))[:]["image"]
     assert column.record_shape == (None, None, channels) and column.dtype == np.uint8
     for file, image in zip(files, column, strict=True):
         # A JPEG's own grey is its luma, which Pillow computes again from RGB.
-        allowed = 8 if channels == 1 and file.startswith(codecs.JPEG_MAGIC) else 0
-        assert gap(image, by_pillow(file, codecs.MODES[channels])).max() <= allowed
+        allowed = 8 if channels == 1 and file.startswith(jpeg.MAGIC) else 0
+        assert gap(image, by_pillow(file, MODES[channels])).max() <= allowed
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
@@ -80,17 +70,8 @@ def test_every_png_filter_decodes_as_in_pillow(channels):
     for first in range(5):
         rows[:, 0] = (first + np.arange(60)) % 5
         file = png(17, 60, 8, {1: 0, 2: 4, 3: 2, 4: 6}[channels], rows.tobytes())
-        expected = by_pillow(file, codecs.MODES[channels])
-        np.testing.assert_array_equal(codecs._decode_plain_png(file, channels), expected)
-
-
-def png(width, height, depth, colour, rows):
-    def chunk(data):
-        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
-
-    header = b"IHDR" + struct.pack(">IIBB3x", width, height, depth, colour)
-    chunks = header, b"IDAT" + zlib.compress(rows), b"IEND"
-    return codecs.PNG_MAGIC + b"".join(map(chunk, chunks))
+        expected = by_pillow(file, MODES[channels])
+        np.testing.assert_array_equal(codecs.decode(file, rb.Image(channels=channels)), expected)
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
@@ -120,11 +101,11 @@ def test_scaled_jpeg_decoding_stays_close_to_a_full_one(opened, side):
 
 @pytest.mark.parametrize("side", [32, 150, 500])
 def test_random_crops_of_a_jpeg_are_those_of_its_pixels(opened, side):
-    jpeg = encoded(scene(375, 500), "JPEG", quality=92)
+    photo = encoded(scene(375, 500), "JPEG", quality=92)
     field = rb.Image(side, crop="random", flip=True)
     crops = [
         next(iter(rb.Loader(opened([file] * 24, field), 24)))["image"]
-        for file in (jpeg, encoded(by_pillow(jpeg), "PNG"))
+        for file in (photo, encoded(by_pillow(photo), "PNG"))
     ]
     assert gap(*crops).mean((1, 2, 3)).max() < (0.01 if side == 500 else 3.5)
 
@@ -148,7 +129,7 @@ def test_nearest_invents_no_class_and_deep_pixels_resize(opened):
 
 def cut(file, box):
     data = np.frombuffer(file, np.uint8)
-    room = np.full(crop_jpeg.room_for(len(data)) + 64, 0x5A, np.uint8)
+    room = np.full(crop_jpeg.scratch_bytes(len(data)) + 64, 0x5A, np.uint8)
     start, stop, *place = crop_jpeg.crop(address_of(data), len(data), address_of(room), *box)
     assert (room[-64:] == 0x5A).all()
     return room[start:stop].tobytes(), place
@@ -177,7 +158,7 @@ def test_a_cut_jpeg_has_exactly_the_pixels_of_the_whole(mode, options):
             height, width = rng.integers(5, size + 1).tolist()
             top, left = rng.integers(0, size - (height, width) + 1).tolist()
             smaller, (above, before, *cut_size) = cut(file, (top, left, height, width))
-            part = codecs.decode_jpeg(smaller, 3, np.empty(whole.size, np.uint8))
+            part = jpeg.decode(smaller, cut_size, 3, np.empty(whole.size, np.uint8))
             assert part.shape == (*cut_size, 3) and max(np.subtract(cut_size, (height, width))) < 34
             np.testing.assert_array_equal(
                 part[top - above :, left - before :][:height, :width],
@@ -197,31 +178,31 @@ def test_cutting_declines_what_it_does_not_know_and_survives_damage():
         cut(damaged.tobytes(), box)
 
 
-def claiming(jpeg, side):
-    at = jpeg.index(b"\xff\xc0") + 5
-    return jpeg[:at] + struct.pack(">HH", side, side) + jpeg[at + 4 :]
+def claiming(file, side):
+    at = file.index(b"\xff\xc0") + 5
+    return file[:at] + struct.pack(">HH", side, side) + file[at + 4 :]
 
 
 @pytest.mark.parametrize("field", [rb.Image(), rb.Image(16, crop="random")], ids=["own", "crop"])
 def test_bad_images_are_refused_by_record(opened, field):
-    jpeg, good = encoded(scene(200, 200), "JPEG", quality=95), encoded(scene(40, 40), "PNG")
+    file, good = encoded(scene(200, 200), "JPEG", quality=95), encoded(scene(40, 40), "PNG")
     for bad, words in [
         (b"", "expected a JPEG or PNG"),
         (b"%!PS-Adobe-3.0", "expected a JPEG or PNG"),
-        (jpeg[: len(jpeg) // 2], "cannot be decoded"),
-        (jpeg[:30], "cannot be decoded|expected a JPEG"),
+        (file[: len(file) // 2], "cannot be decoded"),
+        (file[:30], "cannot be decoded|expected a JPEG"),
         (good[: len(good) // 2], "cannot be decoded"),
-        (claiming(jpeg, 2000), "cannot be decoded"),
-        (claiming(jpeg, 60_000), "60000 x 60000 pixels"),
+        (claiming(file, 2000), "cannot be decoded"),
+        (claiming(file, 60_000), "60000 x 60000 pixels"),
         (png(2**31 - 1, 2**31 - 1, 8, 2, b"\0"), "pixels, but must have"),
     ]:
         with pytest.raises(
             rb.SchemaError, match=f"a.tfrecord', record 2, field 'image'.*({words})"
         ):
-            opened([good, jpeg, bad], field)[:]
+            opened([good, file, bad], field)[:]
 
 
 def test_stray_bytes_between_segments_are_harmless(opened):
-    jpeg = encoded(scene(40, 40), "JPEG")
-    stray = jpeg.replace(b"\xff\xda", b"\0\0\0\xff\xda", 1)
-    np.testing.assert_array_equal(opened([stray], rb.Image())[0]["image"], by_pillow(jpeg))
+    file = encoded(scene(40, 40), "JPEG")
+    stray = file.replace(b"\xff\xda", b"\0\0\0\xff\xda", 1)
+    np.testing.assert_array_equal(opened([stray], rb.Image())[0]["image"], by_pillow(file))

@@ -6,7 +6,7 @@ import pytest
 
 import ragbag as rb
 from ragbag.images import contact_sheet
-from ragbag.images.boxes import CHANCES, choose_boxes
+from ragbag.images.crops import DRAWS, choose_crops
 from ragbag.schema.notation import format_field, parse_field
 from ragbag.source import Request
 
@@ -167,13 +167,13 @@ def test_flip_mirrors_about_half(path):
 
 def test_random_boxes_obey_their_ranges():
     field = rb.Image(8, crop="random", scale=(0.2, 0.5), ratio=(0.5, 1))
-    chances = np.random.default_rng(0).random((2000, CHANCES))
-    top, left, height, width = choose_boxes(field, np.tile((600, 500), (2000, 1)), chances).T
+    draws = np.random.default_rng(0).random((2000, DRAWS))
+    top, left, height, width = choose_crops(field, np.tile((600, 500), (2000, 1)), draws).T
     assert (top.min(), left.min(), max(top + height), max(left + width)) == (0, 0, 600, 500)
     areas, ratios = height * width / 300_000, width / height
     extremes = areas.min(), areas.max(), ratios.min(), ratios.max()
     np.testing.assert_allclose(extremes, (0.2, 0.5, 0.5, 1), atol=0.01)
-    strip = choose_boxes(field, np.array([(10, 1000)]), chances[:1])
+    strip = choose_crops(field, np.array([(10, 1000)]), draws[:1])
     assert strip.tolist() == [[0, 495, 10, 10]]
 
 
@@ -231,5 +231,5 @@ def test_a_palette_gives_classes_to_a_mask_and_colours_to_the_rest(path, transpa
     rb.write(path, [{"a": picture, "b": picture, "grey": grey}], {"b": mask, "grey": mask})
     record = rb.open(path, {"a": mask, "b": None, "grey": None})[0]
     assert record["a"].ravel().tolist() == record["b"].ravel().tolist() == [0, 1, 2]
-    assert record["grey"].ravel().tolist() == [9, 5, 7]
+    assert record["grey"].ravel().tolist() == [0, 1, 2]
     assert rb.open(path, {"a": rb.Image()})[0]["a"].tolist() == [colours]

@@ -10,7 +10,7 @@ from ragbag.cli.files import file_sources
 from ragbag.cli.output import say, say_table
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import MissingExtraError, SchemaError
-from ragbag.images.codecs import JPEG_MAGIC, PNG_MAGIC
+from ragbag.images.codecs import is_image
 from ragbag.schema import Field, Image, Tensor, Text
 from ragbag.schema.merge import Declared
 from ragbag.schema.notation import format_field
@@ -44,7 +44,7 @@ def _holds_values(field: Field) -> bool:
 
 
 def _by_content(values: list[bytes]) -> list[Field]:
-    if values and all(value.startswith((JPEG_MAGIC, PNG_MAGIC)) for value in values):
+    if values and all(map(is_image, values)):
         return [Image()]
     with contextlib.suppress(UnicodeDecodeError):
         if any(values) and all("".join(value.decode().split()).isprintable() for value in values):

@@ -14,7 +14,7 @@ from ragbag.batch.columns import grouped, ungrouped
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, row_holding
 from ragbag.errors import BadValueError
-from ragbag.images.boxes import draw_chances
+from ragbag.images.crops import draw_numbers
 from ragbag.images.decode import decode_images
 from ragbag.schema import Field, Image, Json, List, Tensor, Video
 from ragbag.schema.dtypes import DType, convert
@@ -87,14 +87,14 @@ def _parse_json(column: list[str], request: Request) -> list[Any]:
 def _decode_images(field: Image, column: list[Any], request: Request) -> Any:
     if request.encoded:
         return column
-    return decode_images(field, column, draw_chances(field, request))
+    return decode_images(field, column, draw_numbers(field, request))
 
 
 def _decode_videos(field: Video, column: list[Any], request: Request) -> Any:
     if request.encoded:
         return column
-    chances = np.repeat(draw_chances(field.item, request), list(map(len, column)), axis=0)
-    frames = each_item(lambda items, _: decode_images(field.item, items, chances), column, request)
+    draws = np.repeat(draw_numbers(field.item, request), list(map(len, column)), axis=0)
+    frames = each_item(lambda items, _: decode_images(field.item, items, draws), column, request)
     return _stack(field, None, frames, request)
 
 

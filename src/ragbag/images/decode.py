@@ -3,59 +3,68 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from ragbag.batch import buffers
 from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.errors import BadValueError
-from ragbag.images import codecs
-from ragbag.images.boxes import choose_boxes, choose_flips
+from ragbag.images import codecs, jpeg, orientation
+from ragbag.images.codecs import Header
+from ragbag.images.crops import choose_crops, choose_flips
 from ragbag.images.kernels import crop_jpeg, resize
+from ragbag.images.orientation import UPRIGHT, Box
+from ragbag.images.pillow import library
 from ragbag.kernels.memory import address_of
 from ragbag.schema import Image
-from ragbag.schema.dtypes import UINT8, Array
+from ragbag.schema.dtypes import UINT8, Array, Int64Array
 
-Box: TypeAlias = Sequence[float]
-"""Top, left, height and width."""
-
-JPEG_REDUCTIONS = (8, 4, 2)
-"""The others that libjpeg offers, such as 8/6, are slower than decoding at full size."""
-
-JPEG_BLOCK = 8
 WORTH_CUTTING_AREA = 0.8
 WORTH_CUTTING_BYTES = 8 * 2**10
 
 
-def decode_images(field: Image, images: Sequence[bytes | Array], chances: Array) -> Any:
-    """An image is a file's bytes or bare uint8 pixels. `chances` has a row for each."""
-    channels, row = field.channels, 0
-    try:
-        sizes = np.empty((len(images), 2), np.int64)
-        for row, image in enumerate(images):
-            sizes[row] = codecs.measure(image) if isinstance(image, bytes) else _size_of(image)
-        column: Any
-        if field.size:
-            column = buffers.empty((len(images), *field.size, channels), field.dtype)
-        else:
-            shapes = np.column_stack([sizes, np.full(len(sizes), channels)])
-            offsets = offsets_of(shapes.prod(1))
-            values = buffers.empty((int(offsets[-1]),), field.dtype)
-            column = Ragged.unchecked(values, offsets, shapes, (None, None, channels))
-        boxes, flips = choose_boxes(field, sizes, chances).tolist(), choose_flips(field, chances)
-        decoder, places = _Decoder(field), zip(images, sizes.tolist(), column, strict=True)
-        for row, (image, (height, width), out) in enumerate(places):
-            decoder.fill(out, image, (height, width), boxes[row], flip=flips[row])
-    except BadValueError as error:
-        error.row = row
-        raise
+def decode_images(field: Image, images: Sequence[bytes | Array], draws: Array) -> Any:
+    """An image is a file's bytes or bare uint8 pixels. `draws` has a row for each."""
+    headers, sizes = measure_images(field, images)
+    column = _empty_column(field, sizes)
+    crops, flips = choose_crops(field, sizes, draws).tolist(), choose_flips(field, draws)
+    decoder = _Decoder(field)
+    for row, (image, header, out) in enumerate(zip(images, headers, column, strict=True)):
+        try:
+            decoder.fill(out, image, header, crops[row], flip=flips[row])
+        except BadValueError as error:
+            error.row = row
+            raise
     return column
 
 
-def _size_of(pixels: Array) -> tuple[int, ...]:
-    codecs.check_size(*pixels.shape[:2])
-    return pixels.shape[:2]
+def measure_images(
+    field: Image, images: Sequence[bytes | Array]
+) -> tuple[list[Header], Int64Array]:
+    """Each image's header, and its height and width once it is upright."""
+    headers: list[Header] = []
+    try:
+        for image in images:
+            if isinstance(image, bytes):
+                headers.append(codecs.header_of(image, orient=bool(field.orient)))
+            else:
+                codecs.check_size(*image.shape[:2])
+                headers.append(Header(image.shape[:2]))
+    except BadValueError as error:
+        error.row = len(headers)
+        raise
+    sizes = [orientation.upright_size(header.size, header.orientation) for header in headers]
+    return headers, np.array(sizes, np.int64).reshape(-1, 2)
+
+
+def _empty_column(field: Image, sizes: Int64Array) -> Any:
+    if field.size:
+        return buffers.empty((len(sizes), *field.size, field.channels), field.dtype)
+    shapes = np.column_stack([sizes, np.full(len(sizes), field.channels)])
+    offsets = offsets_of(shapes.prod(1))
+    values = buffers.empty((int(offsets[-1]),), field.dtype)
+    return Ragged.unchecked(values, offsets, shapes, (None, None, field.channels))
 
 
 class _Decoder:
@@ -64,50 +73,57 @@ class _Decoder:
     def __init__(self, field: Image) -> None:
         self._field = field
         self._is_uint8 = field.dtype == UINT8
-        self._rooms: dict[str, Array] = {}
+        self._memory: dict[str, Array] = {}
 
-    def fill(self, out: Array, image: Any, size: tuple[int, int], box: Box, *, flip: bool) -> None:
-        field, pixels = self._field, None
+    def fill(self, out: Array, image: Any, header: Header, box: Box, *, flip: bool) -> None:
+        """Resize the part `box` of the upright image into `out`."""
+        field, (size, turn, is_usual_jpeg), pixels = self._field, header, None
+        wanted = out.shape[:2]
+        if turn != UPRIGHT:
+            box = orientation.stored_box(box, size, turn)
+            wanted = orientation.upright_size(wanted, turn)
         if not isinstance(image, bytes):
-            pixels = codecs.with_channels(image, field.channels)
-            pixels = pixels if self._is_uint8 else pixels * np.uint16(257)
-        elif self._is_uint8 and image.startswith(codecs.JPEG_MAGIC):
-            if flip or not size == out.shape[:2] == (box[2], box[3]):
-                pixels, box = self._decode_part(image, size, box, out.shape)
-            elif codecs.decode_jpeg(image, field.channels, out.reshape(-1)) is not None:
+            pixels = codecs.fitted(image, field)
+        elif is_usual_jpeg and self._is_uint8 and not field.is_mask:
+            if flip or turn != UPRIGHT or not size == wanted == (box[2], box[3]):
+                pixels, box = self._decode_part(image, size, box, wanted)
+            elif jpeg.decode(image, size, field.channels, out.reshape(-1)) is not None:
                 return
         if pixels is None:
-            pixels = codecs.decode_classes(image) if field.is_mask else None
-            if pixels is None:
-                pixels = codecs.decode_any(image, field.channels, field.dtype)
+            pixels = codecs.decode(image, field)
             if pixels.shape[:2] != size:
                 raise BadValueError("the image's headers disagree about its size.")
+        if turn != UPRIGHT:
+            box = orientation.upright_box(box, pixels.shape[:2], turn)
+            pixels = orientation.upright_pixels(pixels, turn)
         self._resample(out, pixels, box, flip=flip)
 
     def _decode_part(
-        self, jpeg: bytes, size: tuple[int, int], box: Box, wanted: tuple[int, ...]
+        self, file: bytes, size: tuple[int, int], box: Box, wanted: tuple[int, int]
     ) -> tuple[Array | None, Box]:
-        """As few pixels as give `box` at the size `wanted`, and where the box lies in them."""
-        data: Any = jpeg
+        """As few of a JPEG's pixels as give `box` at the size `wanted`, and the box in them."""
+        data: Any = file
         (top, left, height, width), channels = box, self._field.channels
         is_small_part = height * width < WORTH_CUTTING_AREA * size[0] * size[1]
-        if is_small_part and len(jpeg) > WORTH_CUTTING_BYTES:
-            room = self._room("jpeg", crop_jpeg.room_for(len(jpeg)))
+        if is_small_part and len(file) > WORTH_CUTTING_BYTES:
+            scratch = self._scratch("jpeg", crop_jpeg.scratch_bytes(len(file)))
             start, stop, rows_above, columns_before, *cut_size = crop_jpeg.crop(
-                address_of(np.frombuffer(jpeg, UINT8)), len(jpeg), address_of(room), *map(int, box)
+                address_of(np.frombuffer(file, UINT8)),
+                len(file),
+                address_of(scratch),
+                *map(int, box),
             )
             if stop:
-                data, size = room[start:stop], (cut_size[0], cut_size[1])
+                data, size = scratch[start:stop], (cut_size[0], cut_size[1])
                 top, left = top - rows_above, left - columns_before
 
         factor, spare = 1, min(height / wanted[0], width / wanted[1])
-        if not self._field.nearest and min(size) >= JPEG_BLOCK:
-            factor = next((each for each in JPEG_REDUCTIONS if each <= spare), 1)
-        reduced = -(-size[0] // factor), -(-size[1] // factor)
-        room = self._room("pixels", reduced[0] * reduced[1] * channels + resize.VECTOR)
-        options = {"min_height": reduced[0], "min_width": reduced[1]} if factor > 1 else {}
+        if not self._field.nearest and min(size) >= jpeg.BLOCK_SIDE:
+            factor = next((each for each in jpeg.REDUCTIONS if each <= spare), 1)
+        rows, columns = jpeg.reduced_size(size, factor)
+        scratch = self._scratch("pixels", rows * columns * channels + resize.VECTOR)
         # Shrinking blends neighbours anyway, so subsampled colour need not be smoothed first.
-        pixels = codecs.decode_jpeg(data, channels, room, fastupsample=spare > 1, **options)
+        pixels = jpeg.decode(data, size, channels, scratch, factor, smooth_colour=spare <= 1)
         if pixels is None:
             return None, box
         return pixels, (top / factor, left / factor, height / factor, width / factor)
@@ -129,24 +145,24 @@ class _Decoder:
             _resize_deep(out[:, ::-1] if flip else out, part)
 
     def _resize(self, out: Array, pixels: Array, box: Box, *, flip: bool) -> None:
-        padded = self._room("pixels", pixels.size + resize.VECTOR)
+        padded = self._scratch("pixels", pixels.size + resize.VECTOR)
         if address_of(pixels) != address_of(padded):
             padded[: pixels.size].reshape(pixels.shape)[...] = pixels
         (height, width, channels), (rows, columns, _) = pixels.shape, out.shape
-        room = self._room("weights", resize.room_for(height, width, rows, columns))
+        scratch = self._scratch("weights", resize.scratch_bytes(height, width, rows, columns))
         source = address_of(padded), height, width, channels
         part = float(box[0]), float(box[1]), float(box[2]), float(box[3])
-        resize.resize(*source, *part, address_of(out), rows, columns, flip, address_of(room))
+        resize.resize(*source, *part, address_of(out), rows, columns, flip, address_of(scratch))
 
-    def _room(self, purpose: str, size: int) -> Array:
-        if len(self._rooms.get(purpose, ())) < size:
-            self._rooms[purpose] = buffers.empty((1 << size.bit_length(),), UINT8)
-        return self._rooms[purpose]
+    def _scratch(self, purpose: str, size: int) -> Array:
+        if len(self._memory.get(purpose, ())) < size:
+            self._memory[purpose] = buffers.empty((1 << size.bit_length(),), UINT8)
+        return self._memory[purpose]
 
 
 def _resize_deep(out: Array, pixels: Array) -> None:
     """uint16 and float32, a channel at a time."""
-    pillow = codecs.library("PIL.Image")
+    pillow = library("PIL.Image")
     for channel in range(out.shape[2]):
         plane = pillow.fromarray(pixels[..., channel].astype(np.float32))
         resized = np.asarray(plane.resize(out.shape[1::-1], pillow.Resampling.BILINEAR))

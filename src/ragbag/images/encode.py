@@ -12,7 +12,8 @@ import numpy as np
 
 from ragbag.batch.tensors import to_numpy
 from ragbag.errors import BadValueError, place
-from ragbag.images.codecs import MODES, check_size, library, measure
+from ragbag.images.codecs import check_size, header_of
+from ragbag.images.pillow import MODES, library
 from ragbag.schema import Image
 from ragbag.schema.dtypes import Array, convert
 from ragbag.schema.image import CHANNELS, channels_for_both
@@ -47,10 +48,12 @@ def encode_image(field: Image, value: Any) -> bytes:
             raise BadValueError(f"{place(value)} cannot be read ({error.strerror}).") from None
     if isinstance(value, bytes | bytearray | memoryview):
         data = bytes(value)
-        measure(data)
+        header_of(data)
         return data
-    has_palette = is_picture(value) and value.mode == "P" and field.format == "png"
-    if has_palette and (field.is_mask or field.channels >= field_of_picture(value).channels):
+    if field.format == "jpeg" and field.is_mask:
+        raise BadValueError("JPEG would change a mask's class numbers. Declare format='png'.")
+    is_numbered = is_picture(value) and value.mode in ("P", "1") and field.format == "png"
+    if is_numbered and (field.is_mask or field.channels >= field_of_picture(value).channels):
         check_size(value.height, value.width)
         picture = value  # which keeps both its colours and their numbers
     else:
@@ -59,7 +62,10 @@ def encode_image(field: Image, value: Any) -> bytes:
             pixels = np.ascontiguousarray(pixels).view(np.uint8)
         picture = library("PIL.Image").fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     file = io.BytesIO()
-    picture.save(file, field.format, quality=field.quality, compress_level=PNG_EFFORT)
+    if picture.mode == "I":  # PNG has no 32-bit integers
+        picture.save(file, "tiff", compression="tiff_adobe_deflate")
+    else:
+        picture.save(file, field.format, quality=field.quality, compress_level=PNG_EFFORT)
     return file.getvalue()
 
 

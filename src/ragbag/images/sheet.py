@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from ragbag.errors import BadValueError, SchemaError, UsageError, place
-from ragbag.images import codecs
+from ragbag.images import codecs, png
+from ragbag.images.pillow import MODES, library
+from ragbag.schema import Image
 from ragbag.schema.dtypes import Array
 
 CELL, CAPTION, GAP = 192, 28, 8
@@ -27,7 +29,7 @@ def contact_sheet(records: Sequence[Mapping[str, Any]], path: str | os.PathLike[
     Arrays shaped like images and bytes that are a JPEG or PNG count, also inside lists. A long
     list or a video shows a few evenly spaced frames.
     """
-    pillow, drawing = codecs.library("PIL.Image"), codecs.library("PIL.ImageDraw")
+    pillow, drawing = library("PIL.Image"), library("PIL.ImageDraw")
     cells = []
     for number, record in enumerate(records):
         for name, value in record.items():
@@ -63,9 +65,11 @@ def contact_sheet(records: Sequence[Mapping[str, Any]], path: str | os.PathLike[
 
 def _images_in(value: Any, label: str) -> Iterator[tuple[str, Array]]:
     is_array = isinstance(value, np.ndarray)
-    if isinstance(value, bytes) and value.startswith((codecs.JPEG_MAGIC, codecs.PNG_MAGIC)):
-        codecs.measure(value)
-        yield label, codecs.decode_any(value, 3, np.dtype(np.uint8))
+    if isinstance(value, bytes) and codecs.is_image(value):
+        codecs.header_of(value)
+        header = png.header_of(value)
+        dtype = "uint16" if header and header.depth == 16 else "uint8"
+        yield label, codecs.decode(value, Image(dtype=dtype))
     elif is_array and _looks_like_image(value):
         yield label, value
     elif (isinstance(value, list) or (is_array and value.ndim > 3)) and len(value):
@@ -75,7 +79,7 @@ def _images_in(value: Any, label: str) -> Iterator[tuple[str, Array]]:
 
 def _looks_like_image(array: Array) -> bool:
     is_grey = array.ndim == 2 and array.dtype == np.uint8
-    has_channels = array.ndim == 3 and array.shape[2] in codecs.MODES and array.dtype.kind in "uf"
+    has_channels = array.ndim == 3 and array.shape[2] in MODES and array.dtype.kind in "uif"
     return (is_grey or has_channels) and min(array.shape[:2]) >= SMALLEST_SIDE
 
 
@@ -83,6 +87,6 @@ def _thumbnail(pixels: Array) -> Any:
     if pixels.dtype != np.uint8:  # depths and the like are stretched from black to white
         values = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
         pixels = (255 * (values - values.min()) / (np.ptp(values) or 1)).astype(np.uint8)
-    picture = codecs.library("PIL.Image").fromarray(codecs.with_channels(np.atleast_3d(pixels), 4))
+    picture = library("PIL.Image").fromarray(codecs.with_channels(np.atleast_3d(pixels), 4))
     zoom = CELL / max(picture.size)
     return picture.resize([max(1, round(side * zoom)) for side in picture.size])

@@ -13,43 +13,47 @@ from ragbag.schema.fields import Bytes, Field, List, Tensor
 
 CROPS = (None, "center", "random")
 CHANNELS = {1: "grey", 2: "grey and alpha", 3: "RGB", 4: "RGBA"}
-PIXEL_DTYPES = ("uint8", "uint16", "float32")
+PIXEL_DTYPES = ("uint8", "uint16", "int32", "float32")
 WRITING_OPTIONS = ("format", "quality")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Image(Field):
-    """A JPEG or PNG, decoded to `(height, width, channels)`."""
+    """A JPEG, PNG or other image file, decoded to `(height, width, channels)`.
+
+        rb.open("train.arrow", {"image": rb.Image(224, crop="random", flip=True)})
+
+    Args:
+        size: `(height, width)`, or one number for a square. None leaves each image its own size.
+        crop: What is resized to `size`: the whole image, its "center" or a "random" box.
+        fraction: A centre crop's side, as a part of the largest that fits.
+        scale: The range of a random crop's area, as a part of the image's.
+        ratio: The range of a random crop's width over its height.
+        flip: Whether to mirror half of the images, left to right.
+        nearest: Whether pixels are classes, which are neither blended nor rescaled. With
+            `channels=1` the field is a mask, which gives the numbers that the file stores.
+        channels: 1 for grey, 2 for grey and alpha, 3 for RGB and 4 for RGBA.
+        dtype: "uint8" or "uint16"; with one channel, also "int32" or "float32".
+        orient: Whether to turn each image upright by its EXIF orientation. None does as the
+            data's own library does: True for Hugging Face's columns and for folders of pictures.
+        format: What arrays and PIL images are written as, "png" or "jpeg". Files are always kept
+            as they are.
+        quality: From 1 to 100, for `format="jpeg"`.
+        default: The bytes of the file that a record without an image gets.
+    """
 
     size: Any = None
-    """`(height, width)`, or one number for a square. None leaves each image its own size."""
-
     _: dataclasses.KW_ONLY
-
     crop: str | None = None
-    """What is resized to `size`: the whole image, its "center" or a "random" box."""
-
     fraction: float = 1.0
-    """A centre crop's side, as a part of the largest that fits."""
-
     scale: tuple[float, float] = (0.08, 1.0)
-    """The range of a random crop's area, as a part of the image's."""
-
     ratio: tuple[float, float] = (3 / 4, 4 / 3)
-    """The range of a random crop's width over its height."""
-
     flip: bool = False
-    """Whether to mirror half of the images, left to right."""
-
     nearest: bool = False
-    """Whether to resize without blending pixels, as a mask of classes needs."""
-
     channels: int = 3
     dtype: Any = "uint8"
-
+    orient: bool | None = None
     format: str = dataclasses.field(default="png", compare=False)
-    """What arrays and PIL images are written as. Encoded bytes are always kept as they are."""
-
     quality: int = dataclasses.field(default=90, compare=False)
 
     def __post_init__(self) -> None:
@@ -93,9 +97,14 @@ class Image(Field):
             (self.channels in CHANNELS, f"channels must be one of {CHANNELS}"),
             (self.dtype.name in PIXEL_DTYPES, f"dtype must be one of {PIXEL_DTYPES}"),
             (
-                self.dtype != "float32" or self.channels == 1,
-                "float32 is for one channel of floats stored in a PNG. To scale pixels, use map()",
+                self.dtype.itemsize < 4 or self.channels == 1,
+                f"{self.dtype} is for one channel of stored numbers. To scale pixels, use map()",
             ),
+            (
+                self.dtype != "int32" or self.size is None or self.nearest,
+                "int32 is resized only with nearest=True",
+            ),
+            (self.orient in (None, True, False), "orient must be True, False or None"),
             (self.format in ("png", "jpeg"), "format must be 'png' or 'jpeg'"),
             (1 <= self.quality <= 100, "quality must be from 1 to 100"),
             (is_jpeg or "quality" not in chosen, "quality needs format='jpeg'"),
@@ -127,6 +136,11 @@ class Image(Field):
     def is_mask(self) -> bool:
         """Whether its pixels are classes, which a palette only gives colours to."""
         return self.nearest and self.channels == 1
+
+    @property
+    def holds_numbers(self) -> bool:
+        """Whether each pixel is one stored number, such as a class or a depth, and no colour."""
+        return self.is_mask or self.dtype.itemsize == 4
 
     @property
     def is_random(self) -> bool:

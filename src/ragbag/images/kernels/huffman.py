@@ -39,13 +39,14 @@ FIRST_CODES = FIRST_LONG + 16
 """By the next WINDOW bits, 16 bits each: the symbol above its code's length; 0 for a long code."""
 LONG_CODES, LONG_ENTRIES = FIRST_CODES + (2 << WINDOW), 256 << LONGEST_CODE - WINDOW - 1
 """The same by the next 16 bits, from FIRST_LONG on."""
-NARROW_LEAPS = LONG_CODES + 2 * LONG_ENTRIES
-LEAPS = NARROW_LEAPS + (4 << WINDOW)
-"""By the next WINDOW bits, 32 bits each, for all the codes that end there. From the lowest byte:
-the bits that they and their values take, the coefficients passed, and those before the last."""
-TABLE_BYTES = LEAPS + (4 << WINDOW)
-STUCK = COEFFICIENTS << 16
-"""The leap of a window that begins a long code."""
+NARROW_SKIPS = LONG_CODES + 2 * LONG_ENTRIES
+SKIPS = NARROW_SKIPS + (4 << WINDOW)
+"""A skip steps over all the codes that end in the next WINDOW bits. From the lowest of its four
+bytes: the bits that they and their values take, the coefficients passed, and those before the last.
+"""
+TABLE_BYTES = SKIPS + (4 << WINDOW)
+LONG_CODE_SKIP = COEFFICIENTS << 16
+"""The skip of a window that begins a long code."""
 
 INVALID = 1 << 40
 """A position past the end of any scan."""
@@ -91,7 +92,7 @@ def symbol_count(definition: int) -> int:
 @helper
 def fill_codes(table: int) -> bool:
     """False if the definition has more codes than fit."""
-    fill_bytes(table + FIRST_CODES, 0, NARROW_LEAPS - FIRST_CODES)
+    fill_bytes(table + FIRST_CODES, 0, NARROW_SKIPS - FIRST_CODES)
     code, symbol = 0, table + SYMBOLS
     entries, first, index_bits = table + FIRST_CODES, 0, WINDOW
     for length in range(1, LONGEST_CODE + 1):
@@ -111,23 +112,23 @@ def fill_codes(table: int) -> bool:
 
 
 @helper
-def fill_leaps(table: int) -> None:
-    """A window's leap is its first code's, and then the leap of the narrower window after it."""
-    leaps = table + NARROW_LEAPS  # those of `width` bits begin at entry 2**width
-    store_u32(leaps + 4, 0)
+def fill_skips(table: int) -> None:
+    """A window's skip is its first code's, and then the skip of the narrower window after it."""
+    skips = table + NARROW_SKIPS  # those of `width` bits begin at entry 2**width
+    store_u32(skips + 4, 0)
     for width in range(1, WINDOW + 1):
         window = 0
         while window < 1 << width:
             entry = load_u16(table + FIRST_CODES + 2 * (window << WINDOW - width))
-            length, here = entry & 0xFF, leaps + 4 * ((1 << width) + window)
+            length, here = entry & 0xFF, skips + 4 * ((1 << width) + window)
             if not 0 < length <= width:
-                store_u32(here, STUCK if width == WINDOW else 0)
+                store_u32(here, LONG_CODE_SKIP if width == WINDOW else 0)
                 window += 1
                 continue
             bits, passed = _bits_of(entry), _coefficients_of(entry)
             rest = max(width - bits, 0) if passed < COEFFICIENTS else 0
             for number in range(1 << width - length):
-                later = load_u32(leaps + 4 * ((1 << rest) + (number & (1 << rest) - 1)))
+                later = load_u32(skips + 4 * ((1 << rest) + (number & (1 << rest) - 1)))
                 is_joined = later != 0 and (later >> 16) + passed < COEFFICIENTS
                 more = later + (passed << 16) if is_joined else 0
                 store_u32(here + 4 * number, (bits | passed << 8) + more)
@@ -135,14 +136,14 @@ def fill_leaps(table: int) -> None:
 
 
 @helper
-def fill_dc_leaps(table: int) -> None:
+def fill_dc_skips(table: int) -> None:
     for window in range(1 << WINDOW):
         entry = load_u16(table + FIRST_CODES + 2 * window)
-        store_u32(table + LEAPS + 4 * window, _bits_of(entry) | 1 << 8 if entry else STUCK)
+        store_u32(table + SKIPS + 4 * window, _bits_of(entry) | 1 << 8 if entry else LONG_CODE_SKIP)
 
 
 @inline
-def single_leap(table: int, bits: int, is_dc: bool) -> int:
+def single_skip(table: int, bits: int, is_dc: bool) -> int:
     """Over the next code alone or, where no code begins, over one bit and the rest of the block."""
     entry = _next_code(table, bits)
     return max(_bits_of(entry), 1) | (1 if is_dc else _coefficients_of(entry)) << 8
@@ -189,14 +190,14 @@ def skip_ac(table: int, scan: int, position: int) -> int:
     while coefficient < COEFFICIENTS:
         # The look-up waits only for `ahead`, the rest of the last load, and not for this one.
         bits = peek(scan, position)
-        leap = load_u32(table + LEAPS + 4 * shift_right(ahead, 64 - WINDOW))
-        if coefficient + (leap >> 16) >= COEFFICIENTS:  # a long code, or the block ends sooner
+        skip = load_u32(table + SKIPS + 4 * shift_right(ahead, 64 - WINDOW))
+        if coefficient + (skip >> 16) >= COEFFICIENTS:  # a long code, or the block ends sooner
             entry = _next_code(table, bits)
             if not entry:
                 return INVALID
-            leap = _bits_of(entry) | _coefficients_of(entry) << 8
-        ahead = bits << (leap & 63)
-        position, coefficient = position + (leap & 0xFF), coefficient + (leap >> 8 & 0xFF)
+            skip = _bits_of(entry) | _coefficients_of(entry) << 8
+        ahead = bits << (skip & 63)
+        position, coefficient = position + (skip & 0xFF), coefficient + (skip >> 8 & 0xFF)
     return position
 
 

@@ -82,7 +82,7 @@ def _transpose(typing: Any, target: Any, target_stride: Any, source: Any, stride
     return types.void(*[types.int64] * 4), emit
 
 
-def room_for(height: int, width: int, rows: int, columns: int) -> int:
+def scratch_bytes(height: int, width: int, rows: int, columns: int) -> int:
     """The working memory that `resize` needs, in bytes."""
     filters = 2 * (height + width) + 4 * (rows + columns)
     return WORD * filters + VECTOR + 3 * BAND * (max(width, columns) * MAX_CHANNELS + 2 * VECTOR)
@@ -102,12 +102,12 @@ def resize(
     rows: int,
     columns: int,
     flip: bool,
-    room: int,
+    scratch: int,
 ) -> None:
     """Only the pixels that the box touches are used."""
     first_row, used_rows = _touched(top, height, source_rows)
     first_column, used_columns = _touched(left, width, source_columns)
-    down = room
+    down = scratch
     down_taps = _make_filters(down, top - first_row, height, used_rows, rows, False)
     across = down + WORD * rows * (1 + down_taps)
     taps = _make_filters(across, left - first_column, width, used_columns, columns, flip)

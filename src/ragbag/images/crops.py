@@ -16,30 +16,30 @@ STREAM = 0
 ATTEMPTS = 10
 FLIP, TOP, LEFT = range(3)
 AREAS, RATIOS = slice(3, 3 + ATTEMPTS), slice(3 + ATTEMPTS, None)
-CHANCES = 3 + 2 * ATTEMPTS
+DRAWS = 3 + 2 * ATTEMPTS
 
 
-def draw_chances(field: Image, request: Request) -> Array:
+def draw_numbers(field: Image, request: Request) -> Array:
     """A row of uniform numbers for each image. Each batch draws its own, wherever it is read."""
-    chances = np.empty((request.bounds[-1], CHANCES if field.is_random else 0))
+    draws = np.empty((request.bounds[-1], DRAWS if field.is_random else 0))
     if field.is_random:
         for batch, (start, stop) in enumerate(itertools.pairwise(request.bounds)):
-            request.rng(batch, STREAM).random(out=chances[start:stop])
-    return chances
+            request.rng(batch, STREAM).random(out=draws[start:stop])
+    return draws
 
 
-def choose_flips(field: Image, chances: Array) -> list[bool]:
-    flips: list[bool] = (chances[:, FLIP] < 0.5).tolist() if field.flip else [False] * len(chances)
+def choose_flips(field: Image, draws: Array) -> list[bool]:
+    flips: list[bool] = (draws[:, FLIP] < 0.5).tolist() if field.flip else [False] * len(draws)
     return flips
 
 
-def choose_boxes(field: Image, sizes: Int64Array, chances: Array) -> Int64Array:
+def choose_crops(field: Image, sizes: Int64Array, draws: Array) -> Int64Array:
     """(top, left, height, width) in images of the given (height, width)."""
     if field.crop is None:
         return np.hstack([np.zeros_like(sizes), sizes])
     if field.crop == "center":
         return _centred(sizes, field.size[1] / field.size[0], field.fraction)
-    return _random(field, sizes, chances)
+    return _random(field, sizes, draws)
 
 
 def _centred(sizes: Int64Array, ratio: float | Array, fraction: float) -> Int64Array:
@@ -48,21 +48,21 @@ def _centred(sizes: Int64Array, ratio: float | Array, fraction: float) -> Int64A
     return np.hstack([(sizes - extents) // 2, extents])
 
 
-def _random(field: Image, sizes: Int64Array, chances: Array) -> Int64Array:
+def _random(field: Image, sizes: Int64Array, draws: Array) -> Int64Array:
     """Inception's crop: the first of several tries that fits, or else a centred one."""
-    areas = sizes.prod(1, keepdims=True) * _between(*field.scale, chances[:, AREAS])
+    areas = sizes.prod(1, keepdims=True) * _between(*field.scale, draws[:, AREAS])
     narrowest, widest = np.log(field.ratio)
-    ratios = np.exp(_between(narrowest, widest, chances[:, RATIOS]))
+    ratios = np.exp(_between(narrowest, widest, draws[:, RATIOS]))
     tries = np.rint(np.sqrt(np.stack([areas / ratios, areas * ratios], 2)))
     fits = ((tries > 0) & (tries <= sizes[:, None])).all(2)
     extents = tries[np.arange(len(sizes)), fits.argmax(1)]
-    corners = chances[:, [TOP, LEFT]] * (sizes - extents + 1)
-    boxes = np.hstack([corners, extents]).astype(np.int64)
+    corners = draws[:, [TOP, LEFT]] * (sizes - extents + 1)
+    crops = np.hstack([corners, extents]).astype(np.int64)
     if (missed := ~fits.any(1)).any():
         ratios = np.clip(sizes[missed, 1] / sizes[missed, 0], *field.ratio)
-        boxes[missed] = _centred(sizes[missed], ratios, 1.0)
-    return boxes
+        crops[missed] = _centred(sizes[missed], ratios, 1.0)
+    return crops
 
 
-def _between(low: float, high: float, chances: Array) -> Array:
-    return low + (high - low) * chances
+def _between(low: float, high: float, draws: Array) -> Array:
+    return low + (high - low) * draws
