@@ -11,7 +11,7 @@ LAYERS = [
     ["kernels"],
     ["batch", "storage"],
     ["source", "integrations", "workers"],
-    ["images"],
+    ["images", "audio"],
     ["formats"],
     ["dataset"],
     ["loader", "writing"],

@@ -11,12 +11,13 @@ from ragbag.dataset.dataset import Dataset
 from ragbag.dataset.open import open
 from ragbag.errors import CorruptFileError, Error, SchemaError
 from ragbag.loader import Budget, Loader, Pack
-from ragbag.schema import Bytes, Image, Json, List, Tensor, Text, Video
+from ragbag.schema import Audio, Bytes, Image, Json, List, Tensor, Text, Video
 from ragbag.writing import Writer, write
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Audio",
     "Budget",
     "Bytes",
     "CorruptFileError",

@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable, Iterable
 from types import ModuleType
+from typing import TypeVar
+
+Value = TypeVar("Value")
+Result = TypeVar("Result")
 
 
 class Error(Exception):
@@ -49,6 +54,18 @@ class BadValueError(SchemaError):
 
 class MisfitError(BadValueError):
     """A record does not fit the place that padding, packing or a budget gives it."""
+
+
+def for_each_row(function: Callable[[Value], Result], values: Iterable[Value]) -> list[Result]:
+    """`function` of each value. A BadValueError is given the row of the value that raised it."""
+    results: list[Result] = []
+    try:
+        for value in values:
+            results.append(function(value))
+    except BadValueError as error:
+        error.row = len(results)
+        raise
+    return results
 
 
 def place(file: object = None, record: int | None = None, field: str | None = None) -> str:

@@ -18,6 +18,15 @@ MAX_BATCH_BYTES = 64 * 2**30
 MAX_IMAGE_PIXELS = 2**27
 """Height times width of one image."""
 
+MAX_AUDIO_SAMPLES = 2**30
+"""One sound's samples in all its channels, as stored and once resampled."""
+
+MAX_AUDIO_RATE = 10**7
+"""Samples a second."""
+
+MAX_AUDIO_CHANNELS = 1024
+"""Channels of one sound. libsndfile reads no more."""
+
 MAX_INFLATED_BYTES = 2**31 - 1
 """One zlib-encoded TFDS value, once inflated."""
 

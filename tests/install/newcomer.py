@@ -42,6 +42,7 @@ needs_an_extra = {
     "torch": lambda: rb.Loader(dataset, 1, to="torch"),
     "jax": lambda: rb.Loader(dataset, 1, to="jax"),
     "images": lambda: rb.write("x.arrow", [np.zeros((2, 2, 3), "uint8")], {"x": rb.Image()}),
+    "audio": lambda: rb.write("x.arrow", [np.zeros(2)], {"x": rb.Audio(8000)}),
     "genomics": lambda: rb.genomics.build("train.arrow", "train.arrow", "cohort"),
     "ray": lambda: rb.ray.read("train.arrow"),
     "s3": lambda: rb.open("s3://bucket/data.arrow"),

@@ -11,7 +11,7 @@ run() {
     python=$1
     shift
     "$python" -m venv --clear "$work/env"
-    "$work/env/bin/pip" install --quiet ".[images,genomics,jax]" pytest pytest-timeout "$@"
+    "$work/env/bin/pip" install --quiet ".[images,audio,genomics,jax]" pytest pytest-timeout "$@"
     "$work/env/bin/python" -m pytest --quiet -m "not large"
 }
 

@@ -6,12 +6,13 @@ import contextlib
 import shlex
 from collections import defaultdict
 
+from ragbag.audio.codecs import is_sound
 from ragbag.cli.files import file_sources
 from ragbag.cli.output import say, say_table
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import MissingExtraError, SchemaError
 from ragbag.images.codecs import is_image
-from ragbag.schema import Field, Image, Tensor, Text
+from ragbag.schema import Audio, Field, Image, Tensor, Text
 from ragbag.schema.merge import Declared
 from ragbag.schema.notation import format_field
 
@@ -46,6 +47,8 @@ def _holds_values(field: Field) -> bool:
 def _by_content(values: list[bytes]) -> list[Field]:
     if values and all(map(is_image, values)):
         return [Image()]
+    if values and all(map(is_sound, values)):
+        return [Audio()]
     with contextlib.suppress(UnicodeDecodeError):
         if any(values) and all("".join(value.decode().split()).isprintable() for value in values):
             return [Text()]

@@ -10,13 +10,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ragbag.audio.decode import decode_sounds
 from ragbag.batch.columns import grouped, ungrouped
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, row_holding
 from ragbag.errors import BadValueError
 from ragbag.images.crops import draw_numbers
 from ragbag.images.decode import decode_images
-from ragbag.schema import Field, Image, Json, List, Tensor, Video
+from ragbag.schema import Audio, Field, Image, Json, List, Tensor, Video
 from ragbag.schema.dtypes import DType, convert
 from ragbag.source import Request
 
@@ -44,6 +45,8 @@ def reading(field: Field, gathered: Field) -> Reading:
 def decoder(field: Field, gathered: Field) -> Decoder | None:
     if isinstance(field, Image):
         return functools.partial(_decode_images, field)
+    if isinstance(field, Audio):
+        return functools.partial(_decode_sounds, field)
     if isinstance(field, Video):
         return functools.partial(_decode_videos, field)
     if isinstance(gathered, List):
@@ -88,6 +91,10 @@ def _decode_images(field: Image, column: list[Any], request: Request) -> Any:
     if request.encoded:
         return column
     return decode_images(field, column, draw_numbers(field, request))
+
+
+def _decode_sounds(field: Audio, column: list[Any], request: Request) -> Any:
+    return column if request.encoded else decode_sounds(field, column)
 
 
 def _decode_videos(field: Video, column: list[Any], request: Request) -> Any:

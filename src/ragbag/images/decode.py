@@ -9,7 +9,7 @@ import numpy as np
 
 from ragbag.batch import buffers
 from ragbag.batch.ragged import Ragged, offsets_of
-from ragbag.errors import BadValueError
+from ragbag.errors import BadValueError, for_each_row
 from ragbag.images import codecs, jpeg, orientation
 from ragbag.images.codecs import Header
 from ragbag.images.crops import choose_crops, choose_flips
@@ -43,19 +43,16 @@ def measure_images(
     field: Image, images: Sequence[bytes | Array]
 ) -> tuple[list[Header], Int64Array]:
     """Each image's header, and its height and width once it is upright."""
-    headers: list[Header] = []
-    try:
-        for image in images:
-            if isinstance(image, bytes):
-                headers.append(codecs.header_of(image, orient=bool(field.orient)))
-            else:
-                codecs.check_size(*image.shape[:2])
-                headers.append(Header(image.shape[:2]))
-    except BadValueError as error:
-        error.row = len(headers)
-        raise
+    headers = for_each_row(lambda image: _header_of(field, image), images)
     sizes = [orientation.upright_size(header.size, header.orientation) for header in headers]
     return headers, np.array(sizes, np.int64).reshape(-1, 2)
+
+
+def _header_of(field: Image, image: bytes | Array) -> Header:
+    if isinstance(image, bytes):
+        return codecs.header_of(image, orient=bool(field.orient))
+    codecs.check_size(*image.shape[:2])
+    return Header(image.shape[:2])
 
 
 def _empty_column(field: Image, sizes: Int64Array) -> Any:

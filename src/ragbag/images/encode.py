@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import io
-import os
 import sys
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ragbag.batch.tensors import to_numpy
-from ragbag.errors import BadValueError, place
+from ragbag.errors import BadValueError
 from ragbag.images.codecs import check_size, header_of
 from ragbag.images.pillow import MODES, library
 from ragbag.schema import Image
@@ -41,15 +39,9 @@ def field_of_picture(picture: Any) -> Image:
 
 def encode_image(field: Image, value: Any) -> bytes:
     """Files and their bytes are kept as they are. Pixels are kept exactly, unless as JPEG."""
-    if isinstance(value, os.PathLike):
-        try:
-            value = Path(value).read_bytes()
-        except OSError as error:
-            raise BadValueError(f"{place(value)} cannot be read ({error.strerror}).") from None
-    if isinstance(value, bytes | bytearray | memoryview):
-        data = bytes(value)
-        header_of(data)
-        return data
+    if isinstance(value, bytes):
+        header_of(value)
+        return value
     if field.format == "jpeg" and field.is_mask:
         raise BadValueError("JPEG would change a mask's class numbers. Declare format='png'.")
     is_numbered = is_picture(value) and value.mode in ("P", "1") and field.format == "png"

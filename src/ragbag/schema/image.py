@@ -9,16 +9,16 @@ from typing import Any
 
 from ragbag.errors import SchemaError
 from ragbag.schema.dtypes import as_dtype
-from ragbag.schema.fields import Bytes, Field, List, Tensor
+from ragbag.schema.fields import Field, List, Tensor
+from ragbag.schema.media import Media
 
 CROPS = (None, "center", "random")
 CHANNELS = {1: "grey", 2: "grey and alpha", 3: "RGB", 4: "RGBA"}
 PIXEL_DTYPES = ("uint8", "uint16", "int32", "float32")
-WRITING_OPTIONS = ("format", "quality")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Image(Field):
+class Image(Media):
     """A JPEG, PNG or other image file, decoded to `(height, width, channels)`.
 
         rb.open("train.arrow", {"image": rb.Image(224, crop="random", flip=True)})
@@ -73,12 +73,7 @@ class Image(Field):
                 "an image's size is (height, width) or one integer, its scale and ratio are "
                 "(least, most), and its fraction, channels and quality are numbers."
             ) from None
-        for name, value in (tidied | {"dtype": as_dtype(self.dtype)}).items():
-            object.__setattr__(self, name, value)
-        for is_met, rule in self._rules():
-            if not is_met:
-                raise SchemaError(f"{self}: {rule}.")
-        _ = self.storage, self.delivered  # these check the default and the size
+        self._settle(tidied | {"dtype": as_dtype(self.dtype)})
 
     def _rules(self) -> list[tuple[bool, str]]:
         chosen, is_jpeg = self.options(), self.format == "jpeg"
@@ -114,20 +109,6 @@ class Image(Field):
             ),
         ]
 
-    def options(self) -> dict[str, Any]:
-        """The arguments that differ from their defaults."""
-        shared = {option.name for option in dataclasses.fields(Field)}
-        values = {
-            option.name: getattr(self, option.name)
-            for option in dataclasses.fields(self)
-            if option.name not in shared and getattr(self, option.name) != option.default
-        }
-        return values | ({"dtype": self.dtype.name} if "dtype" in values else {})
-
-    @property
-    def storage(self) -> Field:
-        return Bytes(default=self.default)
-
     @property
     def delivered(self) -> Tensor:
         return Tensor(self.dtype, (*(self.size or (None, None)), self.channels))
@@ -145,9 +126,6 @@ class Image(Field):
     @property
     def is_random(self) -> bool:
         return self.flip or self.crop == "random"
-
-    def _arguments(self) -> list[str]:
-        return [f"{name}={value!r}" for name, value in self.options().items()]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -6,18 +6,24 @@ import functools
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from ragbag.errors import SchemaError
 from ragbag.limits import MAX_NESTING
+from ragbag.schema.audio import Audio
 from ragbag.schema.dtypes import DTYPES, name_of
 from ragbag.schema.fields import Bytes, Field, Json, List, Nothing, Schema, Tensor, Text
-from ragbag.schema.image import WRITING_OPTIONS, Image, Video
+from ragbag.schema.image import Image, Video
+from ragbag.schema.media import WRITING_OPTIONS, Media
+
+Kind = TypeVar("Kind", Image, Audio)
 
 _PLAIN: dict[str, type[Field]] = {"bytes": Bytes, "text": Text, "json": Json, "nothing": Nothing}
 _STEPS = "steps "
 _TENSOR = re.compile(r"(\w+)\s*(?:\[(.*)\])?")
 _IMAGE = re.compile(r"image\s*(?:\((.*)\))?")
+_AUDIO = re.compile(r"audio\s*(?:\((.*)\))?")
+_EXAMPLES = {Image: "image(size=224x224,crop=random,flip)", Audio: "audio(rate=16000,mono=false)"}
 _VIDEO = re.compile(r"video(?:\[([0-9]{1,18})\])?(?:<(.*)>)?")
 _AXIS = re.compile(r"[0-9]{1,18}|\?|none")
 
@@ -35,8 +41,8 @@ def format_field(field: Field) -> str:
         if field.shape_feature is not None:
             axes = f"@{field.shape_feature}"
         return f"{name_of(field.dtype)}[{axes}]" if axes else name_of(field.dtype)
-    if isinstance(field, Image):
-        return _format_image(field)
+    if isinstance(field, Media):
+        return _format_media(field)
     return next(name for name, kind in _PLAIN.items() if isinstance(field, kind))
 
 
@@ -53,11 +59,13 @@ def parse_field(text: str) -> Field:
         if folded.startswith("list<") and folded.endswith(">"):
             return List(parse_field(text[len("list<") : -1]))
     if match := _IMAGE.fullmatch(folded):
-        return _parse_image(match[1] or "")
+        return _parse_media(Image, match[1] or "")
+    if match := _AUDIO.fullmatch(folded):
+        return _parse_media(Audio, match[1] or "")
     if (match := _VIDEO.fullmatch(folded)) and (
         item := _IMAGE.fullmatch((match[2] or "image").strip())
     ):
-        return Video(_parse_image(item[1] or ""), int(match[1]) if match[1] else None)
+        return Video(_parse_media(Image, item[1] or ""), int(match[1]) if match[1] else None)
     if (match := _TENSOR.fullmatch(text)) and (dtype := match[1].lower()) in DTYPES:
         inside = (match[2] or "").strip()
         if inside.startswith("@"):
@@ -67,32 +75,31 @@ def parse_field(text: str) -> Field:
             return Tensor(dtype, [int(axis) if axis.isdigit() else None for axis in axes])
     raise SchemaError(
         f"{text!r} is not a field type. Write a dtype and shape, such as int64, float16[10], "
-        f"int8[2,?] or float32[@shape_feature]; or bytes, text, json, image or list<TYPE>."
+        f"int8[2,?] or float32[@shape_feature]; or bytes, text, json, image, audio or list<TYPE>."
     )
 
 
-def _format_image(field: Image) -> str:
+def _format_media(field: Media) -> str:
     """As in `image(size=224x224,crop=random,flip=true)`."""
     options = ",".join(
         f"{name}={'x'.join(map(str, value)) if isinstance(value, tuple) else value}"
         for name, value in field.options().items()
         if name not in WRITING_OPTIONS
     )
-    return f"image({options})".lower() if options else "image"
+    return (type(field).__name__ + (f"({options})" if options else "")).lower()
 
 
-def _parse_image(text: str) -> Image:
+def _parse_media(kind: type[Kind], text: str) -> Kind:
     options: dict[str, Any] = {}
     for option in filter(None, "".join(text.split()).split(",")):
         name, _, value = option.partition("=")
         parts = tuple(map(_parse_option, (value or "true").split("x")))
         options[name] = parts if len(parts) > 1 else parts[0]
     try:
-        return Image(**options)
+        return kind(**options)
     except TypeError:
         raise SchemaError(
-            f"{text!r} are not options of rb.Image. Write them as in "
-            "image(size=224x224,crop=random,flip)."
+            f"{text!r} are not options of rb.{kind.__name__}. Write them as in {_EXAMPLES[kind]}."
         ) from None
 
 

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
+from ragbag.audio.encode import encode_sound
 from ragbag.batch.ragged import Ragged, offsets_of
-from ragbag.errors import BadValueError, SchemaError
+from ragbag.errors import BadValueError, SchemaError, place
 from ragbag.images.encode import encode_image, field_of_picture, is_picture
-from ragbag.schema import Field, Image
+from ragbag.schema import Audio, Field, Image
 from ragbag.schema.dtypes import UINT8
 from ragbag.schema.merge import widen
 from ragbag.writing.encoders.base import ROW_BYTES, Encoder
@@ -105,7 +108,24 @@ class ImageEncoder(BytesEncoder):
     def encode(self, value: Any) -> bytes:
         if not self.declared and is_picture(value):
             self.field = cast(Image, widen(self.field, field_of_picture(value)) or self.field)
-        return encode_image(self.field, self._default() if value is None else value)
+        return encode_image(self.field, _file_or_value(self._default() if value is None else value))
+
+
+class AudioEncoder(BytesEncoder):
+    field: Audio
+
+    def encode(self, value: Any) -> bytes:
+        return encode_sound(self.field, _file_or_value(self._default() if value is None else value))
+
+
+def _file_or_value(value: Any) -> Any:
+    """The bytes of a file that is given by its path or in any buffer."""
+    if isinstance(value, os.PathLike):
+        try:
+            return Path(value).read_bytes()
+        except OSError as error:
+            raise BadValueError(f"{place(value)} cannot be read ({error.strerror}).") from None
+    return bytes(value) if isinstance(value, BYTES_TYPES) else value
 
 
 def _listed(column: Any) -> Any:

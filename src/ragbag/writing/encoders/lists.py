@@ -13,12 +13,18 @@ from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of, row_holding
 from ragbag.batch.tensors import to_numpy
 from ragbag.errors import BadValueError
-from ragbag.schema import Bytes, Field, Image, Json, List, Tensor, Text, Video
+from ragbag.schema import Audio, Bytes, Field, Image, Json, List, Tensor, Text, Video
 from ragbag.schema.dtypes import convert
 from ragbag.schema.fields import UNTYPED
 from ragbag.schema.merge import widen
 from ragbag.writing.encoders.base import ROW_BYTES, Encoder, RunningTotal
-from ragbag.writing.encoders.blobs import BytesEncoder, ImageEncoder, JsonEncoder, TextEncoder
+from ragbag.writing.encoders.blobs import (
+    AudioEncoder,
+    BytesEncoder,
+    ImageEncoder,
+    JsonEncoder,
+    TextEncoder,
+)
 from ragbag.writing.encoders.tensors import ScalarEncoder, TensorEncoder
 from ragbag.writing.values import BYTES_TYPES, field_of_value, is_empty_list
 
@@ -136,5 +142,6 @@ def make_encoder(field: Field, *, declared: bool) -> Encoder:
         Text: TextEncoder,
         Json: JsonEncoder,
         Image: ImageEncoder,
+        Audio: AudioEncoder,
     }
     return kinds[type(field)](field, declared=declared)

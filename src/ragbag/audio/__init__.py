@@ -1,0 +1,1 @@
+"""Decoding, resampling and encoding sound. Its libraries are imported only once a sound is met."""

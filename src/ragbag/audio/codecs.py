@@ -1,0 +1,183 @@
+"""From a sound file's bytes to its samples, through libsndfile.
+
+libsndfile gives what it can of a file that is cut short, and trusts a guess at the length of some
+MP3s. Both would lose sound without a word, so both are caught here.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ragbag.errors import BadValueError, import_extra
+from ragbag.limits import MAX_AUDIO_RATE, MAX_AUDIO_SAMPLES
+from ragbag.schema.dtypes import Array
+
+UNKNOWN_FRAMES = 2**63 - 1
+BLOCK_FRAMES = 2**16
+
+STREAMED_RIFF_SIZE = 0x7FFF_0000
+"""A program that writes a WAV into a pipe cannot know its size, and states at least this."""
+
+RIFF_HEADER_BYTES = 44
+"""Some writers count the header twice."""
+
+OGG_HEADER_BYTES = 27
+ID3_HEADER_BYTES, ID3_SIZE_SHIFTS, MAX_ID3_BYTES = 10, (21, 14, 7, 0), 2**28 - 1
+MP3_FIRST_FRAME_BYTES, XING_TAG_WITHIN = 2048, 64
+
+
+class Header(NamedTuple):
+    frames: int
+    """The samples in each channel."""
+
+    rate: int
+    channels: int
+
+
+@functools.cache
+def library(name: str) -> Any:
+    return import_extra(name, "audio")
+
+
+def is_sound(data: bytes) -> bool:
+    """Whether it begins as a WAV, a FLAC, an Ogg or a tagged MP3."""
+    return data.startswith((b"fLaC", b"OggS", b"ID3")) or data.startswith(b"WAVE", 8)
+
+
+def header_of(data: bytes) -> Header:
+    """A file is decoded only if it does not state its length."""
+    with _opened(io.BytesIO(data), data) as sound:
+        if _states_length(sound, data):
+            return Header(sound.frames, sound.samplerate, sound.channels)
+    samples, rate = decode(data)
+    return Header(len(samples), rate, samples.shape[1])
+
+
+def decode(data: bytes) -> tuple[Array, int]:
+    """The float32 samples, `(frames, channels)`, and their rate."""
+    with _as_file(data) as file, _opened(file, data) as sound:
+        if _states_length(sound, data):
+            samples = sound.read(sound.frames, "float32", always_2d=True)
+            if len(samples) < sound.frames:
+                raise _damaged(f"it ends after {len(samples)} of its {sound.frames} samples")
+        else:
+            samples = _decode_guessed_mp3(data) if sound.format == "MP3" else _read_to_end(sound)
+        return samples, sound.samplerate
+
+
+def check_size(frames: int, channels: int) -> None:
+    if frames * channels > MAX_AUDIO_SAMPLES:
+        raise BadValueError(
+            f"the sound has {frames} samples in {channels} channel(s), which is past the limit of "
+            f"{MAX_AUDIO_SAMPLES} in all. Cut it into clips, or declare it as rb.Bytes()."
+        )
+
+
+@contextlib.contextmanager
+def _as_file(data: bytes) -> Iterator[Any]:
+    """libsndfile reads a descriptor by itself, but takes the GIL for each read of an object."""
+    if not hasattr(os, "memfd_create"):
+        yield io.BytesIO(data)
+        return
+    with os.fdopen(os.memfd_create("sound"), "w+b") as file:
+        file.write(data)
+        file.seek(0)
+        yield os.dup(file.fileno())  # libsndfile closes it, even if it fails to open
+
+
+@functools.cache
+def _reader_type() -> Any:
+    """soundfile seeks after each read. That takes time, and fails if the length is unknown."""
+    return type("Reader", (library("soundfile").SoundFile,), {"seekable": lambda _: False})
+
+
+@contextlib.contextmanager
+def _opened(file: Any, data: bytes) -> Iterator[Any]:
+    soundfile = library("soundfile")
+    try:
+        sound = _reader_type()(file)
+    except soundfile.LibsndfileError as error:
+        if is_sound(data):
+            raise _damaged(error.error_string) from None
+        raise BadValueError(
+            f"expected a WAV, FLAC, MP3 or Ogg file, but found {len(data)} bytes that begin "
+            f"{data[:12]!r}. Convert it to one of those, or declare it as rb.Bytes()."
+        ) from None
+    with sound:
+        if _is_cut_short(data):
+            raise _damaged("it is cut short")
+        if sound.samplerate > MAX_AUDIO_RATE:
+            raise _damaged(f"it claims {sound.samplerate} samples a second")
+        if _states_length(sound, data):
+            check_size(sound.frames, sound.channels)
+        try:
+            yield sound
+        except soundfile.LibsndfileError as error:
+            raise _damaged(error.error_string) from None
+
+
+def _is_cut_short(data: bytes) -> bool:
+    """For the two kinds whose length libsndfile takes from the size of the file."""
+    if data.startswith(b"RIFF"):
+        return (
+            len(data) + RIFF_HEADER_BYTES < int.from_bytes(data[4:8], "little") < STREAMED_RIFF_SIZE
+        )
+    if data.startswith(b"OggS"):
+        # A page's header ends with the number of its segments, and their sizes follow.
+        table = data.rfind(b"OggS\0") + OGG_HEADER_BYTES
+        segments = sum(data[table - 1 : table])
+        return table + segments + sum(data[table : table + segments]) > len(data)
+    return False
+
+
+def _states_length(sound: Any, data: bytes) -> bool:
+    if sound.format != "MP3":
+        return bool(sound.frames != UNKNOWN_FRAMES)
+    start = _past_tags(data)
+    first_frame = data[start : start + MP3_FIRST_FRAME_BYTES].lstrip(b"\0")[:XING_TAG_WITHIN]
+    return b"Xing" in first_frame or b"Info" in first_frame
+
+
+def _past_tags(mp3: bytes) -> int:
+    start = 0
+    while mp3.startswith(b"ID3", start):
+        size = zip(mp3[start + 6 : start + ID3_HEADER_BYTES], ID3_SIZE_SHIFTS, strict=False)
+        start += ID3_HEADER_BYTES + sum(part << shift for part, shift in size)
+    return start
+
+
+def _decode_guessed_mp3(data: bytes) -> Array:
+    """libsndfile stops at a length that it guesses from the file's size and first bit rate.
+
+    An empty tag in front makes the file larger, and so puts the guess past the true end.
+    """
+    frames = data[_past_tags(data) :]
+    for growth in (1, 8, 64):
+        size = min(growth * len(data), MAX_ID3_BYTES)
+        tag = b"ID3\3\0\0" + bytes(size >> shift & 0x7F for shift in ID3_SIZE_SHIFTS) + bytes(size)
+        with _as_file(tag + frames) as file, _opened(file, data) as sound:
+            if len(samples := _read_to_end(sound)) < sound.frames:
+                return samples
+    raise _damaged("it does not state its length")
+
+
+def _read_to_end(sound: Any) -> Array:
+    blocks = [sound.read(BLOCK_FRAMES, "float32", always_2d=True)]
+    while len(blocks[-1]) == BLOCK_FRAMES:
+        check_size(len(blocks) * BLOCK_FRAMES, sound.channels)
+        blocks.append(sound.read(BLOCK_FRAMES, "float32", always_2d=True))
+    return np.concatenate(blocks)
+
+
+def _damaged(reason: str) -> BadValueError:
+    return BadValueError(
+        f"the sound cannot be decoded ({reason.rstrip('.')}). Leave such records out with "
+        'on_corrupt="skip" (--skip-corrupt), or declare the field as rb.Bytes().'
+    )

@@ -1,0 +1,65 @@
+"""A column of sound files as a Ragged of samples, or as the lengths that those will have."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ragbag.audio import codecs
+from ragbag.batch import buffers
+from ragbag.batch.ragged import Ragged, offsets_of
+from ragbag.errors import BadValueError, for_each_row
+from ragbag.schema import Audio
+from ragbag.schema.dtypes import Array, Int64Array
+
+
+def decode_sounds(field: Audio, files: Sequence[bytes]) -> Ragged:
+    clips = for_each_row(lambda file: _decode(field, file), files)
+    shapes = np.array([clip.shape for clip in clips], np.int64).reshape(-1, 2)
+    values = buffers.concatenate([np.empty(0, np.float32), *(clip.reshape(-1) for clip in clips)])
+    tensor = field.delivered
+    offsets = offsets_of(shapes.prod(1))
+    return Ragged.unchecked(values, offsets, shapes if tensor.needs_shapes else None, tensor.shape)
+
+
+def lengths_of_sounds(field: Audio, files: Sequence[bytes]) -> Int64Array:
+    headers = for_each_row(codecs.header_of, files)
+    return np.array([_length(field, each.frames, each.rate) for each in headers], np.int64)
+
+
+def _length(field: Audio, frames: int, rate: int) -> int:
+    """The number of samples at the field's rate, rounded to the nearest as soxr does."""
+    return (2 * frames * (field.rate or rate) + rate) // (2 * rate)
+
+
+def _decode(field: Audio, file: bytes) -> Array:
+    """`(samples, channels)`."""
+    samples, rate = codecs.decode(file)
+    if field.mono:
+        samples = _averaged(samples)
+    found, length = samples.shape[1], _length(field, len(samples), rate)
+    wanted = field.channels or found
+    if found not in (1, wanted):
+        raise BadValueError(
+            f"the sound has {found} channels, but {field} has {wanted}. Leave out channels=, or "
+            "declare mono=True."
+        )
+    codecs.check_size(length, wanted)
+    if field.rate not in (None, rate):
+        samples = codecs.library("soxr").resample(samples, rate, field.rate)[:length]
+        if len(samples) < length:  # soxr rounds an exact half either way, in floating point
+            samples = np.pad(samples, [(0, length - len(samples)), (0, 0)])
+    return np.broadcast_to(samples, (length, wanted))
+
+
+def _averaged(samples: Array) -> Array:
+    """Adding whole channels is many times faster than NumPy's mean along a short axis."""
+    channels = samples.shape[1]
+    if channels == 1:
+        return samples
+    total = samples[:, :1] + samples[:, 1:2]
+    for channel in range(2, channels):
+        total += samples[:, channel, None]
+    total /= channels
+    return total

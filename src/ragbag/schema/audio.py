@@ -1,0 +1,66 @@
+"""Audio fields: stored as sound files, and delivered as float32 samples."""
+
+from __future__ import annotations
+
+import dataclasses
+import numbers
+
+from ragbag.limits import MAX_AUDIO_CHANNELS, MAX_AUDIO_RATE
+from ragbag.schema.fields import Tensor
+from ragbag.schema.media import Media
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Audio(Media):
+    """A WAV, FLAC, MP3 or Ogg file, decoded to float32 samples whose full scale is 1.
+
+        rb.open("speech/", {"audio": rb.Audio(rate=16000), "label": None})
+
+    Args:
+        rate: The samples a second that every clip is resampled to. None leaves each its own rate,
+            unless the data names one, as Hugging Face's columns may. Arrays are written at it.
+        mono: Whether to average the channels, which gives the shape `(samples,)`. With False the
+            shape is `(samples, channels)`.
+        channels: With `mono=False`, how many channels every clip has. A mono file is repeated in
+            each, and any other number is an error. None leaves each clip its own number.
+        format: What arrays are written as: "wav", which is exact, or "flac", which rounds floats
+            to 24 bits. Files are always kept as they are.
+        default: The bytes of the file that a record without a sound gets.
+    """
+
+    rate: int | None = None
+    mono: bool = True
+    _: dataclasses.KW_ONLY
+    channels: int | None = None
+    format: str = dataclasses.field(default="wav", compare=False)
+
+    def __post_init__(self) -> None:
+        sizes = {"rate": self.rate, "channels": self.channels}
+        self._settle({name: int(size) for name, size in sizes.items() if _is_whole(size)})
+
+    def _rules(self) -> list[tuple[bool, str]]:
+        return [
+            (
+                _is_within(self.rate, MAX_AUDIO_RATE),
+                f"rate must be a whole number of samples a second, from 1 to {MAX_AUDIO_RATE}",
+            ),
+            (self.mono in (True, False), "mono must be True or False"),
+            (
+                _is_within(self.channels, MAX_AUDIO_CHANNELS),
+                f"channels must be from 1 to {MAX_AUDIO_CHANNELS}",
+            ),
+            (self.channels is None or not self.mono, "channels needs mono=False"),
+            (self.format in ("wav", "flac"), "format must be 'wav' or 'flac'"),
+        ]
+
+    @property
+    def delivered(self) -> Tensor:
+        return Tensor("float32", (None,) if self.mono else (None, self.channels))
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and value % 1 == 0
+
+
+def _is_within(value: object, most: int) -> bool:
+    return value is None or (type(value) is int and 0 < value <= most)
