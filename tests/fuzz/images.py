@@ -79,7 +79,7 @@ def jpeg_cuts(folder):
             files.copy(random, file),
             _room(random, rooms, crop_jpeg.scratch_bytes(len(file))),
         )
-        start, stop, above, before, *size = crop_jpeg.crop(
+        _, start, stop, above, before, *size = crop_jpeg.crop(
             address_of(data), len(data), address_of(room), top, left, height, width
         )
         assert 0 <= start <= stop <= len(room)
@@ -111,7 +111,7 @@ def png_rows(folder):
         )
         rows = overwrite(random, rows)
         source, target = sources.copy(random, rows), targets.take(random, len(rows) - height)
-        is_sound = unfilter(
+        is_sound = not unfilter(
             address_of(target), address_of(source), height, width * channels, channels
         )
         assert is_sound == (max(rows[:: 1 + width * channels]) < 5)

@@ -130,7 +130,7 @@ def test_nearest_invents_no_class_and_deep_pixels_resize(opened):
 def cut(file, box):
     data = np.frombuffer(file, np.uint8)
     room = np.full(crop_jpeg.scratch_bytes(len(data)) + 64, 0x5A, np.uint8)
-    start, stop, *place = crop_jpeg.crop(address_of(data), len(data), address_of(room), *box)
+    _, start, stop, *place = crop_jpeg.crop(address_of(data), len(data), address_of(room), *box)
     assert (room[-64:] == 0x5A).all()
     return room[start:stop].tobytes(), place
 

@@ -17,6 +17,7 @@ from ragbag.images.kernels import crop_jpeg, resize
 from ragbag.images.orientation import UPRIGHT, Box
 from ragbag.images.pillow import library
 from ragbag.kernels.memory import address_of
+from ragbag.kernels.status import OK
 from ragbag.schema import Image
 from ragbag.schema.dtypes import UINT8, Array, Int64Array
 
@@ -103,14 +104,12 @@ class _Decoder:
         (top, left, height, width), channels = box, self._field.channels
         is_small_part = height * width < WORTH_CUTTING_AREA * size[0] * size[1]
         if is_small_part and len(file) > WORTH_CUTTING_BYTES:
+            source = np.frombuffer(file, UINT8)
             scratch = self._scratch("jpeg", crop_jpeg.scratch_bytes(len(file)))
-            start, stop, rows_above, columns_before, *cut_size = crop_jpeg.crop(
-                address_of(np.frombuffer(file, UINT8)),
-                len(file),
-                address_of(scratch),
-                *map(int, box),
+            status, start, stop, rows_above, columns_before, *cut_size = crop_jpeg.crop(
+                address_of(source), len(file), address_of(scratch), *map(int, box)
             )
-            if stop:
+            if status == OK:
                 data, size = scratch[start:stop], (cut_size[0], cut_size[1])
                 top, left = top - rows_above, left - columns_before
 

@@ -99,7 +99,7 @@ def samples_of(data: bytes, header: Header) -> Array | None:
     is_direct = header.depth == 8 and not header.is_interlaced
     for part, row_bytes, size in zip(passes, row_sizes, sizes, strict=True):
         rows = part if is_direct else np.empty((len(part), row_bytes), np.uint8)
-        if not unfilter(address_of(rows), address_of(filtered), len(part), row_bytes, pixel_bytes):
+        if unfilter(address_of(rows), address_of(filtered), len(part), row_bytes, pixel_bytes):
             return None
         if not is_direct:
             part[...] = _unpacked(rows, header.depth)[:, : part[0].size].reshape(part.shape)

@@ -37,6 +37,7 @@ from ragbag.kernels.memory import (
     struct,
     word_at,
 )
+from ragbag.kernels.status import OK
 
 BLOCK_SIDE, MAX_COMPONENTS, MAX_MCU_BLOCKS = 8, 3, 10
 TABLE_IDS = 4
@@ -71,7 +72,10 @@ SLACK = 2 * MAX_MCU_BLOCKS * huffman.MAX_BLOCK_BYTES
 MAX_FILE_BYTES = 2**28
 """A position must fit in the 32 bits of a listed block start."""
 
-DECLINED = (0, 0, 0, 0, 0, 0)
+DECLINED = 1
+"""The status for a file that is to be decoded whole."""
+
+NO_CUT = (DECLINED, 0, 0, 0, 0, 0, 0)
 
 
 def scratch_bytes(size: int) -> int:
@@ -82,16 +86,16 @@ def scratch_bytes(size: int) -> int:
 @kernel
 def crop(
     data: int, size: int, scratch: int, top: int, left: int, height: int, width: int
-) -> tuple[int, int, int, int, int, int]:
-    """Where in `scratch` the new file starts and stops, then its top, left, height and width."""
+) -> tuple[int, int, int, int, int, int, int]:
+    """A status, the new file's start and stop in `scratch`, and its top, left, height and width."""
     fill_bytes(scratch, 0, STATES)
     file = file_at(scratch)
     coded = _read_headers(data, data + size, scratch)
     if size > MAX_FILE_BYTES or not coded or not _plan_mcu(scratch):
-        return DECLINED
+        return NO_CUT
     rows, columns = _load_be16(file.frame + 1), _load_be16(file.frame + 3)
     if not (0 <= top < top + height <= rows and 0 <= left < left + width <= columns):
-        return DECLINED
+        return NO_CUT
     first_row, stop_row = _mcus_touched(top, height, rows, file.mcu_height)
     first, stop = _mcus_touched(left, width, columns, file.mcu_width)
 
@@ -105,7 +109,7 @@ def crop(
     block_starts.find(scratch, STATES, scratch + CURSOR, 8 * SCAN, needed, end)
     bits = _copy_mcus(scratch, cut, scan_bits, across, first_row, stop_row, first, stop)
     if bits > scan_bits:
-        return DECLINED
+        return NO_CUT
 
     top, left = first_row * file.mcu_height, first * file.mcu_width
     height = min(stop_row * file.mcu_height, rows) - top
@@ -114,7 +118,7 @@ def crop(
     end = add_stuffing(end, cut, huffman.put_bits(cut, bits, -1, -bits & 7) >> 3)
     _store_be16(end, MARKER << 8 | END_OF_IMAGE)
     # libjpeg takes its quicker path only while plenty of input remains, so give it a tail.
-    return start - scratch, end + SLACK - scratch, top, left, height, width
+    return OK, start - scratch, end + SLACK - scratch, top, left, height, width
 
 
 @inline

@@ -13,7 +13,6 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
@@ -22,6 +21,7 @@ from ragbag.kernels.memory import (
     I64,
     WORD,
     copy_bytes,
+    operation,
     pointer,
     prefetch_range,
     set_word,
@@ -35,51 +35,44 @@ VECTOR = BAND * MAX_CHANNELS
 """The bytes blended at once. The source must be readable for this many past its end."""
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _blend(typing: Any, target: Any, source: Any, stride: Any, weights: Any, taps: Any) -> Any:
+@operation(5, types.void)
+def _blend(
+    context: Any, builder: Any, target: Any, source: Any, stride: Any, weights: Any, taps: Any
+) -> None:
     """Store the weighted sum of `taps` vectors that lie `stride` apart."""
     narrow, wide = ir.VectorType(I8, VECTOR), ir.VectorType(ir.IntType(16), VECTOR)
 
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        target, source, stride, weights, taps = arguments
-        total = cgutils.alloca_once_value(builder, wide([ONE // 2] * VECTOR))
-        with cgutils.for_range(builder, taps) as loop:
-            row = builder.add(source, builder.mul(stride, loop.index))
-            values = builder.zext(builder.load(pointer(builder, row, narrow), align=1), wide)
-            weight = builder.load(
-                builder.gep(pointer(builder, weights, I64), [loop.index]), align=1
-            )
-            first = builder.insert_element(wide(None), builder.trunc(weight, wide.element), I32(0))
-            everywhere = builder.shuffle_vector(first, first, ir.VectorType(I32, VECTOR)(None))
-            builder.store(builder.add(builder.load(total), builder.mul(values, everywhere)), total)
-        result = builder.trunc(builder.lshr(builder.load(total), wide([BITS] * VECTOR)), narrow)
-        builder.store(result, pointer(builder, target, narrow), align=1)
-        return context.get_dummy_value()
-
-    return types.void(*[types.int64] * 5), emit
+    total = cgutils.alloca_once_value(builder, wide([ONE // 2] * VECTOR))
+    with cgutils.for_range(builder, taps) as loop:
+        row = builder.add(source, builder.mul(stride, loop.index))
+        values = builder.zext(builder.load(pointer(builder, row, narrow), align=1), wide)
+        weight = builder.load(builder.gep(pointer(builder, weights, I64), [loop.index]), align=1)
+        first = builder.insert_element(wide(None), builder.trunc(weight, wide.element), I32(0))
+        everywhere = builder.shuffle_vector(first, first, ir.VectorType(I32, VECTOR)(None))
+        builder.store(builder.add(builder.load(total), builder.mul(values, everywhere)), total)
+    result = builder.trunc(builder.lshr(builder.load(total), wide([BITS] * VECTOR)), narrow)
+    builder.store(result, pointer(builder, target, narrow), align=1)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _transpose(typing: Any, target: Any, target_stride: Any, source: Any, stride: Any) -> Any:
+@operation(4, types.void)
+def _transpose(
+    context: Any, builder: Any, target: Any, target_stride: Any, source: Any, stride: Any
+) -> None:
     """A square of BAND by BAND bytes, by four perfect shuffles."""
     line, half = ir.VectorType(I8, BAND), BAND // 2
     zipped = [index for lane in range(BAND) for index in (lane, BAND + lane)]
     masks = [ir.VectorType(I32, BAND)(part) for part in (zipped[:BAND], zipped[BAND:])]
 
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        def places(start: Any, step: Any) -> list[Any]:
-            starts = [builder.add(start, builder.mul(step, I64(row))) for row in range(BAND)]
-            return [pointer(builder, each, line) for each in starts]
+    def places(start: Any, step: Any) -> list[Any]:
+        starts = [builder.add(start, builder.mul(step, I64(row))) for row in range(BAND)]
+        return [pointer(builder, each, line) for each in starts]
 
-        rows = [builder.load(place, align=1) for place in places(*arguments[2:])]
-        for _ in range(half.bit_length()):
-            pairs = zip(rows[:half], rows[half:], strict=True)
-            rows = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
-        for row, place in zip(rows, places(*arguments[:2]), strict=True):
-            builder.store(row, place, align=1)
-        return context.get_dummy_value()
-
-    return types.void(*[types.int64] * 4), emit
+    rows = [builder.load(place, align=1) for place in places(source, stride)]
+    for _ in range(half.bit_length()):
+        pairs = zip(rows[:half], rows[half:], strict=True)
+        rows = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
+    for row, place in zip(rows, places(target, target_stride), strict=True):
+        builder.store(row, place, align=1)
 
 
 def scratch_bytes(height: int, width: int, rows: int, columns: int) -> int:
