@@ -6,6 +6,7 @@ from pathlib import Path
 import ragbag
 
 LAYERS = [
+    ["cgroups"],
     ["errors", "limits", "cpus", "progress", "turns"],
     ["arguments", "schema"],
     ["kernels"],

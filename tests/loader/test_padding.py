@@ -58,6 +58,26 @@ def test_padding_many_batches_at_once_equals_padding_each(dataset, pad, change):
                     assert np.array_equal(found[name], column)
 
 
+@pytest.mark.parametrize("name", ["flat", "last", "middle", "both", "hollow"])
+@pytest.mark.parametrize(
+    "options", [{}, {"fill": -1, "multiple": 4}, {"length": 30}, {"length": 3, "truncate": True}]
+)
+def test_left_padding_puts_the_fill_before_each_varying_axis(dataset, name, options):
+    pad = rb.Pad(side="left", **options)
+    for plain, padded in zip(
+        rb.Loader(dataset, 7), rb.Loader(dataset, 7, pad={name: pad}), strict=True
+    ):
+        for record, found in zip(plain[name], padded[name], strict=True):
+            kept = record[tuple(map(slice, found.shape))]
+            before = [(room - size, 0) for room, size in zip(found.shape, kept.shape, strict=True)]
+            assert np.array_equal(found, np.pad(kept, before, constant_values=pad.fill))
+
+
+def test_an_unknown_side_is_refused():
+    with pytest.raises(rb.Error, match="not 'start'"):
+        rb.Pad(side="start")
+
+
 @pytest.mark.parametrize("offsets", [[0, 10**9, 4], [0, 2, 10**9], [-5, 0, 4], [0, -1, 4]])
 def test_unsound_offsets_from_a_map_are_refused(dataset, offsets):
     def spoil(batch):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -21,20 +21,27 @@ from ragbag.schema.merge import unknown_field
 class Pad:
     """How to pad a field's varying axes: to the batch's longest, or to `length`.
 
-    The size is then rounded up to a `multiple`. A record longer than `length` is an error, unless
-    `truncate` asks for it to be cut.
+    Args:
+        fill: the number to pad with.
+        multiple: the size is rounded up to a multiple of this.
+        length: one size for every batch. A longer record is an error.
+        truncate: cut a longer record instead, keeping its start.
+        side: where the fill goes. "left" puts it before the values, as generating text needs.
     """
 
     fill: Any = 0
     multiple: int = 1
     length: int | None = None
     truncate: bool = False
+    side: Literal["right", "left"] = "right"
 
     def __post_init__(self) -> None:
         whole_number("a Pad's multiple", self.multiple, 1)
         if self.length is not None:
             whole_number("a Pad's length", self.length, 0)
         check_fill(self.fill)
+        if self.side not in ("right", "left"):
+            raise UsageError(f'a Pad\'s side must be "right" or "left", not {self.side!r}.')
         if self.truncate and self.length is None:
             raise UsageError(f"{self}: truncate=True needs a length to cut at.")
 
@@ -107,9 +114,11 @@ def pad_columns(fields: dict[str, list[Any] | Measured], pad: PadArgument) -> li
     return [dict(zip(padded, row, strict=True)) for row in zip(*padded.values(), strict=True)]
 
 
-def fill_boxes(name: str, measured: Measured, boxes: list[list[int]], fill: Any) -> list[Array]:
+def fill_boxes(
+    name: str, measured: Measured, boxes: list[list[int]], fill: Any, *, is_left: bool = False
+) -> list[Array]:
     try:
-        return measured.padded(boxes, fill)
+        return measured.padded(boxes, fill, is_left=is_left)
     except BadValueError as error:
         raise SchemaError(f"{place(field=name)}: as the fill, {error}") from None
 
@@ -137,7 +146,7 @@ def _pad_measured(name: str, measured: Measured, rule: Pad) -> tuple[list[Array]
                 int(shapes[:, axis].argmax()),
             )
         boxes[:, axis] = width
-    dense = fill_boxes(name, measured, boxes.tolist(), rule.fill)
+    dense = fill_boxes(name, measured, boxes.tolist(), rule.fill, is_left=rule.side == "left")
     if rule.truncate:
         shapes = np.minimum(shapes, boxes[0])
     sizes = shapes if len(varying) > 1 else np.ascontiguousarray(shapes[:, varying[0]])

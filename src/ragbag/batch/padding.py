@@ -17,7 +17,8 @@ from ragbag.batch import buffers
 from ragbag.errors import SchemaError
 from ragbag.kernels.gather import VARIES
 from ragbag.kernels.memory import WORD, address_of
-from ragbag.kernels.ragged import ALL_SOUND, measure, pad_values
+from ragbag.kernels.ragged import measure, pad_values
+from ragbag.kernels.status import OK
 from ragbag.schema import Tensor
 from ragbag.schema.dtypes import INT64, Array, DType, Int64Array, convert
 
@@ -48,7 +49,7 @@ class Measured:
 
         template = [VARIES if size is None else size for size in field.shape]
         _words, (bound_table, template_table) = _tables(bounds, template)
-        unsound = measure(
+        outcome = measure(
             address_of(spans),
             field.dtype.itemsize,
             bound_table,
@@ -59,7 +60,7 @@ class Measured:
             int(shapes is not None),
             address_of(self.boxes),
         )
-        check_sound(unsound, field)
+        check_sound(outcome, field)
 
     def join_records(self, starts: Int64Array, bounds: list[int]) -> None:
         """Take the records from each of `starts` on as one, along a first axis that alone varies.
@@ -71,7 +72,7 @@ class Measured:
         spans[:, 1] = np.add.reduceat(self.spans[:, 1], starts)
         self.shapes, self.spans, self.bounds = shapes, spans, bounds
 
-    def padded(self, boxes: list[list[int]], fill: Any) -> list[Array]:
+    def padded(self, boxes: list[list[int]], fill: Any, *, is_left: bool = False) -> list[Array]:
         """One dense array for each batch, with its records cut or filled to that batch's box."""
         dtype, row_axis, fill_row = self.field.dtype, self.field.varying_axes[-1], None
         batches = zip(itertools.pairwise(self.bounds), boxes, strict=True)
@@ -94,6 +95,7 @@ class Measured:
             row_axis,
             dtype.itemsize,
             0 if fill_row is None else address_of(fill_row),
+            is_left,
         )
         return dense
 
@@ -107,12 +109,13 @@ def _empty_arrays(shapes: list[tuple[int, ...]], dtype: DType) -> list[Array]:
     return [whole[start:stop].reshape(shape) for start, stop, shape in parts]
 
 
-def check_sound(unsound: int, field: Tensor) -> None:
+def check_sound(outcome: tuple[int, int], field: Tensor) -> None:
     """Raise if a kernel has named a record whose size, offsets or shape disagree."""
-    if unsound != ALL_SOUND:
+    status, record = outcome
+    if status != OK:
         raise not_a_ragged(
             "offsets must run from 0 to the number of values, and the size and shape of "
-            f"record {unsound} must agree, and fit {field.shape}"
+            f"record {record} must agree, and fit {field.shape}"
         )
 
 

@@ -18,9 +18,11 @@ from ragbag.kernels.memory import (
     trailing_zeros,
     word_at,
 )
+from ragbag.kernels.status import OK
 
 MAX_ELEMENTS = 2**62
-ALL_SOUND = -1
+UNSOUND = 1
+ONLY_FILL = -1
 CLEARED_AT_ONCE = 2**18  # few enough bytes to be still in the cache when the values follow
 
 
@@ -40,17 +42,19 @@ def _fits(size: int, shape: int, template: int, rank: int, box: int) -> bool:
 
 
 @gil_kernel
-def note_spans(values: int, size: int, itemsize: int, offsets: int, count: int, spans: int) -> int:
-    """The spans of a Ragged of `size` elements. Returns the first unsound record, or ALL_SOUND."""
+def note_spans(
+    values: int, size: int, itemsize: int, offsets: int, count: int, spans: int
+) -> tuple[int, int]:
+    """The spans of a Ragged of `size` elements. With UNSOUND, returns the record at fault."""
     if word_at(offsets, 0) != 0 or word_at(offsets, count) != size:
-        return 0
+        return UNSOUND, 0
     for entry in range(count):
         start, stop = word_at(offsets, entry), word_at(offsets, entry + 1)
         if not start <= stop <= size:
-            return entry
+            return UNSOUND, entry
         set_word(spans, 2 * entry, values + itemsize * start)
         set_word(spans, 2 * entry + 1, itemsize * (stop - start))
-    return ALL_SOUND
+    return OK, 0
 
 
 @gil_kernel
@@ -64,11 +68,11 @@ def measure(
     shapes: int,
     are_given: int,
     boxes: int,
-) -> int:
+) -> tuple[int, int]:
     """Check each record's shape against its size, or derive it unless shapes `are_given`.
 
-    Each box becomes the smallest that holds its batch. Returns the first unsound record in its
-    batch, or ALL_SOUND.
+    Each box becomes the smallest that holds its batch. With UNSOUND, returns the place in its
+    batch of the record at fault.
     """
     fixed = 1
     for axis in range(rank):
@@ -86,8 +90,8 @@ def measure(
                     expected = word_at(template, axis)
                     set_word(shape, axis, length if expected == VARIES else expected)
             if not _fits(size, shape, template, rank, box):
-                return entry - first
-    return ALL_SOUND
+                return UNSOUND, entry - first
+    return OK, 0
 
 
 @inline
@@ -96,6 +100,21 @@ def _product(shape: int, first: int, stop: int) -> int:
     for axis in range(first, stop):
         product *= word_at(shape, axis)
     return product
+
+
+@inline
+def _row_of_value(row: int, shape: int, box: int, row_axis: int, is_left: bool) -> int:
+    """Which row of a value goes into this row of its box, or ONLY_FILL."""
+    found, stride = 0, 1
+    for axis in range(row_axis - 1, -1, -1):
+        extent, room = word_at(shape, axis), word_at(box, axis)
+        index = row % room - (max(room - extent, 0) if is_left else 0)
+        if not 0 <= index < extent:
+            return ONLY_FILL
+        row //= room
+        found += index * stride
+        stride *= extent
+    return found
 
 
 @kernel
@@ -110,12 +129,14 @@ def pad_values(
     row_axis: int,
     itemsize: int,
     filler: int,
+    is_left: bool,
 ) -> None:
     """Write each value into its own box, cutting what sticks out and filling the rest.
 
     Batch `b` goes to the address `targets[b]`. Axes after `row_axis` are the same in every value
     and box, so from that axis on a row is contiguous. `filler` is the address of the longest box
-    row of fill values, or 0 for zeros.
+    row of fill values, or 0 for zeros. The fill follows the value along each axis or, if
+    `is_left`, comes before it.
     """
     for batch in range(batches):
         target, box = word_at(targets, batch), boxes + WORD * rank * batch
@@ -133,24 +154,18 @@ def pad_values(
             value, shape = word_at(spans, 2 * entry), shapes + WORD * rank * entry
             value_row = step * word_at(shape, row_axis)
             for row in range(rows):
-                source, stride, rest = value, value_row, row
-                kept = min(value_row, box_row)
-                for axis in range(row_axis - 1, -1, -1):
-                    index = rest % word_at(box, axis)
-                    rest //= word_at(box, axis)
-                    if index >= word_at(shape, axis):
-                        kept = 0
-                    source += index * stride
-                    stride *= word_at(shape, axis)
+                source = _row_of_value(row, shape, box, row_axis, is_left)
+                kept = 0 if source == ONLY_FILL else min(value_row, box_row)
+                value_at, fill_at = (box_row - kept, 0) if is_left else (0, kept)
                 if is_cleared and cleared < target + box_row:
                     size = min(max(CLEARED_AT_ONCE, box_row), end - cleared)
                     fill_bytes(cleared, 0, size)
                     cleared += size
-                copy_bytes(target, source, kept)
+                copy_bytes(target + value_at, value + source * value_row, kept)
                 if filler:
-                    copy_bytes(target + kept, filler, box_row - kept)
+                    copy_bytes(target + fill_at, filler, box_row - kept)
                 elif not is_cleared:
-                    fill_bytes(target + kept, 0, box_row - kept)
+                    fill_bytes(target + fill_at, 0, box_row - kept)
                 target += box_row
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import os
 import sys
-from typing import Any
 
 from ragbag.arguments import whole_number
+from ragbag.cpus import process_group
 from ragbag.errors import UsageError
 
 MAX_RANKS = 2**20
@@ -40,6 +40,8 @@ def find_ranks(given: tuple[int, int] | None) -> Ranks:
         rank, count = given
     elif group:
         rank, count = group.get_rank(), group.get_world_size()
+    elif hosts := _jax_hosts():
+        rank, count = hosts
     elif launched > 1:
         raise UsageError(
             f"WORLD_SIZE is {launched}, but torch.distributed is not initialised, so every process "
@@ -55,7 +57,9 @@ def find_ranks(given: tuple[int, int] | None) -> Ranks:
     return Ranks(rank, count, local if is_even else None, not given and group is not None)
 
 
-def process_group() -> Any:
-    """torch.distributed, if the program has started it."""
-    module = sys.modules.get("torch.distributed")
-    return module if module and module.is_available() and module.is_initialized() else None
+def _jax_hosts() -> tuple[int, int] | None:
+    """This host's number and the count of hosts, if the program has started jax.distributed."""
+    module, jax = sys.modules.get("jax.distributed"), sys.modules.get("jax")
+    if module and jax and module.is_initialized():
+        return jax.process_index(), jax.process_count()
+    return None
