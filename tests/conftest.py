@@ -8,6 +8,8 @@ import pytest
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     NO_GCE_CHECK="true",
+    DO_NOT_TRACK="1",
+    GCSFS_NO_TELEMETRY="1",
     RAY_USAGE_STATS_ENABLED="0",
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_DATASETS_OFFLINE="1",

@@ -217,7 +217,7 @@ def test_only_the_wanted_columns_of_parquet_are_decoded(tmp_path, cache):
     for names in (["point/x", "id"], ["text"], ["point.x"]):
         expected = [{"point.x": np.int64(7 + n)} | record for n, record in enumerate(EXPECTED)]
         assert_records(rb.open(path, names), [{n: each[n] for n in names} for each in expected])
-    assert sum(entry.stat().st_size for entry in cache.iterdir()) < 10**5
+    assert sum(entry.stat().st_size for entry in cache.glob("*/*")) < 10**5
     assert rb.open(path, {"new": rb.Tensor("int8", default=5)})[2]["new"] == 5
     with pytest.raises(rb.SchemaError, match="the data has 'id', 'flag'"):
         rb.open(path, ["id", "txet"])
@@ -249,4 +249,4 @@ def test_a_file_that_is_decoded_whole_is_cached_once(tmp_path, cache):
     for fields in (None, ["b", "a"]):
         assert len(rb.open(tmp_path / "t.parquet", fields)) == 1000
         assert len(rb.open(tmp_path / "t.feather", fields and ["a"])) == 1000
-    assert len(list(cache.glob("*.data"))) == 2
+    assert len(list(cache.rglob("*.data"))) == 2

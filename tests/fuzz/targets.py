@@ -27,6 +27,7 @@ from ragbag.formats.tfrecord.scanner import Scanner
 from ragbag.kernels.crc import checksum
 from ragbag.kernels.memory import address_of
 from ragbag.storage import files
+from ragbag.storage.integrity import TRAILER_BYTES, trailer_of
 
 RECORDS = [
     {
@@ -447,7 +448,7 @@ def cached_indexes(folder):
     with mock.patch.dict(os.environ, RAGBAG_CACHE=str(cache)):
         rb.open(folder / "seed.tfrecord")
     (index,) = cache.rglob("*.index")
-    sound = index.read_bytes()
+    sound = index.read_bytes()[:-TRAILER_BYTES]
     offsets, facts = sound[: 8 * len(RECORDS) + 8], json.loads(sound[8 * len(RECORDS) + 8 : -16])
 
     def case(random):
@@ -460,9 +461,9 @@ def cached_indexes(folder):
         )
         body = mutate(random, body) if way == 3 else body
         index.unlink()
-        index.write_bytes(
-            body + struct.pack("<q", checksum(body)) if way else mutate(random, sound)
-        )
+        body = body + struct.pack("<q", checksum(body)) if way else sound
+        body += trailer_of(index, np.frombuffer(body, np.uint8))
+        index.write_bytes(body if way else mutate(random, body))
         with mock.patch.dict(os.environ, RAGBAG_CACHE=str(cache)):
             if way:
                 with contextlib.suppress(rb.Error):

@@ -268,5 +268,5 @@ def test_fork_with_a_loader_running_on_real_shards(tmp_path, cache, kind, limit)
         print("done")
     """
     assert run_python(code, tmp_path, RAGBAG_CACHE_LIMIT=limit).count("done") == 4
-    left = {path.suffix for path in cache.iterdir()}
+    left = {path.suffix for path in cache.glob("*/[!.]*")} - {".checked"}
     assert left == ({".data", ".index"} if kind == "gzip" else set())

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import ragbag as rb
+from ragbag.storage.cache_folder import own_folder_in
+from ragbag.storage.eviction import TALLY_NAME
 from ragbag.storage.locks import taking_turns
 
 TESTS = Path(__file__).parents[1]
@@ -55,13 +57,29 @@ def shards_in(folder):
     return sorted(folder.glob("part-*"))
 
 
-def bytes_in(folder):
-    total = 0
+def entries_in(cache):
+    """The names of the entries and claims in the folder that RAGBAG_CACHE names."""
+    names = (path.name for path in own_folder_in(cache).glob("*"))
+    return sorted(name for name in names if name != TALLY_NAME and not name.endswith(".checked"))
+
+
+def bytes_in(cache):
+    total, folder = 0, own_folder_in(cache)
     with taking_turns(folder):  # or an entry and the one that evicts it could both be counted
-        for path in folder.iterdir():
+        for name in entries_in(cache):
             with contextlib.suppress(FileNotFoundError):
-                total += path.stat().st_size
+                total += (folder / name).stat().st_size
     return total
+
+
+def flip_byte(path, position=None):
+    """Damage a file in place, and put its modification time back."""
+    before = path.stat()
+    position = before.st_size // 2 if position is None else position
+    with path.open("r+b", buffering=0) as file:
+        byte = os.pread(file.fileno(), 1, position)[0]
+        os.pwrite(file.fileno(), bytes([byte ^ 1]), position)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def start_python(code, *arguments, prefix=(), **environment):

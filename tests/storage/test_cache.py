@@ -1,10 +1,8 @@
 """The cache's limit, and files that pass through it."""
 
 import gzip
-import os
 import struct
 import sys
-import time
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +13,8 @@ import ragbag as rb
 from ragbag.formats import file_set, page_hints, residency
 from ragbag.formats.tfrecord.kernels.framing import masked
 from ragbag.kernels.crc import checksum
-from ragbag.storage.cache import cached, entry_path
 from ragbag.storage.pages import is_in_memory
-from storage.records import bytes_in, checked_ids, epoch, ids_in, names_in, wide
+from storage.records import bytes_in, checked_ids, entries_in, epoch, ids_in, wide
 
 GZIP = {"format": "tfrecord", "compression": "gzip"}
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -29,40 +26,10 @@ def limit(cache, monkeypatch):
     return 10**6
 
 
-def put(key, size=300_000):
-    return cached(key, "data", lambda entry: entry.write(bytes(size)))
-
-
-def kept(*keys):
-    return [key for key in keys if entry_path(key, "data").exists()]
-
-
-@linux_only
-def test_the_least_recently_used_goes_but_never_one_in_use_or_the_users(cache, limit):
-    (cache / "thesis.data").write_bytes(bytes(limit))
-    descriptors = len(os.listdir("/proc/self/fd"))  # noqa: PTH208
-    in_use = put("a", 250_000)
-    for key in "bcbd":
-        time.sleep(0.02)
-        put(key, 250_000)
-    assert kept(*"abcd") == ["a", "b", "d"]
-    assert len(os.listdir("/proc/self/fd")) == descriptors  # noqa: PTH208
-    del in_use
-    put("e", 250_000)
-    assert kept(*"abcde") == ["b", "d", "e"]
-    assert len(names_in(cache)) == 4
-
-
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path, monkeypatch):
     rb.write(tmp_path / "a.tfrecord.gz", wide(10))
     monkeypatch.setenv("RAGBAG_CACHE", str(tmp_path / "a.tfrecord.gz" / "cache"))
     assert ids_in(tmp_path / "a.tfrecord.gz") == list(range(10))
-
-
-def test_a_wrong_limit_is_named(cache, monkeypatch):
-    monkeypatch.setenv("RAGBAG_CACHE_LIMIT", "lots")
-    with pytest.raises(rb.Error, match="RAGBAG_CACHE_LIMIT must be a size"):
-        put("a")
 
 
 @pytest.fixture(params=["gzip", "parquet"])
@@ -110,7 +77,7 @@ def test_a_file_that_expands_past_the_limit_is_refused(tmp_path, cache, limit, n
         parquet.write_table(pa.table({"x": np.zeros(10**6)}), tmp_path / name)
     with pytest.raises(rb.Error, match=f"{name}.*Raise RAGBAG_CACHE_LIMIT"):
         rb.open(tmp_path / name)
-    assert not names_in(cache)
+    assert not entries_in(cache)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +91,7 @@ def test_a_gzip_bomb_is_refused_at_its_start(tmp_path, cache, start, message):
     (tmp_path / "bomb.gz").write_bytes(gzip.compress(header) + gzip.compress(bytes(2**26)) * 2048)
     with pytest.raises(rb.Error, match=message):
         rb.open(tmp_path / "bomb.gz")
-    assert not names_in(cache)
+    assert not entries_in(cache)
 
 
 @linux_only

@@ -12,6 +12,7 @@ import pytest
 import ragbag as rb
 from storage.records import (
     checked_ids,
+    entries_in,
     epoch,
     ids_in,
     names_in,
@@ -111,7 +112,7 @@ def test_a_full_disk_keeps_the_old_data_and_leaves_nothing(small_disk):
         paths = [disk / "a.arrow", disk / "a.tfrecord", f"{disk}/b/"]
         for path in paths:
             rb.write(path, wide(5))
-        data = lambda: {p for p in disk.rglob("*") if p.is_file() and p.suffix != ".index"}
+        data = lambda: {p for p in disk.rglob("*") if p.is_file() and "cache" not in p.parts}
         before = data()
         for attempt in attempts:
             try:
@@ -151,7 +152,7 @@ def test_two_writers_and_eight_readers_share_a_folder_and_a_small_cache(tmp_path
     """
     output_of(start_python(code, tmp_path, RAGBAG_CACHE_LIMIT="1MB"))
     assert sorted(ids_in(tmp_path)) == list(range(4200))
-    assert {path.suffix for path in cache.iterdir()} == {".data", ".index"}
+    assert {name.rpartition(".")[2] for name in entries_in(cache)} == {"data", "index"}
     assert len(names_in(tmp_path)) == len(shards_in(tmp_path)) + 21
 
 

@@ -15,9 +15,9 @@ from storage.proxy import Proxy, Server
 from storage.records import (
     bytes_in,
     checked_ids,
+    entries_in,
     epoch,
     ids_in,
-    names_in,
     output_of,
     records,
     run_python,
@@ -154,7 +154,7 @@ def test_processes_share_downloads(s3, cache):
     code = OPEN + "assert sorted(epoch(rb.Loader(ds, 50, shuffle=True))) == list(range(600))"
     for process in [start_python(code, s3.folder, json.dumps(s3.options)) for _ in range(2)]:
         output_of(process)
-    assert len(s3.downloads()) == len(names_in(cache)) == 6
+    assert len(s3.downloads()) == len(entries_in(cache)) == 6
 
 
 def test_torch_workers_share_downloads(s3, torch):
@@ -174,7 +174,7 @@ def test_a_killed_download_leaves_nothing(s3, cache):
     process.kill()
     process.communicate()
     assert ids_in(s3.folder, **s3.options) == ids
-    assert len(names_in(cache)) == 1
+    assert len(entries_in(cache)) == 1
 
 
 def test_a_full_disk_is_a_clear_error(s3, small_disk):
@@ -277,7 +277,7 @@ def test_credentials_in_a_url_show_nowhere(web, tmp_path, cache):
     web.fault = lambda method, path: "503"
     with pytest.raises(rb.Error, match=r"a\.arrow.*503") as caught:
         rb.open(url)
-    shown = [traceback.format_exception(caught.value), names_in(cache), ds.source.files]
+    shown = [traceback.format_exception(caught.value), entries_in(cache), ds.source.files]
     shown += [ds.source.describe(), ds.source.where(0)]
     assert password not in repr(shown) and signature not in repr(shown)
 

@@ -10,6 +10,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from ragbag.storage.threads import is_exiting, start_thread
+
 
 class Background:
     """Threads that exist only while there is work, and that do not hold up the program's exit."""
@@ -29,14 +31,14 @@ class Background:
         with self._lock:
             add = self._queue.appendleft if first else self._queue.append
             add((weakref.WeakMethod(method), arguments))
-            if self._running < self._most:
-                threading.Thread(target=self._work, name=self._name, daemon=True).start()
+            if self._running < self._most and not is_exiting():
+                start_thread(self._work, self._name)
                 self._running += 1
 
     def _work(self) -> None:
         while True:
             with self._lock:
-                if not self._queue:
+                if not self._queue or is_exiting():
                     self._running -= 1
                     return
                 reference, arguments = self._queue.popleft()

@@ -1,14 +1,13 @@
 """The cache: indexes, and local copies of files that cannot be mapped where they lie.
 
-All processes of a machine share it. Each entry is built once, and stays as long as it is mapped.
+All of a user's processes on a machine share it. Each entry is built once, is checked for damage
+when it is loaded, and stays as long as it is mapped.
 """
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
-import functools
-import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -16,12 +15,34 @@ from pathlib import Path
 
 from ragbag.errors import LimitError, place
 from ragbag.schema.dtypes import Array
-from ragbag.storage.eviction import CLAIM_SUFFIX, make_room
+from ragbag.storage.cache_folder import (
+    CLAIM_SUFFIX,
+    PRIVATE_FILE,
+    cache_folder,
+    entry_path,
+    group_of,
+    is_ours,
+    make_private,
+)
+from ragbag.storage.eviction import make_room
 from ragbag.storage.failures import NO_SPACE, explained
-from ragbag.storage.locks import is_at, lock, release, taking_turns
+from ragbag.storage.integrity import TRAILER_BYTES, is_intact, trailer_of, write_receipt
+from ragbag.storage.locks import is_at, lock, release, taking_turns, wait_for_lock
 from ragbag.storage.mapping import map_descriptor
 from ragbag.storage.publish import PendingFile
 from ragbag.storage.sizes import format_size, parse_size
+from ragbag.storage.threads import stop_if_exiting
+
+__all__ = [
+    "Entry",
+    "cache_limit",
+    "cached",
+    "discard",
+    "entry_path",
+    "load",
+    "refuse_oversized",
+    "uncached",
+]
 
 DEFAULT_LIMIT = "64GiB"
 GROWTH = 1.125
@@ -39,23 +60,8 @@ def _drop_claims() -> None:
 os.register_at_fork(after_in_child=_drop_claims)
 
 
-def cache_folder() -> Path:
-    return _folder(os.environ.get("RAGBAG_CACHE"))
-
-
-@functools.lru_cache(maxsize=1)
-def _folder(chosen: str | None) -> Path:
-    import platformdirs
-
-    return Path(chosen or platformdirs.user_cache_dir("ragbag")).expanduser()
-
-
 def cache_limit() -> int:
     return parse_size("RAGBAG_CACHE_LIMIT", os.environ.get("RAGBAG_CACHE_LIMIT") or DEFAULT_LIMIT)
-
-
-def entry_path(key: str, kind: str) -> Path:
-    return cache_folder() / f"{hashlib.sha256(os.fsencode(key)).hexdigest()[:32]}.{kind}"
 
 
 def refuse_oversized(size: float, name: str | None = None) -> None:
@@ -72,21 +78,27 @@ class Entry(PendingFile):
     """An entry being built. Room is made for it as it grows."""
 
     def __init__(self, folder: Path, claim: int | None = None) -> None:
-        super().__init__(folder)
+        super().__init__(folder, PRIVATE_FILE)
         self._folder, self._claim, self._reserved = folder, claim, 0
         lock(self.fileno(), fcntl.LOCK_SH)
 
     def reserve(self, size: int) -> None:
         refuse_oversized(size)
         if self._claim is not None:
-            make_room(self._folder, cache_limit(), self._claim, size)
+            make_room(self._folder, cache_limit(), self._claim, size + TRAILER_BYTES)
         self._reserved = size
 
     def write(self, data: bytes | memoryview) -> int:
+        stop_if_exiting()
         needed = self.size + memoryview(data).nbytes
         if needed > self._reserved:
             self.reserve(max(needed, min(int(needed * GROWTH), cache_limit())))
         return super().write(data)
+
+    def resize(self, size: int) -> None:
+        """Cut the entry short, or take in what `write_at` has put past its end."""
+        os.ftruncate(self.fileno(), size)
+        self.size = size
 
     def map(self) -> Array:
         return map_descriptor(self.fileno())
@@ -98,9 +110,12 @@ def cached(
     build: Callable[[Entry], None],
     is_sound: Callable[[Array], bool] = lambda data: True,
 ) -> Array:
-    """Map the entry for `key`. If it is absent or unsound, one process builds it for all."""
+    """Map the entry for `key`. If it is absent, damaged or unsound, one process builds it for all.
+
+    The key of an entry that is made from a file begins with that file's key.
+    """
     path = entry_path(key, kind)
-    if (data := _load(path, is_sound)) is not None:
+    if (data := _load(path)) is not None and is_sound(data):
         return data
     with explained(path.parent, NO_SPACE_REMEDY), contextlib.ExitStack() as stack:
         try:
@@ -111,16 +126,40 @@ def cached(
                 raise
             return uncached(build)  # there is nowhere to keep it
         stack.callback(entry.discard)
-        if (data := _load(path, is_sound)) is not None:
+        if (data := _load(path)) is not None and is_sound(data):
             return data
         build(entry)
-        data = entry.map()
-        # The cache may have been deleted. No listing must fall between the claim and the entry.
-        with contextlib.suppress(FileNotFoundError, FileExistsError), taking_turns(path.parent):
-            path.unlink(missing_ok=True)
-            os.ftruncate(claim, 0)
-            entry.publish(path, overwrite=False, durable=False)
-        return data
+        return _publish(entry, path, claim)
+
+
+def _publish(entry: Entry, path: Path, claim: int) -> Array:
+    size = os.fstat(entry.fileno()).st_size
+    entry.resize(size + TRAILER_BYTES)
+    data = entry.map()[:size]
+    entry.write_at(size, trailer_of(path, data))
+    # The cache may have been deleted. No listing must fall between the claim and the entry.
+    with contextlib.suppress(FileNotFoundError, FileExistsError), taking_turns(path.parent):
+        path.unlink(missing_ok=True)
+        os.ftruncate(claim, 0)
+        entry.publish(path, overwrite=False, durable=False)
+        write_receipt(path, path.stat())
+    return data
+
+
+def load(key: str, kind: str) -> Array | None:
+    """The entry for `key`, if it is there and undamaged."""
+    return _load(entry_path(key, kind))
+
+
+def discard(file_key: str) -> bool:
+    """Drop every entry that was made from a file. Says whether there was any."""
+    folder, group, names = cache_folder(), group_of(file_key), []
+    with contextlib.suppress(OSError):
+        ours = (p.name for p in folder.iterdir() if p.name.startswith(group) and is_ours(p.name))
+        names = [name for name in ours if not name.endswith(CLAIM_SUFFIX)]
+        for name in names:
+            (folder / name).unlink(missing_ok=True)
+    return bool(names)
 
 
 def uncached(build: Callable[[Entry], None]) -> Array:
@@ -135,18 +174,19 @@ def uncached(build: Callable[[Entry], None]) -> Array:
             entry.discard()
 
 
-def _load(path: Path, is_sound: Callable[[Array], bool]) -> Array | None:
+def _load(path: Path) -> Array | None:
+    stop_if_exiting()
     try:
+        if not make_private(path.parent):
+            return None
         with path.open("rb", buffering=0) as file:
             lock(file.fileno(), fcntl.LOCK_SH)
             if not is_at(file.fileno(), path):  # it was being evicted
                 return None
-            data = map_descriptor(file.fileno())
-            with contextlib.suppress(OSError):  # a read-only cache still serves
-                os.utime(file.fileno())
+            stat, stored = os.fstat(file.fileno()), map_descriptor(file.fileno())
     except OSError:
         return None
-    return data if is_sound(data) else None
+    return stored[:-TRAILER_BYTES] if is_intact(path, stored, stat) else None
 
 
 @contextlib.contextmanager
@@ -154,11 +194,12 @@ def _claimed(entry: Path) -> Iterator[int]:
     """Wait to be the only one who builds an entry."""
     path = entry.with_name(entry.name + CLAIM_SUFFIX)
     while True:
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        claim = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        if not make_private(path.parent):
+            raise PermissionError
+        claim = os.open(path, os.O_RDWR | os.O_CREAT, PRIVATE_FILE)
         _claims.add(claim)
         try:
-            lock(claim, fcntl.LOCK_EX)
+            wait_for_lock(claim)
             if is_at(claim, path):  # or else whoever held it has removed it
                 try:
                     yield claim

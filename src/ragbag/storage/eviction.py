@@ -2,28 +2,35 @@
 
 A file in use holds a shared lock for as long as it is mapped, and one that is being built has a
 locked, sparse claim of its final size. So a listing tells what is needed, and a lock what may go.
+Listing for each of thousands of entries would take quadratic time, so between listings all
+processes add what they claim to a tally.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
-import re
 import shutil
+import struct
 import time
 from pathlib import Path
 
+from ragbag.storage.cache_folder import CLAIM_SUFFIX, PRIVATE_FILE, RECEIPT_SUFFIX, is_ours
+from ragbag.storage.integrity import receipt_path
 from ragbag.storage.locks import if_unused, taking_turns
+from ragbag.storage.publish import PENDING_NAME
 
-CLAIM_SUFFIX = ".claim"
 SPARE_DISK_BYTES = 2**30
 STALE_SECONDS = 60
+SLACK = 64
+"""An eviction frees this fraction of the limit more than it must, so that the next is far off."""
 
-# The folder may be one that the user keeps other things in.
-_OURS = re.compile(r"[0-9a-f]{32}\.[a-z]+(\.claim)?|\.ragbag-[0-9a-f]{16}\.tmp")
+TALLY_NAME = ".ragbag-tally"
+TALLY = struct.Struct("<qq")
+"""The bytes that the last listing left, and those claimed since."""
 
-_unlisted: dict[Path, int] = {}
-"""The bytes that this process has added to each cache since it last listed it."""
+_listed: set[Path] = set()
+"""Each process lists a cache once in any case, to remove what killed processes left."""
 
 
 def make_room(folder: Path, limit: int, claim: int, size: int) -> None:
@@ -32,44 +39,65 @@ def make_room(folder: Path, limit: int, claim: int, size: int) -> None:
     If the files in use leave no room, the claim is still granted: waiting could deadlock.
     """
     added = size - os.fstat(claim).st_size
-    # Listing the cache for each of thousands of small indexes would take quadratic time.
-    unlisted = _unlisted[folder] = _unlisted.get(folder, limit) + added
-    if unlisted <= limit // 4096:
-        os.ftruncate(claim, size)
-        return
-    _unlisted[folder] = 0
     with contextlib.suppress(FileNotFoundError), taking_turns(folder):
-        entries = _entries(folder)
-        disk = shutil.disk_usage(folder)
-        excess = max(
-            sum(size for _, size, _ in entries) + added - (limit - limit // 64),
-            added + min(SPARE_DISK_BYTES, disk.total // 16) - disk.free,
-        )
-        for _, entry_size, path in sorted(entries):
-            if excess <= 0:
-                break
-            if _remove(path):
-                excess -= entry_size
+        descriptor = os.open(folder / TALLY_NAME, os.O_RDWR | os.O_CREAT, PRIVATE_FILE)
+        with os.fdopen(descriptor, "r+b", buffering=0) as tally:
+            stored = tally.read(TALLY.size)
+            listed, claimed = TALLY.unpack(stored) if len(stored) == TALLY.size else (-1, 0)
+            is_known = folder in _listed and min(listed, claimed) >= 0
+            claimed += added
+            disk = shutil.disk_usage(folder)
+            shortage = added + min(SPARE_DISK_BYTES, disk.total // 16) - disk.free
+            # When all is in use, a listing frees nothing, so the next waits for some growth.
+            is_due = (listed + claimed > limit or shortage > 0) and claimed > limit // SLACK**2
+            if is_due or not is_known:
+                room = limit - limit // SLACK - added
+                listed, claimed = _evict(folder, room, shortage) + added, 0
+                _listed.add(folder)
+            os.pwrite(descriptor, TALLY.pack(listed, claimed), 0)
         os.ftruncate(claim, size)
 
 
-def _entries(folder: Path) -> list[tuple[float, int, Path]]:
-    """When each entry was last used, and its size. What killed processes left is removed."""
-    entries = []
+def _evict(folder: Path, room: int, shortage: int) -> int:
+    """Leave at most `room` bytes, and free at least `shortage`. Returns the bytes that are left."""
+    entries = _entries(folder)
+    total = sum(size for _, size, _ in entries)
+    goal = min(room, total - shortage)
+    for _, size, name in sorted(entries):
+        if total <= goal:
+            break
+        if _remove(folder / name):
+            total -= size
+    return total
+
+
+def _entries(folder: Path) -> list[tuple[int, int, str]]:
+    """When each entry was last used, its size and its name. What killed processes left goes."""
+    stats = {}
     for entry in os.scandir(folder):
-        if _OURS.fullmatch(entry.name):
-            with contextlib.suppress(FileNotFoundError):
-                stat, path = entry.stat(), folder / entry.name
-                if entry.name.startswith("."):  # its claim counts for it
-                    if time.time() - stat.st_mtime > STALE_SECONDS:
-                        _remove(path)
-                elif not (entry.name.endswith(CLAIM_SUFFIX) and _remove(path)):
-                    entries.append((stat.st_mtime, stat.st_size, path))
+        with contextlib.suppress(FileNotFoundError):
+            if is_ours(entry.name):
+                stats[entry.name] = entry.stat()
+            elif PENDING_NAME.fullmatch(entry.name) and _is_stale(entry.stat()):
+                _remove(folder / entry.name)  # one that stays is counted by its claim
+    entries = []
+    for name, stat in stats.items():
+        if name.endswith(RECEIPT_SUFFIX):
+            if name.removesuffix(RECEIPT_SUFFIX) not in stats:
+                (folder / name).unlink(missing_ok=True)
+        elif not (name.endswith(CLAIM_SUFFIX) and _remove(folder / name)):
+            last_used = stats.get(name + RECEIPT_SUFFIX, stat).st_mtime_ns
+            entries.append((last_used, stat.st_size, name))
     return entries
+
+
+def _is_stale(stat: os.stat_result) -> bool:
+    return time.time() - stat.st_mtime > STALE_SECONDS
 
 
 def _remove(path: Path) -> bool:
     with if_unused(path) as is_unused:
         if is_unused:
             path.unlink(missing_ok=True)
+            receipt_path(path).unlink(missing_ok=True)
         return is_unused

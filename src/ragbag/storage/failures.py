@@ -15,6 +15,10 @@ class StorageError(Error, OSError):
     """A disk or server failed, or refused."""
 
 
+class RefusedError(StorageError):
+    """A server will not do this for these credentials, so asking again would not help."""
+
+
 @contextlib.contextmanager
 def explained(name: object, remedy: str) -> Iterator[None]:
     """Give the system's errors a place and a remedy."""

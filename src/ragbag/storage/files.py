@@ -11,11 +11,16 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 from ragbag.errors import CorruptFileError, NotFoundError, UsageError, place
 from ragbag.schema.dtypes import Array
+from ragbag.storage.cache import discard
+from ragbag.storage.cache_folder import END_OF_FILE_KEY
 from ragbag.storage.failures import explained
 from ragbag.storage.mapping import map_descriptor
+from ragbag.storage.threads import stop_if_exiting
 
 PathArgument: TypeAlias = str | os.PathLike[str]
 READ_REMEDY = "Check that it may be read or, if it is being replaced, open the data again."
+READ_BUFFER = 2
+"""The least there is. Unlike a bare read, a buffered one goes on past the system's 2 GiB."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,12 +44,15 @@ class File:
     name: str
     size: int
     key: str
-    """Changes whenever the content may have."""
+    """Changes whenever the content may have. Keys in the cache begin with it."""
 
     version: str = ""
     """Like `key`, but the same on every machine."""
 
     inode: int = 0
+    attributes: int = 0
+    """A hash of its mode, owner and number of links."""
+
     summary: Summary | None = None
     """What a manifest or shared index says about it."""
 
@@ -56,16 +64,36 @@ class File:
     is_remote: ClassVar[bool] = False
 
     def map(self) -> Array:
+        """All of the file, or an error if it is no longer the one that was found."""
         with explained(self.name, READ_REMEDY), io.FileIO(self.name) as file:
-            stat = os.fstat(file.fileno())
-            if (stat.st_size, str(stat.st_mtime_ns)) != (self.size, self.version):
-                raise self.changed()
-            return map_descriptor(file.fileno())
+            data = map_descriptor(file.fileno())
+            self._refuse_change(os.fstat(file.fileno()))
+            return data
 
     def read(self, start: int, size: int) -> bytes:
-        """Up to `size` bytes, without mapping the file."""
-        with explained(self.name, READ_REMEDY), io.FileIO(self.name) as file:
-            return os.pread(file.fileno(), min(size, self.size), start)
+        """Up to `size` bytes without mapping the file, or the same error as from `map`."""
+        stop_if_exiting()
+        with explained(self.name, READ_REMEDY), open(self.name, "rb", READ_BUFFER) as file:  # noqa: PTH123
+            file.seek(min(start, self.size))
+            data = file.read(max(0, min(size, self.size - start)))
+            self._refuse_change(os.fstat(file.fileno()))  # last, to see a write during the read
+            return data
+
+    def _refuse_change(self, stat: os.stat_result) -> None:
+        if self.key.endswith(stamp_of(stat)):
+            return
+        # chmod, chown and a new hard link move ctime too, and leave the content as it was.
+        found = self.inode, self.size, self.version
+        is_same = found == (stat.st_ino, stat.st_size, str(stat.st_mtime_ns))
+        if not is_same or self.attributes == _attributes_of(stat):
+            raise self.changed()
+
+    def discard_copies(self) -> bool:
+        """Drop all that the cache holds of this file, when its content has failed a check.
+
+        Says whether reading it again could give something else.
+        """
+        return discard(self.key) or self.is_remote
 
     def changed(self) -> CorruptFileError:
         since = "its manifest or index was written" if self.summary else "it was opened"
@@ -75,9 +103,10 @@ class File:
         )
 
     def refreshed(self) -> Self:
-        """The file that has this name now."""
+        """The file that has this name now, for a caller that checks the whole of its content."""
         now = local_file(self.name)
-        return self.replace(size=now.size, key=now.key, version=now.version, inode=now.inode)
+        identity = ("size", "key", "version", "inode", "attributes")
+        return self.replace(**{name: getattr(now, name) for name in identity})
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
@@ -100,12 +129,18 @@ def refuse_special(name: object, stat: os.stat_result) -> None:
 
 
 def file_of(name: str, real_name: str, stat: os.stat_result) -> File:
-    return File(name, stat.st_size, real_name + stamp_of(stat), str(stat.st_mtime_ns), stat.st_ino)
+    key, version = real_name + stamp_of(stat), str(stat.st_mtime_ns)
+    return File(name, stat.st_size, key, version, stat.st_ino, _attributes_of(stat))
 
 
 def stamp_of(stat: os.stat_result) -> str:
-    # `cp -p` keeps size and mtime, but nothing keeps ctime.
-    return f"|{stat.st_size}|{stat.st_mtime_ns}|{stat.st_ctime_ns}"
+    # `cp -p` keeps size and mtime, but nothing keeps ctime. The inode is left out, as FUSE and
+    # SMB mounts may give one file several numbers over time.
+    return f"|{stat.st_size}|{stat.st_mtime_ns}|{stat.st_ctime_ns}{END_OF_FILE_KEY}"
+
+
+def _attributes_of(stat: os.stat_result) -> int:
+    return hash((stat.st_mode, stat.st_uid, stat.st_gid, stat.st_nlink))
 
 
 def not_found(name: object) -> NotFoundError:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import math
 import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from ragbag.storage.threads import pause
+
 PATIENCE_SECONDS = 10.0
-POLL_SECONDS = 0.002
+FIRST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.0002, 0.02
 
 
 def lock(descriptor: int, kind: int) -> bool:
@@ -20,6 +23,20 @@ def lock(descriptor: int, kind: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def wait_for_lock(descriptor: int, patience: float = math.inf) -> None:
+    """Take an exclusive lock, where the file system has locks.
+
+    It polls, because a thread that blocks in `flock` cannot be told that the program is ending.
+    """
+    deadline, seconds = time.monotonic() + patience, FIRST_POLL_SECONDS
+    with contextlib.suppress(OSError):
+        while time.monotonic() < deadline:
+            with contextlib.suppress(BlockingIOError):
+                return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            pause(seconds)
+            seconds = min(1.5 * seconds, LONGEST_POLL_SECONDS)
 
 
 def is_at(descriptor: int, path: Path) -> bool:
@@ -54,14 +71,7 @@ def taking_turns(folder: Path) -> Iterator[None]:
     """One process at a time, where the file system allows. A stuck one holds up nobody for long."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        with contextlib.suppress(OSError):
-            while time.monotonic() < deadline:
-                try:
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    time.sleep(POLL_SECONDS)
+        wait_for_lock(descriptor, PATIENCE_SECONDS)
         yield
     finally:
         release(descriptor)

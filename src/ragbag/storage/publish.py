@@ -8,6 +8,7 @@ import errno
 import io
 import math
 import os
+import re
 import secrets
 import weakref
 from pathlib import Path
@@ -17,9 +18,15 @@ from ragbag.storage.background import Background
 from ragbag.storage.mapping import libc
 
 OPEN_FILES = Path("/proc/self/fd")
-NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
+PENDING_NAME = re.compile(r"\.ragbag-[0-9a-f]{16}\.tmp")
+NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS)
+"""EOPNOTSUPP and ENOTSUP are one number on Linux, but macOS has two and gives the second."""
+
+NO_FLUSHING = (errno.EINVAL, errno.EOPNOTSUPP, errno.ENOTSUP)
 FLUSH_BYTES = 8 * 2**20
 SYNC_FILE_RANGE_WRITE = 2
+LARGEST_WRITE = 2**30
+"""macOS fails with EINVAL on a write of 2 GiB or more."""
 
 _flusher = Background("ragbag-flush", 1)
 
@@ -30,13 +37,13 @@ class PendingFile:
     On Linux it has no name until then, so even a killed process leaves nothing behind.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._hidden = folder.absolute() / f".ragbag-{secrets.token_hex(8)}.tmp"
+    def __init__(self, folder: Path, mode: int = 0o666) -> None:
+        self._hidden = folder.absolute() / pending_name()
         try:
-            descriptor = _open_unnamed(folder)
+            descriptor = _open_unnamed(folder, mode)
             self.path = OPEN_FILES / str(descriptor)
         except OSError:
-            descriptor = os.open(self._hidden, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
+            descriptor = os.open(self._hidden, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
             self.path = self._hidden
         # Unbuffered, so that a forked child has nothing to flush into the file when it exits.
         self._file = io.FileIO(descriptor, "r+")
@@ -70,14 +77,14 @@ class PendingFile:
         rest = memoryview(data)
         rest = rest.cast("B") if rest.nbytes else memoryview(b"")
         while rest:
-            written = os.pwrite(self.fileno(), rest, position)
+            written = os.pwrite(self.fileno(), rest[:LARGEST_WRITE], position)
             rest, position = rest[written:], position + written
 
     def publish(self, target: Path, *, overwrite: bool, durable: bool = True) -> None:
         """Give the file its name. If `durable`, its data reaches the disk first."""
         try:
             if durable:
-                os.fsync(self._file.fileno())
+                _flush(self.fileno())
             if overwrite or not self._link_new(target):
                 with contextlib.suppress(OSError):  # a private file must stay private
                     os.fchmod(self.fileno(), target.stat().st_mode & 0o777)
@@ -103,6 +110,18 @@ class PendingFile:
         return True
 
 
+def pending_name() -> str:
+    return f".ragbag-{secrets.token_hex(8)}.tmp"
+
+
+def _flush(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in NO_FLUSHING:  # some network and FUSE file systems cannot
+            raise
+
+
 def refuse_existing(target: Path) -> None:
     if os.path.lexists(target):
         raise exists(target)
@@ -112,10 +131,10 @@ def exists(name: object) -> ExistsError:
     return ExistsError(f"{place(name)} exists. Pass overwrite=True to replace it.")
 
 
-def _open_unnamed(folder: Path) -> int:
+def _open_unnamed(folder: Path, mode: int) -> int:
     if not (hasattr(os, "O_TMPFILE") and OPEN_FILES.is_dir()):
         raise OSError(errno.EOPNOTSUPP, "unnamed files need Linux")
-    return os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666)
+    return os.open(folder, os.O_TMPFILE | os.O_RDWR, mode)
 
 
 def _discard(file: io.FileIO, hidden: Path, owner: int) -> None:

@@ -1,0 +1,93 @@
+"""Local files: one that changes after it was found, the watch on mapped ones, and publishing."""
+
+import errno
+import os
+import shutil
+
+import pytest
+
+import ragbag as rb
+from ragbag.storage import publish, watch
+from ragbag.storage.files import local_file
+from storage.records import flip_byte, ids_in, names_in, wide
+
+
+def replace_keeping_times(path):
+    other = path.with_name("other")
+    other.write_bytes(b"0123456780")
+    shutil.copystat(path, other)
+    other.replace(path)
+
+
+def found_earlier(path):
+    """The file, once the clock of its file system has moved on."""
+    path.write_bytes(b"0123456789")
+    file, probe = local_file(path), path.with_name("probe")
+    probe.touch()
+    while probe.stat().st_ctime_ns <= path.stat().st_ctime_ns:
+        probe.touch()
+    return file
+
+
+@pytest.mark.parametrize("change", [replace_keeping_times, flip_byte, lambda p: os.truncate(p, 5)])
+def test_a_changed_file_is_neither_read_nor_mapped(tmp_path, change):
+    file = found_earlier(tmp_path / "a")
+    change(tmp_path / "a")
+    for use in (file.map, lambda: file.read(0, 2)):
+        with pytest.raises(rb.CorruptFileError, match="changed since it was opened"):
+            use()
+    assert file.refreshed().read(0, 99) == (tmp_path / "a").read_bytes()
+
+
+@pytest.mark.parametrize("change", [lambda p: p.chmod(0o400), lambda p: os.link(p, f"{p}-link")])
+def test_a_new_mode_or_link_is_no_change(tmp_path, change):
+    file = found_earlier(tmp_path / "a")
+    change(tmp_path / "a")
+    assert file.map().tobytes() == file.read(0, 2**62) == b"0123456789"
+    assert (file.read(8, 5), file.read(2**70, 5)) == (b"89", b"")
+
+
+@pytest.mark.parametrize("count", [1, 400])
+@pytest.mark.parametrize("stat_seconds", [2e-6, 3e-5, 3e-4, 1e-2])
+def test_the_watch_takes_little_time_and_misses_no_file(tmp_path, monkeypatch, count, stat_seconds):
+    now, looks, files = 0.0, [], []
+
+    def statx(folder, name, *rest):
+        nonlocal now
+        now += stat_seconds
+        looks.append(name)
+        return -1
+
+    monkeypatch.setattr(watch, "monotonic", lambda: now)
+    monkeypatch.setattr(watch, "_statx", statx)
+    watcher = watch.Watch()
+    for number in range(count):
+        (tmp_path / str(number)).write_text("old")
+        files.append(local_file(tmp_path / str(number)))
+        watcher.add(number, files[-1])
+
+    def read_until(enough):
+        nonlocal now
+        while len(looks) < enough:
+            watcher.check(lambda number: False)
+            now += watcher.interval
+
+    read_until(6000)
+    assert len(looks) * stat_seconds < 0.05 * now
+    (tmp_path / "0").write_text("")
+    for _ in range(2):  # every reader is told, and not only the first
+        with pytest.raises(rb.CorruptFileError, match="changed since"):
+            read_until(len(looks) + count)
+
+
+def test_a_disk_without_links_or_flushing_on_macos(tmp_path, monkeypatch):
+    def unsupported(*arguments, **options):
+        raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    monkeypatch.setattr(publish, "OPEN_FILES", tmp_path / "absent")
+    monkeypatch.setattr(os, "link", unsupported)
+    monkeypatch.setattr(os, "fsync", unsupported)
+    rb.write(tmp_path / "a.arrow", wide(3))
+    rb.write(f"{tmp_path}/b/", wide(3))
+    assert ids_in(tmp_path / "a.arrow") == ids_in(tmp_path / "b") == [0, 1, 2]
+    assert names_in(tmp_path) == ["a.arrow", "b"]
