@@ -30,5 +30,11 @@ MAX_AUDIO_CHANNELS = 1024
 MAX_INFLATED_BYTES = 2**31 - 1
 """One zlib-encoded TFDS value, once inflated."""
 
+MAX_FOLDER_DEPTH = 64
+"""Subfolders within subfolders, below the one that is opened."""
+
+MAX_PATTERN_NAMES = 1_000_000
+"""The names that one brace pattern stands for."""
+
 MAX_DESCRIPTION_BYTES = 256 * 2**20
 """A file that describes data, such as features.json or a list of class names."""

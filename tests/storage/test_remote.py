@@ -9,6 +9,7 @@ import traceback
 import pytest
 
 import ragbag as rb
+from ragbag.formats.catalog import CATALOG
 from ragbag.storage import client, remote
 from ragbag.storage.find import find_files
 from storage.proxy import Proxy, Server
@@ -81,7 +82,7 @@ def test_a_large_file_comes_in_pieces(s3, monkeypatch):
 def test_another_writers_object_that_changes_is_detected(s3):
     for first in (0, 1):
         rb.write(f"{s3.folder}{first}.arrow", wide(5, first=first), **s3.options)
-    (file,) = find_files(s3.folder + "0.arrow", s3.options["storage_options"])
+    (file,) = find_files(s3.folder + "0.arrow", **s3.options, catalog=CATALOG)
     s3.direct.copy(s3.folder + "1.arrow", s3.folder + "0.arrow")
     with pytest.raises(rb.CorruptFileError, match="changed since it was opened"):
         file.map()

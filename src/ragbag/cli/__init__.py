@@ -18,6 +18,7 @@ from ragbag.genomics import command as genomics
 # Errors are worded for Python callers. These are the same remedies as options.
 REMEDIES = {
     "append=True": "--append",
+    "config=": "--config NAME",
     "default=": "--default NAME=VALUE",
     "fields=": "--field NAME:TYPE, or --field NAME for each field to keep",
     "overwrite=True": "--overwrite",

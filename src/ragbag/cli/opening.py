@@ -52,6 +52,9 @@ Raw: TypeAlias = Annotated[bool, _option("--raw", help="Read TFRecord payloads a
 Split: TypeAlias = Annotated[
     str | None, _option("--split", metavar="NAME", help="The split of a dataset that has several.")
 ]
+Config: TypeAlias = Annotated[
+    str | None, _option("--config", metavar="NAME", help="The config of a Hugging Face dataset.")
+]
 Storage: TypeAlias = Annotated[
     list[str] | None,
     _option("--storage-option", metavar="KEY=VALUE", help="An fsspec option, such as `anon=true`."),
@@ -77,6 +80,7 @@ class Opener:
     defaults: Defaults = None
     raw: Raw = False
     split: Split = None
+    config: Config = None
     storage: Storage = None
     index: Index = None
     skip_corrupt: bool = False
@@ -127,6 +131,7 @@ class Opener:
                 fields=fields,
                 raw=self.raw,
                 split=self.split,
+                config=self.config,
                 on_corrupt="skip" if self.skip_corrupt else "raise",
                 storage_options=parse_storage_options(self.storage),
                 index=self.index,

@@ -12,10 +12,10 @@ from ragbag.dataset.combine import concat
 from ragbag.dataset.dataset import Dataset
 from ragbag.dataset.salvage import salvage
 from ragbag.errors import CorruptFileError, Error, SchemaError, UsageError, place
+from ragbag.formats.catalog import CATALOG
 from ragbag.formats.file_set import ReadOptions
 from ragbag.formats.registry import Format, formats_of
 from ragbag.formats.shared_index import with_summaries
-from ragbag.formats.tfds.folder import tfds_files
 from ragbag.schema.merge import FieldsArgument, parse_fields
 from ragbag.source import Source
 from ragbag.storage.files import File, PathArgument
@@ -28,6 +28,7 @@ def open(
     *,
     raw: bool = False,
     split: str | None = None,
+    config: str | None = None,
     on_corrupt: Literal["raise", "skip"] = "raise",
     storage_options: StorageOptions = None,
     index: PathArgument | None = None,
@@ -35,6 +36,7 @@ def open(
     """Open a file, folder, glob or URL, or a list of them. The content tells the format.
 
     `fields` selects and declares: a list of names, or a mapping whose None values mean as stored.
+    `split` picks one of a folder's splits, and `config` one of a Hugging Face dataset's configs.
     `raw=True` gives each TFRecord payload as `{"record": bytes}`.
     `index` is a path or URL that keeps what was learned of other writers' files, for all machines.
     """
@@ -42,7 +44,9 @@ def open(
         raise UsageError(f"on_corrupt must be 'raise' or 'skip', not {on_corrupt!r}.")
     options = ReadOptions(parse_fields(fields), raw, on_corrupt == "skip")
     check = not options.skip_corrupt
-    files = find_files(path, storage_options, split=split, check=check, described=tfds_files)
+    files = find_files(
+        path, storage_options, catalog=CATALOG, split=split, config=config, check=check
+    )
     formats = formats_of(files)
     if isinstance(path, str | os.PathLike):
         _refuse_mixture(files, formats)
@@ -50,7 +54,7 @@ def open(
         files = with_summaries(files, formats, options, locate(index, storage_options))
     runs = itertools.groupby(zip(formats, files, strict=True), key=lambda pair: pair[0])
     sources = [_source(format, [file for _, file in run], options) for format, run in runs]
-    if skipped := [message for source in sources for message in source.skipped]:
+    if skipped := [message for source in sources for message in source.facts.skipped]:
         warnings.warn(
             f"skipped {len(skipped)} damaged place(s), all listed in ds.skipped. "
             f"The first: {skipped[0]}",

@@ -1,120 +1,132 @@
-"""Which of a folder's files are its dataset, given the manifests and the jobs still unfinished."""
+"""What ragbag's jobs have stored in a folder, given its manifests and markers."""
 
 from __future__ import annotations
 
-import collections
+import dataclasses
 import functools
-import re
-import warnings
-from typing import Any
+from collections.abc import Set
 
 from ragbag.errors import CorruptFileError, place
 from ragbag.storage.files import File
 from ragbag.storage.location import Listing, Location
-from ragbag.storage.manifest import HIDDEN_SHARD, MANIFEST, MARKER, SHARD, Manifest, job_of
+from ragbag.storage.manifest import HIDDEN_SHARD, MANIFEST, MARKER, SHARD, Manifest, manifest_name
 from ragbag.storage.threads import ask_each
 
-_BESIDE_DATA = re.compile(
-    r"^\.|^_(?!.*\.(arrow|feather|parquet|beton|tfr))|_idx$"
-    r"|^(readme|licen[cs]e|notice)$|^(thumbs\.db|desktop\.ini)$"
-    r"|\.(idx|tfindex|index|json|jsonl|txt|md|csv|tsv|ya?ml|crc|md5|sha256|spec|pbtxt|lock|tmp|log"
-    r"|py|ipynb|html)$",
-    re.IGNORECASE,
-)
-"""Indexes, metadata and notes, which often lie in a folder of records."""
-
-_NUMBERED = re.compile(r"(.*)[-_][0-9]+-of-([0-9]{1,9})(\..*)?")
+HISTORIES_TRIED = 3
+"""The job that began last may have committed before others, or have been moved in."""
 
 
-def is_data(name: str) -> bool:
-    return not _BESIDE_DATA.search(name)
+@dataclasses.dataclass(frozen=True)
+class Contents:
+    """What a new job has to know of the committed ones."""
 
-
-def natural(name: str) -> list[Any]:
-    """Sorts part-2 before part-10."""
-    pieces = re.split(r"([0-9]+)", name)
-    return [(int(piece), piece) if number % 2 else piece for number, piece in enumerate(pieces)]
-
-
-def stem_of(name: str) -> str | None:
-    """What comes before the numbers in a name such as train-00001-of-00004.parquet."""
-    match = _NUMBERED.fullmatch(name)
-    return match[1] if match else None
-
-
-def _warn_of_gaps(location: Location, names: list[str]) -> None:
-    """Only a warning, as people also fetch a few shards on purpose."""
-    found = collections.Counter(m.groups() for m in map(_NUMBERED.fullmatch, names) if m)
-    for (stem, total, _), count in found.items():
-        if count < int(total):
-            warnings.warn(
-                f"{place(location.name)} has only {count} of the {int(total)} shards of {stem!r}. "
-                "If that is meant, open them with a glob.",
-                stacklevel=1,
-            )
+    sequence: int
+    format: str | None
+    fields: list[dict[str, str]]
 
 
 class Folder:
-    """A folder at one moment."""
+    """A folder at one moment. Its manifests are read only when they are needed."""
 
     def __init__(
         self, location: Location, listing: Listing | None, before: Folder | None = None
     ) -> None:
         """The manifests that were read `before` are not read again."""
-        self.location, self.files = location, listing.files if listing else {}
-        found = [file for name, file in self.files.items() if MANIFEST.fullmatch(name)]
-        self._read: dict[str, Manifest] = dict(before._read) if before else {}
-        new = [file for file in found if file.key not in self._read]
-        read = ask_each(Manifest.read, new, remote=any(file.is_remote for file in new))
-        self._read.update(zip([file.key for file in new], read, strict=True))
-        every = sorted(
-            (self._read[f.key] for f in found), key=lambda each: (each.sequence, each.job)
-        )
-        first = max((n for n, each in enumerate(every) if each.replaces is not None), default=0)
+        self.location, self.listing = location, listing or Listing({}, [])
+        self.files = self.listing.files
+        self._read: dict[str, Manifest] = before._read if before else {}
+        self.committed: set[str] = set()
+        self.marked: set[str] = set()
 
-        self.manifests = every[first:]
+        self.shards: dict[str, str] = {}
+        self.hidden: dict[str, str] = {}
+        """The names of shards, and their jobs."""
+
+        self._others: list[str] = []
+        for name in self.files:
+            if match := SHARD.fullmatch(name):
+                self.shards[name] = match["job"]
+            elif match := MANIFEST.fullmatch(name):
+                self.committed.add(match["job"])
+            elif match := MARKER.fullmatch(name):
+                self.marked.add(match["job"])
+            elif match := HIDDEN_SHARD.fullmatch(name):
+                self.hidden[name] = match["job"]
+            else:
+                self._others.append(name)
+        self.unfinished = self.marked - self.committed
+
+    def read(self, jobs: Set[str]) -> list[Manifest]:
+        """These committed jobs' manifests, in the order of their commits."""
+        new = [job for job in jobs if job not in self._read]
+        files = [self.files[manifest_name(job)] for job in new]
+        read = ask_each(Manifest.read, files, remote=any(file.is_remote for file in files))
+        self._read.update(zip(new, read, strict=True))
+        return sorted((self._read[job] for job in jobs), key=lambda m: (m.sequence, m.job))
+
+    @functools.cached_property
+    def replaced(self) -> set[str]:
+        every = self.read(self.committed)
+        overwrites = [each for each in every if each.replaces is not None]
+        named = {job for each in overwrites for job in each.replaces or ()}
+        # An overwrite of version 1 did not name the manifests that it found. They were all of
+        # that version, and all had lower sequence numbers than its own.
+        limit = max((each.sequence for each in overwrites if each.is_version_1), default=0)
+        return named | {each.job for each in every if each.is_version_1 and each.sequence < limit}
+
+    @functools.cached_property
+    def manifests(self) -> list[Manifest]:
         """Those in force, in the order of their commits."""
+        return [each for each in self.read(self.committed) if each.job not in self.replaced]
 
-        self.replaced = {each.job for each in every[:first]}
-        self.replaced.update(job for each in self.manifests for job in each.replaces or ())
-        self.committed = {each.job for each in every}
-        self.unfinished = {job_of(name, MARKER) or "" for name in self.files} - self.committed
-        self.unfinished.discard("")
+    @functools.cached_property
+    def contents(self) -> Contents:
+        """It takes one manifest's history, and the manifests that were committed after that."""
+        for job in sorted(self.committed)[: -HISTORIES_TRIED - 1 : -1]:
+            (recent,) = self.read({job})
+            if recent.history and (described := recent.history.described(self.committed)):
+                later = self.read(self.committed - described)
+                if all(each.replaces is None for each in later):
+                    return _contents_of([recent, *later], recent.history.fields)
+        last = max((each.sequence for each in self.read(self.committed)), default=0)
+        return dataclasses.replace(_contents_of(self.manifests, {}), sequence=last)
 
     @functools.cached_property
     def loose(self) -> list[str]:
-        """Data that no job here answers for: other programs' files, and shards copied in."""
-        known = self.committed | self.unfinished | self.replaced
-        names = [n for n in self.files if is_data(n) and job_of(n, SHARD) not in known]
-        return sorted(names, key=natural)
+        """The files that no job here answers for: other programs', and shards copied in."""
+        known = self.committed | self.marked
+        copied_in = [name for name, job in self.shards.items() if job not in known]
+        return self._others + [name for name in copied_in if self.shards[name] not in self.replaced]
 
-    def names_of(self, jobs: set[str]) -> list[str]:
-        """These jobs' shards, hidden or not."""
-        return [name for name in self.files if job_of(name, SHARD, HIDDEN_SHARD) in jobs]
+    @property
+    def left_behind(self) -> list[str]:
+        """Shards of replaced jobs that no overwrite is about to delete."""
+        if any(each.replaces is not None for each in self.read(self.marked & self.committed)):
+            return []
+        return sorted(name for name, job in self.shards.items() if job in self.replaced)
 
-    def dataset(self, *, check: bool = True) -> list[File]:
-        """The files in order. Unless `check`, a shard need not be as its manifest says."""
+    def shards_of(self, jobs: Set[str]) -> list[str]:
+        """The names of these jobs' shards, hidden or not."""
+        return [name for name, job in (self.shards | self.hidden).items() if job in jobs]
+
+    def files_of(self, manifest: Manifest, *, check: bool) -> list[File]:
+        """A job's shards, in order. Unless `check`, a shard need not be as its manifest says."""
         shards = []
-        metadata = {key: value for each in self.manifests for key, value in each.metadata.items()}
-        for manifest in self.manifests:
-            for entry in manifest.shards:
-                file = self.files.get(entry.name)
-                if file is None or (check and file.size != entry.size):
-                    state = f"has {file.size} bytes, not {entry.size}" if file else "is missing"
-                    raise CorruptFileError(
-                        f"{place((self.location / entry.name).name)}: this shard {state}. Fetch it "
-                        "again, or delete the folder's _manifest files to read what is there."
-                    )
-                summary = entry.summary if check else None
-                shard = file.replace(summary=summary, format=manifest.format, metadata=metadata)
-                shards.append((shard, entry.summary.count))
-        _warn_of_gaps(self.location, self.loose)
-        files = [self.files[name] for name in self.loose] + [file for file, n in shards if n]
-        # A shard with no records only stands in for an empty dataset's fields.
-        files = files or [file for file, _ in shards[-1:]]
-        if not files and self.unfinished:
-            raise CorruptFileError(
-                f"{place(self.location.name)}: the job that writes this folder has not finished. "
-                "Wait for it or, if it died, write the folder again."
-            )
-        return files
+        for entry in manifest.shards:
+            file = self.files.get(entry.name)
+            if file is None or (check and file.size != entry.size):
+                state = f"has {file.size} bytes, not {entry.size}" if file else "is missing"
+                raise CorruptFileError(
+                    f"{place((self.location / entry.name).name)}: this shard {state}. Fetch it "
+                    "again, or delete the folder's _manifest files to read what is there."
+                )
+            summary = entry.summary if check else None
+            shards.append(file.replace(summary=summary, format=manifest.format))
+        return shards
+
+
+def _contents_of(manifests: list[Manifest], earlier_fields: dict[str, str]) -> Contents:
+    every = [earlier_fields, *(each.fields for each in manifests if each.has_records)]
+    distinct = {tuple(fields.items()): fields for fields in every if fields}
+    sequence = max((each.sequence for each in manifests), default=0)
+    return Contents(sequence, manifests[0].format if manifests else None, list(distinct.values()))

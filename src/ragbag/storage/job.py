@@ -17,10 +17,12 @@ from typing import Any, Literal, TypeAlias
 
 from ragbag.errors import Error, ExistsError, place
 from ragbag.storage import manifest as names
+from ragbag.storage.commit_lock import commit_lock
+from ragbag.storage.find.kinds import may_be_shard
 from ragbag.storage.folder import Folder
 from ragbag.storage.location import LocalLocation, Location
 from ragbag.storage.locks import if_unused, lock, taking_turns
-from ragbag.storage.manifest import HIDDEN_SHARD, SHARD, Entry, Manifest, job_of
+from ragbag.storage.manifest import HIDDEN_SHARD, SHARD, Entry, History, Manifest, job_of
 from ragbag.storage.publish import PendingFile
 
 Mode: TypeAlias = Literal["create", "append", "overwrite"]
@@ -42,41 +44,59 @@ class StagingArea:
             (self.folder / name).put(pending, overwrite=True)
 
 
+@dataclasses.dataclass(frozen=True)
+class Joined:
+    """How a job's records fit in with those that the folder holds."""
+
+    fields: dict[str, str]
+    """Of all the records together."""
+
+    split: str | None = None
+
+
 class Job:
     def __init__(self, folder: Location, mode: Mode) -> None:
         self._folder, self._mode, self._id = folder, mode, names.new_job()
         self._path = folder.path if isinstance(folder, LocalLocation) else None
-        self._latest: Folder | None = None
         self.staging = StagingArea(folder, self._id)
         self._made_folder = self._path is not None and not self._path.exists()
-        with contextlib.nullcontext() if self._made_folder else self._turn():
-            self.found = self._look()
-        self._refuse_conflict(self.found)
+        is_shared = self._path is not None and not self._made_folder
+        with self._turn() if is_shared else contextlib.nullcontext():
+            self.found = Folder(folder, folder.listing())
+            self._refuse_conflict(self.found)
+            # Read now, so that a damaged manifest stops the job before it has done its work.
+            _ = self.found.manifests if mode == "overwrite" else self.found.contents
         marker = PendingFile(folder.workplace())
         marker.write(_this_machine())
         lock(marker.fileno(), fcntl.LOCK_SH)
         self._sign_of_life = os.fdopen(os.dup(marker.fileno()), "rb")
         (folder / names.marker_name(self._id)).put(marker, overwrite=self._path is None)
-        self._sweep(self.found)
+        with contextlib.suppress(OSError, Error):  # another job may be sweeping the same files
+            self._sweep(self.found)
 
     def _turn(self) -> contextlib.AbstractContextManager[None]:
-        return taking_turns(self._path) if self._path else contextlib.nullcontext()
+        if self._path:
+            return taking_turns(self._path)
+        # Appends to data that was there do not conflict, and thousands may finish together.
+        if self._mode == "append" and self.found.committed:
+            return contextlib.nullcontext()
+        return commit_lock(self._folder, self._id)
 
     def _look(self) -> Folder:
-        self._latest = Folder(self._folder, self._folder.listing(), self._latest)
-        return self._latest
+        return Folder(self._folder, self._folder.listing(), self.found)
 
     def _refuse_conflict(self, folder: Folder) -> None:
-        where = place(self._folder.name)
-        if self._mode == "create" and (folder.manifests or folder.loose):
+        if self._mode == "append":
+            return
+        where, data = place(self._folder.name), list(filter(may_be_shard, folder.loose))
+        if self._mode == "create" and (folder.committed or data):
             raise ExistsError(
                 f"{where} already holds data. Pass append=True to add to it, or overwrite=True to "
                 "replace it."
             )
-        foreign = [name for name in folder.loose if not SHARD.fullmatch(name)]
-        if self._mode == "overwrite" and foreign:
+        if foreign := [name for name in data if not SHARD.fullmatch(name)]:
             raise ExistsError(
-                f"{where} holds files that are not ragbag's shards, such as {foreign[0]!r}, and "
+                f"{where} holds files that are not ragbag's shards, such as {min(foreign)!r}, and "
                 "overwrite=True deletes no others. Remove them, or write to another folder."
             )
 
@@ -86,27 +106,42 @@ class Job:
         fields: dict[str, str],
         metadata: dict[str, Any],
         shards: list[Entry],
-        check: Callable[[Folder], None],
+        join: Callable[[Folder], Joined],
     ) -> None:
-        """`check` may refuse to add to what the folder holds by now."""
+        """`join` is asked in an append, and may refuse to add to what the folder holds by now."""
         with self._turn():
             folder = self._look()
             self._refuse_conflict(folder)
-            replaces = None
+            has_records = any(shard.summary.count for shard in shards)
+            joined = (
+                join(folder) if self._mode == "append" else Joined(fields if has_records else {})
+            )
+            replaces, kept = None, folder.committed
             if self._mode == "overwrite":
-                replaces = sorted({job_of(n, SHARD) or "" for n in folder.loose} | folder.replaced)
-            else:
-                check(folder)
+                # Earlier replacements are named again, for copies that still hold their shards.
+                copied_in = filter(None, (job_of(name, SHARD) for name in folder.loose))
+                replaces, kept = sorted({*folder.committed, *folder.replaced, *copied_in}), set()
+            history = History.of({*kept, self._id}, folder.unfinished, joined.fields)
+            sequence = 1 + folder.contents.sequence
+            manifest = Manifest(
+                self._id,
+                sequence,
+                replaces,
+                format,
+                fields,
+                metadata,
+                shards,
+                joined.split,
+                history,
+            )
             self._reveal(folder, shards)
-            sequence = 1 + max((each.sequence for each in folder.manifests), default=0)
-            manifest = Manifest(self._id, sequence, replaces, format, fields, metadata, shards)
             self._flush()
             target = self._folder / names.manifest_name(self._id)
             target.put_bytes(manifest.encode(), overwrite=self._path is None)
             self._flush()
             self._sign_of_life.close()
             with contextlib.suppress(OSError, Error):  # it is committed, and the next job sweeps
-                self._sweep(self._look())
+                self._clean_up_after(manifest, folder)
 
     def _reveal(self, folder: Folder, shards: list[Entry]) -> None:
         for shard in shards:
@@ -140,20 +175,25 @@ class Job:
             if self._path and self._made_folder and self._mode != "append":
                 self._path.rmdir()
 
+    def _clean_up_after(self, manifest: Manifest, folder: Folder) -> None:
+        """Delete what a commit made useless. Its marker goes last, to show that this is done."""
+        replaced = set(manifest.replaces or ())
+        listed = {shard.name for shard in manifest.shards}
+        listed.update([names.hidden_name(name) for name in listed])
+        shards = folder.shards_of({*replaced, manifest.job})
+        self._folder.delete(name for name in shards if name not in listed)
+        self._folder.delete(map(names.manifest_name, replaced & folder.committed))
+        self._folder.delete([names.marker_name(manifest.job)])
+
     def _sweep(self, folder: Folder) -> None:
-        """Delete what no reader or writer can need. Shards go before what marks them."""
-        listed = {shard.name for manifest in folder.manifests for shard in manifest.shards}
-        ended = folder.committed | folder.replaced
-        self._folder.delete(name for name in folder.names_of(ended) if name not in listed)
-        superseded = map(names.manifest_name, folder.replaced)
-        ends = [*superseded, *map(names.marker_name, folder.committed)]
-        self._folder.delete(name for name in ends if name in folder.files)
+        """Finish the cleaning up that other jobs did not live to do."""
+        for manifest in folder.read(folder.marked & folder.committed):
+            self._clean_up_after(manifest, folder)
         if self._path:
             for job in folder.unfinished - {self._id}:
                 self._sweep_if_dead(self._path / names.marker_name(job), job)
-            for name in folder.files:  # a worker may have outlived its job, and the job's marker
-                owner = job_of(name, HIDDEN_SHARD)
-                if owner and not (self._path / names.marker_name(owner)).exists():
+            for name, job in folder.hidden.items():  # a worker may have outlived its job
+                if not (self._path / names.marker_name(job)).exists():
                     self._folder.delete([name])
 
     def _sweep_if_dead(self, marker: Path, job: str) -> None:
@@ -162,8 +202,8 @@ class Job:
             if is_unused and marker.read_bytes() == _this_machine():
                 folder = self._look()  # it may have committed just before it ended
                 if job in folder.unfinished:
-                    self._folder.delete(folder.names_of({job}))
-                marker.unlink()
+                    self._folder.delete(folder.shards_of({job}))
+                    marker.unlink()
 
 
 def _this_machine() -> bytes:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-import glob
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -43,10 +42,6 @@ class Location(abc.ABC):
     @abc.abstractmethod
     def listing(self) -> Listing | None:
         """What is in this folder. None if it is not one."""
-
-    @abc.abstractmethod
-    def matches(self) -> list[tuple[Location, File | None]] | None:
-        """What this glob matches, with None for a folder. None if it is not a glob."""
 
     @abc.abstractmethod
     def workplace(self) -> Path:
@@ -122,15 +117,6 @@ class LocalLocation(Location):
             for entry in entries:
                 (folders if entry.is_dir() else names).append(entry.name)
         return Listing(_LocalFiles(self.path, names), folders)
-
-    def matches(self) -> list[tuple[Location, File | None]] | None:
-        if not glob.has_magic(self.name) or self.path.exists():
-            return None
-        # The working folder's own name is no pattern.
-        here = Path.cwd()
-        pattern = self.path.relative_to(here) if self.path.is_relative_to(here) else self.path
-        found = map(Path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207
-        return [(LocalLocation(p), None if p.is_dir() else local_file(p)) for p in found]
 
     def workplace(self) -> Path:
         self.path.mkdir(parents=True, exist_ok=True)

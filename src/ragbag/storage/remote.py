@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import functools
-import glob
 import os
 import secrets
 import tempfile
@@ -22,7 +21,7 @@ from ragbag.storage.failures import StorageError
 from ragbag.storage.files import File
 from ragbag.storage.location import Listing, Location
 from ragbag.storage.publish import PendingFile, exists
-from ragbag.storage.threads import TRANSFERS, ask_each, in_parallel
+from ragbag.storage.threads import TRANSFERS, in_parallel
 
 VERSION_KEYS = (
     "ETag",
@@ -171,20 +170,6 @@ class RemoteLocation(Location):
         files = in_parallel(lambda name: (self / name).file(), leaves, remote=True)
         folders = [name[:-1] for name in names if name.endswith("/")]
         return Listing(dict(zip(leaves, files, strict=True)), folders)
-
-    def matches(self) -> list[tuple[Location, File | None]] | None:
-        is_web = self.client.is_web
-        if not ("*" in urlsplit(self.path).path if is_web else glob.has_magic(self.path)):
-            return None
-        infos = self._call("glob", self.path, detail=True)
-
-        def match(path: str) -> tuple[Location, File | None]:
-            location = RemoteLocation(self.client, path)
-            if infos[path]["type"] == "directory":
-                return location, None
-            return location, location.file() if is_web else location._file(infos[path])
-
-        return list(ask_each(match, list(infos), remote=is_web))
 
     def workplace(self) -> Path:
         if self.client.is_web:

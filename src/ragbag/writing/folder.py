@@ -10,14 +10,16 @@ import weakref
 
 from ragbag.batch.columns import Batch
 from ragbag.errors import SchemaError, UsageError, place
+from ragbag.formats.catalog import CATALOG
 from ragbag.formats.file_set import ReadOptions
 from ragbag.formats.registry import ARROW, TFRECORD, Format, format_by_name, format_of
 from ragbag.formats.sink import WriteOptions, plain_metadata
 from ragbag.schema import Field, Schema
 from ragbag.schema.merge import widen
 from ragbag.schema.notation import format_schema, parse_schema
+from ragbag.storage.find.appending import Beside, files_beside
 from ragbag.storage.folder import Folder
-from ragbag.storage.job import Job
+from ragbag.storage.job import Job, Joined
 from ragbag.storage.location import Location
 from ragbag.storage.sizes import parse_size
 from ragbag.writing.shards import Part, Sharding, ShardTarget
@@ -50,7 +52,8 @@ class FolderTarget(Target):
         self.parts: list[Part] = []
         self._is_checked = not append
         try:
-            known = chosen or (append and _format_in(self._job.found)) or ARROW
+            found = self._job.found
+            known = chosen or (append and _format_in(found, files_beside(found, CATALOG))) or ARROW
             suffix = f".{known.name}"
             if known == TFRECORD:  # its metadata lies in the manifest alone
                 options = dataclasses.replace(options, metadata=None)
@@ -58,7 +61,7 @@ class FolderTarget(Target):
             self.sharding = Sharding(self._job.staging, known, suffix, options, size)
             self.sharding.sink("").abort()  # a wrong option should show at once
             if append:
-                self._check({}, self._job.found)
+                self._join({}, found)
         except BaseException:
             self._abandon()
             raise
@@ -66,7 +69,7 @@ class FolderTarget(Target):
 
     def write(self, columns: Batch, schema: Schema) -> None:
         if not self._is_checked:  # and again at the commit, but that may be hours away
-            self._check(schema, self._job.found)
+            self._join(schema, self._job.found)
             self._is_checked = True
         self._own.write(columns, schema)
 
@@ -77,9 +80,10 @@ class FolderTarget(Target):
             self._own.begin()  # an empty shard keeps the fields
         self._own.commit(schema)
         shards = [shard for part in (self._own.part, *self.parts) for shard in part.shards]
-        check = functools.partial(self._check, schema)
+        has_records = any(shard.summary.count for shard in shards)
+        join = functools.partial(self._join, schema, has_records=has_records)
         name = self.sharding.format.name
-        self._job.commit(name, format_schema(schema), self._metadata, shards, check)
+        self._job.commit(name, format_schema(schema), self._metadata, shards, join)
         self._abandon.detach()
 
     def abort(self, *, writers_have_stopped: bool = True) -> None:
@@ -87,27 +91,22 @@ class FolderTarget(Target):
         if self._abandon.detach():
             self._job.abort(writers_have_stopped=writers_have_stopped)
 
-    def _check(self, schema: Schema, folder: Folder) -> None:
-        """Refuse to make a folder that would not open."""
-        ours, theirs = self.sharding.format, _format_in(folder)
+    def _join(self, schema: Schema, folder: Folder, *, has_records: bool = True) -> Joined:
+        """Refuse to make a folder that would not open, or would not show every record."""
+        beside = files_beside(folder, CATALOG)
+        ours, theirs = self.sharding.format, _format_in(folder, beside)
         if theirs and theirs != ours:
             raise UsageError(
                 f"{place(self._name)} holds {theirs.name} files, so {ours.name} shards cannot join "
                 "them. Leave out format=, or write to another folder."
             )
-        if not schema:
-            return
-        distinct = {
-            tuple(manifest.fields.items()): manifest.fields
-            for manifest in folder.manifests
-            if any(shard.summary.count for shard in manifest.shards)
-        }
-        stored = list(map(parse_schema, distinct.values()))
-        if folder.loose:
-            loose = ours.source([folder.files[name] for name in folder.loose], ReadOptions())
-            stored += [loose.schema] if len(loose) else []
-        for fields in stored:
-            schema = self._merged(_comparable(fields), _comparable(schema), "the folder's records")
+        committed: Schema = {}
+        for fields in folder.contents.fields:
+            committed = self._merged(committed, parse_schema(fields), "the folder's other records")
+        joined = self._merged(committed, _comparable(schema), "the folder's records")
+        if schema and beside.files and len(loose := ours.source(beside.files, ReadOptions())):
+            self._merged(_comparable(loose.schema), joined, "the folder's records")
+        return Joined(format_schema(joined if has_records else committed), beside.split)
 
     def _merged(self, earlier: Schema, schema: Schema, whose: str) -> Schema:
         if not (earlier and schema):
@@ -131,10 +130,10 @@ def _comparable(schema: Schema) -> dict[str, Field]:
     return parse_schema(format_schema(schema))
 
 
-def _format_in(folder: Folder) -> Format | None:
-    if folder.manifests:
-        return format_by_name("", folder.manifests[0].format)
-    return format_of(folder.files[folder.loose[0]]) if folder.loose else None
+def _format_in(folder: Folder, beside: Beside) -> Format | None:
+    if folder.contents.format:
+        return format_by_name("", folder.contents.format)
+    return format_of(beside.files[0]) if beside.files else None
 
 
 def _abandon(job: Job, owner: int) -> None:

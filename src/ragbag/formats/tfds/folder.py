@@ -9,11 +9,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ragbag.errors import CorruptFileError, Error, LimitError, NotFoundError, UsageError, place
+from ragbag.errors import CorruptFileError, Error, NotFoundError, UsageError, place
 from ragbag.formats.tfds.features import get, leaves_of
-from ragbag.limits import MAX_DESCRIPTION_BYTES
 from ragbag.storage.files import File, Summary
-from ragbag.storage.folder import is_data, natural
+from ragbag.storage.find.descriptions import content, understanding
+from ragbag.storage.find.kinds import may_be_shard
+from ragbag.storage.find.numbering import natural
 from ragbag.storage.location import Listing, Location
 
 INFO, FEATURES = "dataset_info.json", "features.json"
@@ -43,7 +44,7 @@ def _read_info(listing: Listing) -> dict[str, Any] | None:
         return None
     try:
         with _understanding(listing.files[INFO]):
-            info = json.loads(_content(listing.files[INFO]))
+            info = json.loads(content(listing.files[INFO]))
             return info if isinstance(info.get("splits"), list) and "name" in info else None
     except CorruptFileError:
         if FEATURES in listing.files:
@@ -53,44 +54,23 @@ def _read_info(listing: Listing) -> dict[str, Any] | None:
 
 def _inner_folder(location: Location, listing: Listing) -> str | None:
     """Where TFDS itself would look: in the newest version, or the only or the default config."""
-    if any(map(is_data, listing.files)):
+    if any(map(may_be_shard, listing.files)):
         return None
-    folders = [name for name in listing.folders if is_data(name) and name != "downloads"]
+    folders = [name for name in listing.folders if may_be_shard(name) and name != "downloads"]
     if versions := list(filter(VERSION.fullmatch, folders)):
         return max(versions, key=natural)
     if len(folders) > 1 and ".config" in listing.folders:
         with contextlib.suppress(NotFoundError):
             file = (location / ".config" / "metadata.json").file()
             with _understanding(file):
-                default = json.loads(_content(file))["default_config_name"]
+                default = json.loads(content(file))["default_config_name"]
             folders = [name for name in folders if name == default]
     return folders[0] if len(folders) == 1 else None
 
 
-def _content(file: File) -> bytes:
-    if file.size > MAX_DESCRIPTION_BYTES:
-        raise LimitError(f"{place(file.name)} is past the limit of {MAX_DESCRIPTION_BYTES} bytes.")
-    return file.read(0, file.size)
-
-
-@contextlib.contextmanager
-def _understanding(file: File) -> Iterator[None]:
-    try:
-        yield
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-    ) as e:
-        if isinstance(e, UsageError | LimitError):
-            raise
-        raise CorruptFileError(
-            f"{place(file.name)} cannot be understood ({e!r}). Fetch it again, or name the shards "
-            "with a glob to read them as plain TFRecords."
-        ) from None
+def _understanding(file: File) -> contextlib.AbstractContextManager[None]:
+    remedy = "Fetch it again, or name the shards with a glob to read them as plain TFRecords."
+    return understanding(file, remedy)
 
 
 class _Folder:
@@ -124,7 +104,7 @@ class _Folder:
             metadata["config"] = metadata.pop("configName")
         file = self.files.get(FEATURES)
         with _understanding(file or self.files[INFO]):
-            features = json.loads(_content(file)) if file else self.info.get("features")
+            features = json.loads(content(file)) if file else self.info.get("features")
             leaves = list(leaves_of(features)) if file or features else []
             for leaf in leaves:
                 _ = leaf.item and leaf.field  # so that a fault shows here, with the file's name
@@ -132,7 +112,7 @@ class _Folder:
         for leaf in leaves:
             if labels := self.files.get(f"{leaf.file_stem}.labels.txt"):
                 with _understanding(labels):
-                    lines = _content(labels).decode("utf-8-sig").split("\n")
+                    lines = content(labels).decode("utf-8-sig").split("\n")
                 class_names[leaf.name] = list(filter(None, map(str.strip, lines)))
         return metadata | {
             "splits": {name: sum(_counts(split)) for name, split in self.splits.items()},
