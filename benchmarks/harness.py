@@ -44,6 +44,9 @@ CPUS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.
 FFCV = "RAGBAG_BENCH_FFCV"
 """The variable that names an interpreter with FFCV installed."""
 
+MEDIA = "RAGBAG_BENCH_MEDIA"
+"""Likewise with DALI, SPDL, wids and torchcodec."""
+
 BOUND = "bound"
 """The `peer` of a row that is held against a fixed figure, such as 1 s, and not a library."""
 

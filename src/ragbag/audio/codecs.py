@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ragbag.batch import buffers
 from ragbag.errors import BadValueError, import_extra
 from ragbag.limits import MAX_AUDIO_RATE, MAX_AUDIO_SAMPLES
 from ragbag.schema.dtypes import Array
@@ -61,10 +62,13 @@ def header_of(data: bytes) -> Header:
 
 
 def decode(data: bytes) -> tuple[Array, int]:
-    """The float32 samples, `(frames, channels)`, and their rate."""
+    """The samples, `(frames, channels)` of float32 or of int16 as stored, and their rate."""
     with _as_file(data) as file, _opened(file, data) as sound:
         if _states_length(sound, data):
-            samples = sound.read(sound.frames, "float32", always_2d=True)
+            # libsndfile turns a WAV's integers into floats many times more slowly than NumPy.
+            is_int16 = sound.subtype == "PCM_16" and data.startswith(b"RIFF")
+            dtype = np.dtype(np.int16 if is_int16 else np.float32)
+            samples = sound.read(out=buffers.empty((sound.frames, sound.channels), dtype))
             if len(samples) < sound.frames:
                 raise _damaged(f"it ends after {len(samples)} of its {sound.frames} samples")
         else:
@@ -82,8 +86,11 @@ def check_size(frames: int, channels: int) -> None:
 
 @contextlib.contextmanager
 def _as_file(data: bytes) -> Iterator[Any]:
-    """libsndfile reads a descriptor by itself, but takes the GIL for each read of an object."""
-    if not hasattr(os, "memfd_create"):
+    """libsndfile reads a descriptor by itself, but takes the GIL for each read of an object.
+
+    A WAV takes few reads, and copying it to a descriptor would take longer than decoding it.
+    """
+    if data.startswith(b"RIFF") or not hasattr(os, "memfd_create"):
         yield io.BytesIO(data)
         return
     with os.fdopen(os.memfd_create("sound"), "w+b") as file:

@@ -13,6 +13,9 @@ from ragbag.errors import BadValueError, for_each_row
 from ragbag.schema import Audio
 from ragbag.schema.dtypes import Array, Int64Array
 
+FLOAT32 = np.dtype(np.float32)
+INT16_FULL_SCALE = 2**15
+
 
 def decode_sounds(field: Audio, files: Sequence[bytes]) -> Ragged:
     clips = for_each_row(lambda file: _decode(field, file), files)
@@ -36,8 +39,7 @@ def _length(field: Audio, frames: int, rate: int) -> int:
 def _decode(field: Audio, file: bytes) -> Array:
     """`(samples, channels)`."""
     samples, rate = codecs.decode(file)
-    if field.mono:
-        samples = _averaged(samples)
+    samples = _as_floats(samples, mix=field.mono)
     found, length = samples.shape[1], _length(field, len(samples), rate)
     wanted = field.channels or found
     if found not in (1, wanted):
@@ -50,16 +52,18 @@ def _decode(field: Audio, file: bytes) -> Array:
         samples = codecs.library("soxr").resample(samples, rate, field.rate)[:length]
         if len(samples) < length:  # soxr rounds an exact half either way, in floating point
             samples = np.pad(samples, [(0, length - len(samples)), (0, 0)])
+        samples = buffers.copy(samples)  # lets soxr reuse its memory for the next clip
     return np.broadcast_to(samples, (length, wanted))
 
 
-def _averaged(samples: Array) -> Array:
-    """Adding whole channels is many times faster than NumPy's mean along a short axis."""
-    channels = samples.shape[1]
-    if channels == 1:
+def _as_floats(samples: Array, *, mix: bool) -> Array:
+    """With `mix`, the mean of the channels. Adding whole channels is far faster than `np.mean`."""
+    parts = np.hsplit(samples, samples.shape[1]) if mix else [samples]
+    divisor = len(parts) * (INT16_FULL_SCALE if samples.dtype == np.int16 else 1)
+    if divisor == 1:
         return samples
-    total = samples[:, :1] + samples[:, 1:2]
-    for channel in range(2, channels):
-        total += samples[:, channel, None]
-    total /= channels
-    return total
+    total, floats = parts[0], buffers.empty(parts[0].shape, FLOAT32)
+    for part in parts[1:]:
+        total = np.add(total, part, out=floats, dtype=FLOAT32)
+    np.divide(total, divisor, out=floats, dtype=FLOAT32)
+    return floats
