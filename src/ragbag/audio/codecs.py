@@ -11,7 +11,7 @@ import functools
 import io
 import os
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from ragbag.batch import buffers
 from ragbag.errors import BadValueError, import_extra
 from ragbag.limits import MAX_AUDIO_RATE, MAX_AUDIO_SAMPLES
 from ragbag.schema.dtypes import Array
+
+Buffer: TypeAlias = bytes | memoryview
 
 UNKNOWN_FRAMES = 2**63 - 1
 BLOCK_FRAMES = 2**16
@@ -29,7 +31,7 @@ STREAMED_RIFF_SIZE = 0x7FFF_0000
 RIFF_HEADER_BYTES = 44
 """Some writers count the header twice."""
 
-OGG_HEADER_BYTES = 27
+OGG_HEADER_BYTES, MAX_OGG_PAGE_BYTES = 27, 2**16
 ID3_HEADER_BYTES, ID3_SIZE_SHIFTS, MAX_ID3_BYTES = 10, (21, 14, 7, 0), 2**28 - 1
 MP3_FIRST_FRAME_BYTES, XING_TAG_WITHIN = 2048, 64
 
@@ -42,22 +44,40 @@ class Header(NamedTuple):
     channels: int
 
 
+class _BufferFile:
+    """What soundfile needs of a file. BytesIO would copy a mapped file whole."""
+
+    def __init__(self, data: Buffer) -> None:
+        self._data, self._position = data, 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> None:
+        self._position = max(0, offset + (0, self._position, len(self._data))[whence])
+
+    def read(self, size: int) -> bytes:
+        part = bytes(self._data[self._position : self._position + size])
+        self._position += len(part)
+        return part
+
+
 @functools.cache
 def library(name: str) -> Any:
     return import_extra(name, "audio")
 
 
-def is_sound(data: bytes) -> bool:
+def is_sound(data: Buffer) -> bool:
     """Whether it begins as a WAV, a FLAC, an Ogg or a tagged MP3."""
-    return data.startswith((b"fLaC", b"OggS", b"ID3")) or data.startswith(b"WAVE", 8)
+    return data[:4] in (b"fLaC", b"OggS") or data[:3] == b"ID3" or data[8:12] == b"WAVE"
 
 
-def header_of(data: bytes) -> Header:
-    """A file is decoded only if it does not state its length."""
-    with _opened(io.BytesIO(data), data) as sound:
+def header_of(data: Buffer) -> Header:
+    """Only the ends of a file are touched, unless it does not state its length."""
+    with _opened(_BufferFile(data), data) as sound:
         if _states_length(sound, data):
             return Header(sound.frames, sound.samplerate, sound.channels)
-    samples, rate = decode(data)
+    samples, rate = decode(bytes(data))
     return Header(len(samples), rate, samples.shape[1])
 
 
@@ -106,7 +126,7 @@ def _reader_type() -> Any:
 
 
 @contextlib.contextmanager
-def _opened(file: Any, data: bytes) -> Iterator[Any]:
+def _opened(file: Any, data: Buffer) -> Iterator[Any]:
     soundfile = library("soundfile")
     try:
         sound = _reader_type()(file)
@@ -115,7 +135,7 @@ def _opened(file: Any, data: bytes) -> Iterator[Any]:
             raise _damaged(error.error_string) from None
         raise BadValueError(
             f"expected a WAV, FLAC, MP3 or Ogg file, but found {len(data)} bytes that begin "
-            f"{data[:12]!r}. Convert it to one of those, or declare it as rb.Bytes()."
+            f"{bytes(data[:12])!r}. Convert it to one of those, or declare it as rb.Bytes()."
         ) from None
     with sound:
         if _is_cut_short(data):
@@ -130,31 +150,31 @@ def _opened(file: Any, data: bytes) -> Iterator[Any]:
             raise _damaged(error.error_string) from None
 
 
-def _is_cut_short(data: bytes) -> bool:
+def _is_cut_short(data: Buffer) -> bool:
     """For the two kinds whose length libsndfile takes from the size of the file."""
-    if data.startswith(b"RIFF"):
-        return (
-            len(data) + RIFF_HEADER_BYTES < int.from_bytes(data[4:8], "little") < STREAMED_RIFF_SIZE
-        )
-    if data.startswith(b"OggS"):
+    if data[:4] == b"RIFF":
+        stated = int.from_bytes(data[4:8], "little")
+        return len(data) + RIFF_HEADER_BYTES < stated < STREAMED_RIFF_SIZE
+    if data[:4] == b"OggS":
         # A page's header ends with the number of its segments, and their sizes follow.
-        table = data.rfind(b"OggS\0") + OGG_HEADER_BYTES
-        segments = sum(data[table - 1 : table])
-        return table + segments + sum(data[table : table + segments]) > len(data)
+        tail = bytes(data[-MAX_OGG_PAGE_BYTES:])
+        table = tail.rfind(b"OggS\0") + OGG_HEADER_BYTES
+        segments = sum(tail[table - 1 : table])
+        return table + segments + sum(tail[table : table + segments]) > len(tail)
     return False
 
 
-def _states_length(sound: Any, data: bytes) -> bool:
+def _states_length(sound: Any, data: Buffer) -> bool:
     if sound.format != "MP3":
         return bool(sound.frames != UNKNOWN_FRAMES)
     start = _past_tags(data)
-    first_frame = data[start : start + MP3_FIRST_FRAME_BYTES].lstrip(b"\0")[:XING_TAG_WITHIN]
+    first_frame = bytes(data[start : start + MP3_FIRST_FRAME_BYTES]).lstrip(b"\0")[:XING_TAG_WITHIN]
     return b"Xing" in first_frame or b"Info" in first_frame
 
 
-def _past_tags(mp3: bytes) -> int:
+def _past_tags(mp3: Buffer) -> int:
     start = 0
-    while mp3.startswith(b"ID3", start):
+    while mp3[start : start + 3] == b"ID3":
         size = zip(mp3[start + 6 : start + ID3_HEADER_BYTES], ID3_SIZE_SHIFTS, strict=False)
         start += ID3_HEADER_BYTES + sum(part << shift for part, shift in size)
     return start

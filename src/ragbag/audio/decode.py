@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def decode_sounds(field: Audio, files: Sequence[bytes]) -> Ragged:
     return Ragged.unchecked(values, offsets, shapes if tensor.needs_shapes else None, tensor.shape)
 
 
-def lengths_of_sounds(field: Audio, files: Sequence[bytes]) -> Int64Array:
+def lengths_of_sounds(field: Audio, files: Iterable[codecs.Buffer]) -> Int64Array:
     headers = for_each_row(codecs.header_of, files)
     return np.array([_length(field, each.frames, each.rate) for each in headers], np.int64)
 
