@@ -14,6 +14,9 @@ class Span(NamedTuple):
     end: int
 
 
+EMPTY = Span(0, 0)
+
+
 @inline
 def span_at(address: int, size: int) -> Span:
     return Span(address, address + size)

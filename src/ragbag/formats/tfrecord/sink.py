@@ -236,11 +236,11 @@ class TFRecordSink(Sink):
         rows = np.array([pieces.row(key) for pieces, key in entries], encode.PIECES)
         room = sum(pieces.room(len(key)) for pieces, key in entries)
         records, _ = _room_for(room + count * (FRAME_BYTES + 2 * encode.MAX_HEADER_BYTES), 0)
-        size = encode.write_records(
+        status, row, size = encode.write_records(
             address_of(rows), len(features), len(lists), count, address_of(records)
         )
-        if size < 0:
-            raise self._too_large(-1 - size)
+        if status == encode.TOO_LARGE:
+            raise self._too_large(row)
         return records[:size]
 
     def _too_large(self, row: int) -> LimitError:

@@ -1,5 +1,6 @@
 """Compiled readers and writers of TFRecord framing and of the protobuf messages inside it.
 
-Every range that these kernels read has at least 8 readable bytes before it (a record's header, or
-the padding of a buffer), so a short value is loaded as the word that ends with it.
+Every Span that these kernels parse must have 8 readable bytes before it, since `wire.last_bytes`
+loads a short value as the word that ends with it. A record's payload has its header there. Scratch
+space and a KeyTable's names start a word into their arrays for this reason.
 """

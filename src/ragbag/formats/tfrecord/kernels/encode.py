@@ -17,8 +17,11 @@ from ragbag.kernels.memory import (
     struct,
     word_at,
 )
+from ragbag.kernels.span import Span, size_of, span_at
+from ragbag.kernels.status import OK
 from ragbag.limits import MAX_TFRECORD_BYTES
 
+TOO_LARGE = 1  # the one way in which writing fails
 MAX_HEADER_BYTES = 6  # a tag, and a size under 2**35
 SLACK_BYTES = 16  # varints are stored as whole words
 
@@ -43,6 +46,7 @@ def _varint_size(value: int) -> int:
 
 @inline
 def _write_varint(target: int, value: int) -> int:
+    """Up to SLACK_BYTES at `target` are written over, however short the varint is."""
     size = _varint_size(value)
     word = (value & 0x000000000FFFFFFF) | ((value & 0x00FFFFFFF0000000) << 4)
     word = (word & 0x00003FFF00003FFF) | ((word & 0x0FFFC0000FFFC000) << 2)
@@ -71,13 +75,13 @@ def _field_size(size: int) -> int:
 
 
 @inline
-def _piece(pieces: Any, row: int) -> tuple[int, int, int]:
-    """A value's address and size, and the tags that wrap it."""
+def _piece(pieces: Any, row: int) -> tuple[Span, int]:
+    """A value, and the tags that wrap it."""
     start, size = row * pieces.stride, pieces.width
     if pieces.offsets:
         start = word_at(pieces.offsets, row)
         size = word_at(pieces.offsets, row + 1) - start
-    return pieces.data + start, size, pieces.tags if size else pieces.tags_if_empty
+    return span_at(pieces.data + start, size), pieces.tags if size else pieces.tags_if_empty
 
 
 @inline
@@ -88,13 +92,14 @@ def _wrapped_size(size: int, tags: int) -> int:
 
 
 @helper
-def _write_wrapped(target: int, value: int, size: int, tags: int) -> int:
-    shift = (63 - leading_zeros(tags)) & -8
+def _write_wrapped(target: int, value: Span, tags: int) -> int:
+    """Like the other steps that write, this returns the address after what it wrote."""
+    size, shift = size_of(value), (63 - leading_zeros(tags)) & -8
     while shift >= 0:
         inner = _wrapped_size(size, tags & ~(-1 << shift))
         target = _write_header(target, (tags >> shift) & 0xFF, inner)
         shift -= 8
-    copy_value(target, value, size)
+    copy_value(target, value.start, size)
     return target + size
 
 
@@ -115,8 +120,8 @@ def wrap_pieces(address: int, count: int, target: int, target_offsets: int) -> N
     end = target
     set_word(target_offsets, 0, 0)
     for row in range(count):
-        value, size, tags = _piece(pieces_at(address), row)
-        end = _write_wrapped(end, value, size, tags)
+        value, tags = _piece(pieces_at(address), row)
+        end = _write_wrapped(end, value, tags)
         set_word(target_offsets, row + 1, end - target)
 
 
@@ -125,8 +130,8 @@ def _entries_size(first: int, count: int, row: int) -> int:
     total = 0
     for number in range(count):
         pieces = pieces_at(first + number * PIECES_BYTES)
-        _, size, tags = _piece(pieces, row)
-        total += _field_size(pieces.key_size + _wrapped_size(size, tags))
+        value, tags = _piece(pieces, row)
+        total += _field_size(pieces.key_size + _wrapped_size(size_of(value), tags))
     return total
 
 
@@ -134,29 +139,31 @@ def _entries_size(first: int, count: int, row: int) -> int:
 def _write_entries(target: int, first: int, count: int, row: int) -> int:
     for number in range(count):
         pieces = pieces_at(first + number * PIECES_BYTES)
-        value, size, tags = _piece(pieces, row)
-        target = _write_header(target, FIELD_1, pieces.key_size + _wrapped_size(size, tags))
+        value, tags = _piece(pieces, row)
+        target = _write_header(
+            target, FIELD_1, pieces.key_size + _wrapped_size(size_of(value), tags)
+        )
         copy_value(target, pieces.key, pieces.key_size)
-        target = _write_wrapped(target + pieces.key_size, value, size, tags)
+        target = _write_wrapped(target + pieces.key_size, value, tags)
     return target
 
 
 @kernel
 def write_records(
     features: int, feature_count: int, list_count: int, count: int, target: int
-) -> int:
-    """Write framed records. Returns their bytes, or -1 - row for a row that is too large."""
+) -> tuple[int, int, int]:
+    """Write framed records, up to one that is TOO_LARGE. Gives the rows and the bytes written."""
     lists, record = features + feature_count * PIECES_BYTES, target
     for row in range(count):
         features_size = _entries_size(features, feature_count, row)
         lists_size = _entries_size(lists, list_count, row)
         length = _field_size(features_size) + (_field_size(lists_size) if list_count else 0)
         if length > MAX_TFRECORD_BYTES:
-            return -1 - row
+            return TOO_LARGE, row, record - target
         end = _write_header(record + framing.HEADER_BYTES, FIELD_1, features_size)
         end = _write_entries(end, features, feature_count, row)
         if list_count:
             _write_entries(_write_header(end, FIELD_2, lists_size), lists, list_count, row)
         framing.write_frame(record, length)
         record += length + framing.FRAME_BYTES
-    return record - target
+    return OK, count, record - target

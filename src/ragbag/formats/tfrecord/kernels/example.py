@@ -13,25 +13,26 @@ from __future__ import annotations
 
 from typing import Any
 
-from ragbag.formats.tfrecord.kernels.framing import FIRST_MESSAGE_STATUS
+from ragbag.formats.tfrecord.kernels import varints, wire
 from ragbag.formats.tfrecord.kernels.keys import FEATURE, FEATURE_LIST, NOT_FOUND, number_of
 from ragbag.formats.tfrecord.kernels.wire import (
     FIELD_1,
     FIELD_2,
     FIELD_3,
     FIXED32,
-    MALFORMED_TAG,
     MORE,
     SIZED,
     VARINT,
-    read_field,
+    next_field,
 )
-from ragbag.kernels.gather import NO_SCRATCH, OK, has_scratch, header_at
+from ragbag.kernels.gather import NO_SCRATCH, has_scratch, header_at
 from ragbag.kernels.jit import helper, inline
 from ragbag.kernels.memory import copy_bytes, load_u8, load_u16, load_u32, set_word, struct
+from ragbag.kernels.span import EMPTY, Span, size_of, skip, span_at
+from ragbag.kernels.status import OK
 
 MALFORMED, OTHER_MESSAGE, WRONG_KIND, NOT_ONE_VALUE, NOT_A_TENSOR, WRONG_DTYPE, NO_SHAPE = range(
-    FIRST_MESSAGE_STATUS, FIRST_MESSAGE_STATUS + 7
+    wire.MALFORMED, wire.MALFORMED + 7
 )
 FIRST_SCAN_STATUS = NO_SHAPE + 1
 
@@ -40,8 +41,11 @@ NO_KIND, BYTES, FLOATS, INT64S = range(4)
 ONE_BYTES = 4  # a bytes list of one value, which `read_feature` has unwrapped
 
 UNPACKED_FLOAT, UNPACKED_INT64 = 1 << 3 | FIXED32, 1 << 3 | VARINT
+FLOAT_BYTES = 4
 
-SHORT_ENTRY_BYTES = 6  # three headers of a tag and a one-byte size
+SHORT_HEADER_BYTES = 2  # a tag and a one-byte size
+RUN_HEADER_BYTES = 2 * SHORT_HEADER_BYTES  # of a short Feature's list, and of its one run
+SHORT_ENTRY_BYTES = 3 * SHORT_HEADER_BYTES  # of an entry, its key and its value
 TAGS_AND_TOP_BITS = 0x80FF80FF  # of two such headers
 
 TAG_KEY = 0  # every key table starts with the name of the schema tag
@@ -62,181 +66,206 @@ SLOT_BYTES = SLOT.itemsize
 
 
 @inline
-def slot_of(walk: Any, key: int) -> Any:
+def _slot_of(walk: Any, key: int) -> Any:
     return slot_at(walk.slots + key * SLOT_BYTES)
 
 
+@inline
+def has_key(walk: Any, key: int) -> bool:
+    """Whether the record that was walked last has this key."""
+    return bool(_slot_of(walk, key).stamp == walk.stamp)
+
+
+@inline
+def value_of(walk: Any, key: int) -> Span:
+    """The key's Feature or FeatureList in the record that was walked last. Empty if it has none."""
+    slot = _slot_of(walk, key)
+    return Span(slot.start, slot.end) if slot.stamp == walk.stamp else EMPTY
+
+
 @helper
-def walk_example(table: int, walk_address: int, address: int, end: int) -> int:
+def walk_example(table: int, walk: Any, message: Span) -> int:
     """Note where each key's value lies. Of entries with one key, the last wins."""
-    walk = walk_at(walk_address)
     walk.stamp += 1
     walk.met_count = 0
-    is_example = address == end
-    while address < end:
-        tag, entry, address = read_field(address, end)
-        if tag == MALFORMED_TAG:
-            return MALFORMED
+    is_example = size_of(message) == 0
+    while size_of(message) > 0:
+        status, tag, entries, message = next_field(message)
+        if status != OK:
+            return status
         if tag != FIELD_1 and tag != FIELD_2:
             walk.unknown_fields += 1
             continue
         is_example = True
         space = FEATURE if tag == FIELD_1 else FEATURE_LIST
-        while entry < address:
-            key, key_end, value, value_end = _read_short_entry(entry, address)
-            if key:
-                entry = value_end
+        while size_of(entries) > 0:
+            is_short, key, value = _read_short_entry(entries)
+            if is_short:
+                entries = Span(value.end, entries.end)
             else:
-                status, key, key_end, value, value_end, entry = _read_entry(table, entry, address)
+                status, is_entry, key, value, entries = _read_entry(table, entries)
                 if status != OK:
                     return status
-                if not key:
+                if not is_entry:
                     walk.unknown_fields += 1
                     continue
-            number = number_of(walk.keys, key, key_end - key, space)
-            if number == NOT_FOUND:
-                walk.skipped_keys += 1
-                continue
-            slot = slot_of(walk, number)
-            if walk.met and slot.stamp != walk.stamp:
-                set_word(walk.met, walk.met_count, number)
-                walk.met_count += 1
-            slot.stamp, slot.start, slot.end = walk.stamp, value, value_end
+            _note_value(walk, number_of(walk.keys, key, space), value)
     return OK if is_example else OTHER_MESSAGE
 
 
 @inline
-def _read_short_entry(address: int, end: int) -> tuple[int, int, int, int]:
-    """The key's and the value's range, for a usual entry whose sizes are one byte; else zeros."""
-    if end - address >= SHORT_ENTRY_BYTES:
-        head = load_u32(address)
-        size, key_size = (head >> 8) & 0xFF, head >> 24
-        key, entry_end = address + 4, address + 2 + size
-        value = key + key_size + 2
-        is_short = head & TAGS_AND_TOP_BITS == FIELD_1 | FIELD_1 << 16 and value <= entry_end <= end
-        if is_short and load_u16(value - 2) == FIELD_2 | (entry_end - value) << 8:
-            return key, key + key_size, value, entry_end
-    return 0, 0, 0, 0
+def _note_value(walk: Any, key: int, value: Span) -> None:
+    if key == NOT_FOUND:
+        walk.skipped_keys += 1
+        return
+    slot = _slot_of(walk, key)
+    if walk.met and slot.stamp != walk.stamp:
+        set_word(walk.met, walk.met_count, key)
+        walk.met_count += 1
+    slot.stamp, slot.start, slot.end = walk.stamp, value.start, value.end
 
 
 @inline
-def _read_entry(table: int, address: int, end: int) -> tuple[int, int, int, int, int, int]:
-    """Status, the key's range, the value's range and the entry's end. Key 0 if there is none."""
-    tag, start, end = read_field(address, end)
+def _read_short_entry(entries: Span) -> tuple[bool, Span, Span]:
+    """Whether the first entry is a usual one whose sizes are one byte, then its key and value."""
+    if size_of(entries) >= SHORT_ENTRY_BYTES:
+        headers = load_u32(entries.start)  # the entry's and the key's
+        end = entries.start + SHORT_HEADER_BYTES + ((headers >> 8) & 0xFF)
+        key = span_at(entries.start + 2 * SHORT_HEADER_BYTES, headers >> 24)
+        value = Span(key.end + SHORT_HEADER_BYTES, end)
+        is_short = headers & TAGS_AND_TOP_BITS == FIELD_1 | FIELD_1 << 16
+        fits = is_short and value.start <= end <= entries.end
+        if fits and load_u16(key.end) == FIELD_2 | size_of(value) << 8:
+            return True, key, value
+    return False, EMPTY, EMPTY
+
+
+@inline
+def _read_entry(table: int, entries: Span) -> tuple[int, bool, Span, Span, Span]:
+    """Whether the first field is an entry, its key, its value, and the entries after it."""
+    status, tag, entry, rest = next_field(entries)
     if tag != FIELD_1:
-        return MALFORMED if tag == MALFORMED_TAG else OK, 0, 0, 0, 0, end
-    key_tag, key, key_end = read_field(start, end)
-    value_tag, value, value_end = read_field(key_end, end)
-    status = OK
-    if key_tag != FIELD_1 or value_tag != FIELD_2 or value_end != end:
-        status, key, key_end, value, value_end = _read_odd_entry(table, start, end)
-    return status, key, key_end, value, value_end, end
+        return status, False, EMPTY, EMPTY, rest
+    _, key_tag, key, after_key = next_field(entry)
+    _, value_tag, value, after_value = next_field(after_key)
+    if key_tag == FIELD_1 and value_tag == FIELD_2 and size_of(after_value) == 0:
+        return OK, True, key, value, rest
+    status, is_entry, key, value = _read_odd_entry(table, entry)
+    return status, is_entry, key, value, rest
 
 
 @helper
-def _read_odd_entry(table: int, address: int, end: int) -> tuple[int, int, int, int, int]:
-    """Status, key range and value range. Protobuf hides an entry with unknown fields: key 0."""
-    if not has_scratch(table, end - address):
-        return NO_SCRATCH, 0, 0, 0, 0
+def _read_odd_entry(table: int, entry: Span) -> tuple[int, bool, Span, Span]:
+    """As `_read_entry`, for fields in any order. Protobuf hides an entry with unknown fields."""
+    if not has_scratch(table, size_of(entry)):
+        return NO_SCRATCH, False, EMPTY, EMPTY
     header = header_at(table)
-    key = key_end = address
-    value, is_hidden = header.scratch, False
-    while address < end:
-        tag, start, address = read_field(address, end)
-        if tag == MALFORMED_TAG:
-            return MALFORMED, 0, 0, 0, 0
+    key, value_start, is_entry = span_at(entry.start, 0), header.scratch, True
+    while size_of(entry) > 0:
+        status, tag, body, entry = next_field(entry)
+        if status != OK:
+            return status, False, EMPTY, EMPTY
         if tag == FIELD_1:
-            key, key_end = start, address
+            key = body
         elif tag == FIELD_2:  # messages merge by lying end to end
-            copy_bytes(header.scratch, start, address - start)
-            header.scratch += address - start
+            copy_bytes(header.scratch, body.start, size_of(body))
+            header.scratch += size_of(body)
         else:
-            is_hidden = True
-    return OK, 0 if is_hidden else key, key_end, value, header.scratch
+            is_entry = False
+    return OK, is_entry, key, Span(value_start, header.scratch)
 
 
 @inline
-def is_short_run(address: int, end: int, kind: int) -> bool:
-    """Whether a Feature is one short run of this kind, which then starts four bytes in."""
-    size = end - address
-    expected = kind << 3 | SIZED | (size - 2) << 8 | FIELD_1 << 16 | (size - 4) << 24
-    return 4 <= size < MORE and load_u32(address) == expected
+def is_short_run(feature: Span, kind: int) -> bool:
+    """Whether a Feature is one short run of this kind, which starts RUN_HEADER_BYTES in."""
+    size = size_of(feature)
+    list_header = kind << 3 | SIZED | (size - SHORT_HEADER_BYTES) << 8
+    headers = list_header | FIELD_1 << 16 | (size - RUN_HEADER_BYTES) << 24
+    return RUN_HEADER_BYTES <= size < MORE and load_u32(feature.start) == headers
 
 
 @inline
-def read_feature(table: int, address: int, end: int) -> tuple[int, int, int]:
-    """A Feature's kind (or minus a status) and the range of its values.
+def read_feature(table: int, feature: Span) -> tuple[int, int, Span]:
+    """A Feature's kind and its values.
 
     Floats come as raw float32, int64s as packed varints, and BYTES as a list's fields.
     """
-    if address == end:
-        return NO_KIND, end, end
-    kind = (load_u8(address) >> 3) & 3
-    if kind != NO_KIND and is_short_run(address, end, kind):
-        return ONE_BYTES if kind == BYTES else kind, address + 4, end
-    list_tag, values, list_end = read_field(address, end)
-    if list_end == end and (list_tag == FIELD_1 or list_tag == FIELD_2 or list_tag == FIELD_3):
+    if size_of(feature) == 0:
+        return OK, NO_KIND, feature
+    kind = (load_u8(feature.start) >> 3) & 3
+    if kind != NO_KIND and is_short_run(feature, kind):
+        return OK, ONE_BYTES if kind == BYTES else kind, skip(feature, RUN_HEADER_BYTES)
+    _, list_tag, runs, after_list = next_field(feature)
+    if size_of(after_list) == 0 and _is_list(list_tag):
         kind = list_tag >> 3
-        tag, start, run_end = read_field(values, end)
-        if tag == FIELD_1 and run_end == end:
-            return ONE_BYTES if kind == BYTES else kind, start, end
-        if kind == BYTES or values == end:
-            return kind, values, end
-    return _rewrite_feature(table, address, end)
+        _, tag, run, after_run = next_field(runs)
+        if tag == FIELD_1 and size_of(after_run) == 0:
+            return OK, ONE_BYTES if kind == BYTES else kind, run
+        if kind == BYTES or size_of(runs) == 0:
+            return OK, kind, runs
+    return _rewrite_feature(table, feature)
+
+
+@inline
+def _is_list(tag: int) -> bool:
+    return tag == FIELD_1 or tag == FIELD_2 or tag == FIELD_3
 
 
 @helper
-def _rewrite_feature(table: int, address: int, end: int) -> tuple[int, int, int]:
+def _rewrite_feature(table: int, feature: Span) -> tuple[int, int, Span]:
     """Join all runs of values, packed or not. A list of another kind starts afresh."""
-    if not has_scratch(table, end - address):
-        return -NO_SCRATCH, 0, 0
+    if not has_scratch(table, size_of(feature)):
+        return NO_SCRATCH, NO_KIND, EMPTY
     header = header_at(table)
     first = target = header.scratch
     kind = NO_KIND
-    while address < end:
-        list_tag, field, address = read_field(address, end)
-        if list_tag == MALFORMED_TAG:
-            return -MALFORMED, 0, 0
-        if list_tag != FIELD_1 and list_tag != FIELD_2 and list_tag != FIELD_3:
+    while size_of(feature) > 0:
+        status, list_tag, runs, feature = next_field(feature)
+        if status != OK:
+            return status, NO_KIND, EMPTY
+        if not _is_list(list_tag):
             continue
         if list_tag >> 3 != kind:
             kind, target = list_tag >> 3, first
-        while field < address:
-            tag, start, field_end = read_field(field, address)
-            size = field_end - start
-            is_cut = (kind == FLOATS and size % 4 != 0) or (
-                kind == INT64S and size > 0 and load_u8(field_end - 1) >= MORE
-            )
-            if tag == MALFORMED_TAG or (tag == FIELD_1 and is_cut):
-                return -MALFORMED, 0, 0
-            if kind == BYTES:
-                start = field
-            unpacked = UNPACKED_FLOAT if kind == FLOATS else UNPACKED_INT64
-            if tag == FIELD_1 or (kind != BYTES and tag == unpacked):
-                copy_bytes(target, start, field_end - start)
-                target += field_end - start
-            field = field_end
+        unpacked_tag = UNPACKED_FLOAT if kind == FLOATS else UNPACKED_INT64
+        while size_of(runs) > 0:
+            status, tag, run, rest = next_field(runs)
+            if status != OK or (tag == FIELD_1 and is_cut(run, kind)):
+                return MALFORMED, NO_KIND, EMPTY
+            if tag == FIELD_1 or (kind != BYTES and tag == unpacked_tag):
+                kept = Span(runs.start, run.end) if kind == BYTES else run  # bytes keep headers
+                copy_bytes(target, kept.start, size_of(kept))
+                target += size_of(kept)
+            runs = rest
     header.scratch = target
-    return kind, first, target
+    return OK, kind, Span(first, target)
+
+
+@inline
+def is_cut(values: Span, kind: int) -> bool:
+    """Whether a run of numbers ends inside one."""
+    if kind == FLOATS:
+        return size_of(values) & (FLOAT_BYTES - 1) != 0
+    return kind == INT64S and varints.is_cut(values)
 
 
 @helper
-def count_items(address: int, end: int) -> int:
-    """The values in a bytes list or the steps in a feature list; -1 if it is malformed."""
+def count_items(items: Span) -> tuple[int, int]:
+    """How many values a bytes list has, or how many steps a feature list has."""
     count = 0
-    while address < end:
-        tag, _, address = read_field(address, end)
-        if tag == MALFORMED_TAG:
-            return -1
+    while size_of(items) > 0:
+        status, tag, _, items = next_field(items)
+        if status != OK:
+            return status, 0
         count += tag == FIELD_1
-    return count
+    return OK, count
 
 
 @helper
-def next_item(address: int, end: int) -> tuple[int, int]:
-    """The range of the next of the items that `count_items` counted."""
-    while address < end:
-        tag, start, address = read_field(address, end)
+def next_item(items: Span) -> tuple[Span, Span]:
+    """The next of the items that `count_items` counted, and the rest. Empty if none is left."""
+    while size_of(items) > 0:
+        _, tag, item, items = next_field(items)
         if tag == FIELD_1:
-            return start, address
-    return end, end
+            return item, items
+    return items, items

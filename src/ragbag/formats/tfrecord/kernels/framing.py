@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from ragbag.kernels.crc import ALL_ONES, add_word, crc32c, crc32c_fetching
-from ragbag.kernels.gather import FIRST_FORMAT_STATUS, OK
+from ragbag.kernels.gather import FIRST_FORMAT_STATUS
 from ragbag.kernels.jit import inline
 from ragbag.kernels.memory import WORD, load_i64, load_u32, store_i64, store_u32
+from ragbag.kernels.span import Span, size_of, span_at
+from ragbag.kernels.status import OK
 
 HEADER_BYTES = 12
 FRAME_BYTES = 16
@@ -17,6 +19,7 @@ FIRST_MESSAGE_STATUS = BAD_PAYLOAD_CRC + 1
 
 @inline
 def masked(crc: int) -> int:
+    """A CRC as TFRecord stores it."""
     return (((crc >> 15) | (crc << 17)) + MASK_DELTA) & ALL_ONES
 
 
@@ -26,25 +29,28 @@ def _length_crc(length: int) -> int:
 
 
 @inline
-def check_header(record: int, end: int) -> int:
-    """Whether a sound header lies at `record`, and its whole record before `end`."""
-    if end - record < HEADER_BYTES:
-        return CUT_SHORT
-    length = load_i64(record)
-    if _length_crc(length) != load_u32(record + WORD):
-        return BAD_LENGTH_CRC
-    return OK if 0 <= length <= end - record - FRAME_BYTES else CUT_SHORT
+def read_header(data: Span) -> tuple[int, Span]:
+    """The payload of the record that starts `data`. It and its CRC lie within `data`."""
+    if size_of(data) < HEADER_BYTES:
+        return CUT_SHORT, data
+    length = load_i64(data.start)
+    if _length_crc(length) != load_u32(data.start + WORD):
+        return BAD_LENGTH_CRC, data
+    if not 0 <= length <= size_of(data) - FRAME_BYTES:
+        return CUT_SHORT, data
+    return OK, span_at(data.start + HEADER_BYTES, length)
 
 
 @inline
-def check_record(record: int, end: int, wanted: int, wanted_end: int) -> int:
-    """Check both CRCs, and meanwhile prefetch the range that is wanted next."""
-    status = check_header(record, end)
-    if status != OK:
-        return status
-    payload, length = record + HEADER_BYTES, load_i64(record)
-    crc = crc32c_fetching(payload, length, 0, wanted, wanted_end)
-    return OK if masked(crc) == load_u32(payload + length) else BAD_PAYLOAD_CRC
+def stored_crc(payload: Span) -> int:
+    return load_u32(payload.end)
+
+
+@inline
+def check_payload(payload: Span, wanted_next: Span) -> int:
+    """Check the CRC of a payload that `read_header` gave, and meanwhile prefetch another span."""
+    crc = crc32c_fetching(payload.start, size_of(payload), 0, wanted_next.start, wanted_next.end)
+    return OK if masked(crc) == stored_crc(payload) else BAD_PAYLOAD_CRC
 
 
 @inline

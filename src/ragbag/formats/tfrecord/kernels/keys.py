@@ -16,6 +16,7 @@ from ragbag.kernels.memory import (
     view_at,
     word_at,
 )
+from ragbag.kernels.span import Span, size_of, span_at
 from ragbag.kernels.splitmix import GOLDEN
 
 FEATURE, FEATURE_LIST = 0, 1  # the two spaces of names in a SequenceExample
@@ -23,17 +24,23 @@ NOT_FOUND = -1
 SLOTS_PER_KEY = 8  # sparse, as a collision costs a mispredicted branch
 
 TABLE, table_at = struct("slots", "slot_mask", "slot_shift", "keys", "count", "capacity")
-KEY, key_at = struct("address", "size_and_space", "ending")
+KEY, key_at = struct(
+    "address",
+    "size_and_space",  # the size in bytes, above one bit for the space
+    "ending",  # the last bytes, up to a word of them
+)
 KEY_BYTES = KEY.itemsize
-_COUNT = (TABLE.names or ()).index("count")
 
 
 @inline
-def number_of(table_address: int, address: int, size: int, space: int) -> int:
-    """The key's number. A new key is added while there is room, and is NOT_FOUND after that."""
-    table = table_at(table_address)
+def number_of(table_address: int, name: Span, space: int) -> int:
+    """The key's number. A new key is added while there is room, and is NOT_FOUND after that.
+
+    The table does not copy a new key, so its bytes must then stay where they are.
+    """
+    table, address, size = table_at(table_address), name.start, size_of(name)
     size_and_space = 2 * size + space
-    ending = last_bytes(address + size, min(size, WORD)) if size else 0
+    ending = last_bytes(name.end, min(size, WORD)) if size else 0
     mixed = (ending ^ size_and_space) * GOLDEN
     start = 0
     while start < size - WORD:
@@ -62,9 +69,15 @@ def number_of(table_address: int, address: int, size: int, space: int) -> int:
     return number
 
 
+@inline
+def space_of(table_address: int, number: int) -> int:
+    size_and_space: int = key_at(table_at(table_address).keys + number * KEY_BYTES).size_and_space
+    return size_and_space & 1
+
+
 @gil_kernel
-def _add(table: int, address: int, size: int, space: int) -> int:
-    return number_of(table, address, size, space)
+def _add(table: int, address: int, size: int, space: int) -> None:
+    number_of(table, span_at(address, size), space)
 
 
 class KeyTable:
@@ -75,10 +88,12 @@ class KeyTable:
         bits = (SLOTS_PER_KEY * self.capacity + 1).bit_length()
         self._slots = np.empty(1 << bits, np.int64)
         self._slots.fill(NOT_FOUND)
-        self._keys = np.empty((self.capacity, KEY_BYTES // WORD), np.int64)
+        self._keys = np.empty(self.capacity, KEY)
         self._names = np.frombuffer(bytes(WORD) + b"".join(name for name, _ in keys), np.uint8)
-        slots, rows = address_of(self._slots), address_of(self._keys)
-        self._table = np.array((slots, len(self._slots) - 1, 64 - bits, rows, 0, self.capacity))
+        self._table = table = np.zeros((), TABLE)
+        table["slots"], table["keys"] = address_of(self._slots), address_of(self._keys)
+        table["slot_mask"], table["slot_shift"] = len(self._slots) - 1, 64 - bits
+        table["capacity"] = self.capacity
         self.address = address_of(self._table)
         name_address = address_of(self._names) + WORD
         for name, space in keys:
@@ -86,9 +101,10 @@ class KeyTable:
             name_address += len(name)
 
     def __len__(self) -> int:
-        return int(self._table[_COUNT])
+        return int(self._table["count"])
 
     def keys(self) -> list[tuple[bytes, int]]:
         """Every key. Those that kernels added must still be mapped."""
-        rows = self._keys[: len(self)].tolist()
-        return [(view_at(start, both >> 1).tobytes(), both & 1) for start, both, _ in rows]
+        keys = self._keys[: len(self)]
+        pairs = zip(keys["address"].tolist(), keys["size_and_space"].tolist(), strict=True)
+        return [(view_at(address, both >> 1).tobytes(), both & 1) for address, both in pairs]

@@ -4,30 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from ragbag.formats.tfrecord.kernels import example, framing
-from ragbag.formats.tfrecord.kernels.keys import FEATURE, KEY_BYTES, NOT_FOUND, key_at, number_of
-from ragbag.formats.tfrecord.kernels.keys import table_at as key_table_at
-from ragbag.formats.tfrecord.kernels.tensor_proto import DTYPE_TAG, NOT_PROTO, read_tensor
-from ragbag.formats.tfrecord.kernels.wire import (
-    MORE,
-    MORE_IN_EACH_BYTE,
-    count_varints,
-    decode_varints,
-    last_bytes,
-)
+from ragbag.formats.tfrecord.kernels import example, framing, varints
+from ragbag.formats.tfrecord.kernels.keys import FEATURE, NOT_FOUND, number_of, space_of
+from ragbag.formats.tfrecord.kernels.tensor_proto import may_be_tensor, read_tensor
 from ragbag.kernels.crc import add_word
-from ragbag.kernels.gather import NO_SCRATCH, OK, has_scratch, header_at
+from ragbag.kernels.gather import NO_SCRATCH, has_scratch, header_at
 from ragbag.kernels.jit import helper, inline, kernel
-from ragbag.kernels.memory import (
-    WORD,
-    count_ones,
-    load_i64,
-    load_u8,
-    load_u32,
-    set_word,
-    struct,
-    word_at,
-)
+from ragbag.kernels.memory import WORD, set_word, struct, word_at, word_number
+from ragbag.kernels.span import Span, size_of, skip, span_at
+from ragbag.kernels.status import OK
 from ragbag.limits import MAX_RANK
 
 NO_ROOM_FOR_KEYS = example.FIRST_SCAN_STATUS
@@ -65,36 +50,34 @@ STATISTICS, statistics_at = struct(
     *(f"axis_{axis}" for axis in range(MAX_RANK)),
 )
 STATISTICS_BYTES = STATISTICS.itemsize
-FIRST_AXIS = STATISTICS_BYTES - MAX_RANK * WORD
+FIRST_AXIS = WORD * word_number(STATISTICS, "axis_0")
+FIRST_OF_KIND = word_number(STATISTICS, "first_bytes") - example.BYTES
 
 
 @kernel
 def scan_records(
     table: int, scan_address: int, data: int, size: int, stop: int, offsets: int, capacity: int
 ) -> tuple[int, int]:
-    """Scan until `stop`, `capacity` offsets or a status. Returns that and the offsets written."""
-    scan, header = scan_at(scan_address), header_at(table)
+    """Scan until `stop`, `capacity` offsets or a failure, and count the offsets written by then."""
+    scan, header, file = scan_at(scan_address), header_at(table), span_at(data, size)
     count = 0
     while scan.position < stop and count < capacity:
-        record = data + scan.position
-        status = framing.check_header(record, data + size)
-        if status != OK:
-            return status, count
-        payload, length = record + framing.HEADER_BYTES, load_i64(record)
-        ahead = record + READ_AHEAD
-        status = framing.check_record(record, data + size, ahead, ahead + length)
+        status, payload = framing.read_header(skip(file, scan.position))
+        if status == OK:
+            ahead = span_at(data + scan.position + READ_AHEAD, size_of(payload))
+            status = framing.check_payload(payload, ahead)
         if status != OK:
             return status, count
 
         if statistics_at(scan.whole).rank != MIXED:
-            _note_bytes(scan, scan.whole, payload, payload + length)
+            _note_bytes(scan, scan.whole, payload)
         if scan.first_other < 0:
             # An entry and its Feature may each be rewritten. With room for that, a record never
             # stops when half of it has been counted.
             header.scratch = header.scratch_start
-            if not has_scratch(table, 2 * length):
+            if not has_scratch(table, 2 * size_of(payload)):
                 return NO_SCRATCH, count
-            status = _survey_example(table, scan, payload, payload + length)
+            status = _survey_example(table, scan, payload)
             if status == NO_ROOM_FOR_KEYS:
                 return status, count
             if status != OK:
@@ -102,88 +85,86 @@ def scan_records(
 
         set_word(offsets, count, scan.position)
         count += 1
-        scan.digest = add_word(scan.digest, load_u32(payload + length))
-        scan.position += length + framing.FRAME_BYTES
+        scan.digest = add_word(scan.digest, framing.stored_crc(payload))
+        scan.position += size_of(payload) + framing.FRAME_BYTES
         scan.records += 1
     return OK, count
 
 
 @inline
-def _survey_example(table: int, scan: Any, start: int, end: int) -> int:
+def _survey_example(table: int, scan: Any, payload: Span) -> int:
     walk = example.walk_at(scan.walk)
     walk.skipped_keys = 0
-    status = example.walk_example(table, scan.walk, start, end)
-    if status != OK or walk.skipped_keys:
-        return NO_ROOM_FOR_KEYS if status == OK else status
-
-    slot = example.slot_of(walk, example.TAG_KEY)
-    if slot.stamp == walk.stamp:
-        header = header_at(table)
-        kind, start, end = example.read_feature(table, slot.start, slot.end)
-        if kind == example.BYTES and example.count_items(start, end) == 1:
-            start, end = example.next_item(start, end)
-        if number_of(scan.tags, start, end - start, FEATURE) == NOT_FOUND:
-            return NO_ROOM_FOR_KEYS
-        scan.tagged += 1
-        if header.scratch_start <= start < header.scratch_end:
-            header.scratch_start = header.scratch  # the table may now point at this copy
-
+    status = example.walk_example(table, walk, payload)
+    if status == OK and walk.skipped_keys:
+        status = NO_ROOM_FOR_KEYS
+    if status == OK and example.has_key(walk, example.TAG_KEY):
+        status = _note_tag(table, scan, example.value_of(walk, example.TAG_KEY))
     for met in range(walk.met_count):
         key = word_at(walk.met, met)
-        if key == example.TAG_KEY:
-            continue
-        statistics, slot = scan.statistics + key * STATISTICS_BYTES, example.slot_of(walk, key)
-        is_feature = (
-            key_at(key_table_at(walk.keys).keys + key * KEY_BYTES).size_and_space & 1 == FEATURE
-        )
-        start = end = slot.start
-        features = 1 if is_feature else example.count_items(slot.start, slot.end)
-        for _ in range(features):
-            start, end = (start, slot.end) if is_feature else example.next_item(end, slot.end)
-            status |= _note_feature(table, scan, statistics, start, end)
-        if features < 0 or status != OK:
-            return example.MALFORMED
+        if status == OK and key != example.TAG_KEY:
+            status = _note_key(table, scan, walk, key)
+    return status
+
+
+@inline
+def _note_tag(table: int, scan: Any, feature: Span) -> int:
+    header = header_at(table)
+    status, kind, tag = example.read_feature(table, feature)
+    if status != OK:
+        return status
+    if kind == example.BYTES and example.count_items(tag) == (OK, 1):
+        tag, _ = example.next_item(tag)
+    if number_of(scan.tags, tag, FEATURE) == NOT_FOUND:
+        return NO_ROOM_FOR_KEYS
+    scan.tagged += 1
+    if header.scratch_start <= tag.start < header.scratch_end:
+        header.scratch_start = header.scratch  # the table may now point at this copy
     return OK
 
 
 @inline
-def _note_feature(table: int, scan: Any, address: int, start: int, end: int) -> int:
+def _note_key(table: int, scan: Any, walk: Any, key: int) -> int:
+    """Note a key's Feature, or each step of its FeatureList."""
+    value, is_feature = example.value_of(walk, key), space_of(walk.keys, key) == FEATURE
+    status, count = (OK, 1) if is_feature else example.count_items(value)
+    for _ in range(count):
+        feature, value = (value, value) if is_feature else example.next_item(value)
+        status = _note_feature(table, scan, scan.statistics + key * STATISTICS_BYTES, feature)
+        if status != OK:
+            break
+    return status
+
+
+@inline
+def _note_feature(table: int, scan: Any, address: int, feature: Span) -> int:
     statistics = statistics_at(address)
-    kind, start, end = example.read_feature(table, start, end)
-    size = end - start
-    if kind < 0:
+    status, kind, values = example.read_feature(table, feature)
+    if status != OK or example.is_cut(values, kind):
         return example.MALFORMED
     if kind == example.NO_KIND:
         statistics.kindless += 1
         return OK
 
     if kind == example.FLOATS:
-        count = size >> 2 if size & 3 == 0 else -1
+        count = size_of(values) // example.FLOAT_BYTES
     elif kind == example.INT64S:
-        if 0 < size <= WORD:
-            count = size - count_ones(last_bytes(end, size) & MORE_IN_EACH_BYTE)
-        else:
-            count = count_varints(start, size)
-        if size and load_u8(end - 1) >= MORE:
-            return example.MALFORMED
+        count = varints.count_varints(values)
         if statistics.rank == UNSET or (statistics.rank >= 0 and not _all_vary(statistics, count)):
-            is_shape = 0 <= count <= MAX_RANK and decode_varints(start, size, scan.shape) == count
+            is_shape = count <= MAX_RANK and varints.decode_varints(values, scan.shape)[0] == OK
             _note_shape(address, scan.shape, count if is_shape else MIXED)
     else:
-        count = 1 if kind == example.ONE_BYTES else example.count_items(start, end)
-        value = value_end = start
+        is_one_value, kind = kind == example.ONE_BYTES, example.BYTES
+        status, count = (OK, 1) if is_one_value else example.count_items(values)
+        if status != OK:
+            return status
         for _ in range(count):
-            value, value_end = (
-                (start, end) if kind == example.ONE_BYTES else example.next_item(value_end, end)
-            )
-            _note_bytes(scan, address, value, value_end)
-        kind = example.BYTES
-    if count < 0:
-        return example.MALFORMED
+            value, values = (values, values) if is_one_value else example.next_item(values)
+            _note_bytes(scan, address, value)
 
     if not statistics.kinds & (1 << kind):
         statistics.kinds |= 1 << kind
-        set_word(address, kind, scan.records)  # first_bytes, first_floats or first_int64s
+        set_word(address, FIRST_OF_KIND + kind, scan.records)
     statistics.present += 1
     statistics.min_count = min(statistics.min_count, count)
     statistics.max_count = max(statistics.max_count, count)
@@ -197,20 +178,22 @@ def _all_vary(statistics: Any, rank: int) -> bool:
 
 
 @helper
-def _note_bytes(scan: Any, address: int, start: int, end: int) -> None:
-    statistics = statistics_at(address)
-    statistics.min_size = min(statistics.min_size, end - start)
-    statistics.max_size = max(statistics.max_size, end - start)
-    statistics.size_bits |= end - start
-    dtype = rank = NOT_PROTO
-    if start < end and load_u8(start) == DTYPE_TAG:
-        dtype, rank, _, _, _ = read_tensor(start, end, scan.shape)
-    if start < end:
-        statistics.proto_lead += -1 if dtype == NOT_PROTO else 1
-    statistics.proto_dtype = statistics.proto_dtype or dtype
+def _note_bytes(scan: Any, address: int, value: Span) -> None:
+    statistics, size = statistics_at(address), size_of(value)
+    statistics.min_size = min(statistics.min_size, size)
+    statistics.max_size = max(statistics.max_size, size)
+    statistics.size_bits |= size
+    is_tensor, rank = False, MIXED
+    if may_be_tensor(value):
+        status, tensor = read_tensor(value, scan.shape)
+        is_tensor = status == OK
+        if is_tensor:
+            statistics.proto_dtype = statistics.proto_dtype or tensor.dtype
+            rank = tensor.rank if tensor.dtype == statistics.proto_dtype else MIXED
+    if size:
+        statistics.proto_lead += 1 if is_tensor else -1
     if statistics.rank != MIXED:
-        is_alike = dtype != NOT_PROTO and dtype == statistics.proto_dtype
-        _note_shape(address, scan.shape, rank if is_alike else MIXED)
+        _note_shape(address, scan.shape, rank)
 
 
 @helper
@@ -229,12 +212,18 @@ def _note_shape(address: int, shape: int, rank: int) -> None:
 @kernel
 def find_next_record(data: int, size: int, damaged: int) -> int:
     """Where scanning can go on after the damaged record at offset `damaged`."""
-    end = data + size
-    if framing.check_header(data + damaged, end) == OK:
-        after = damaged + load_i64(data + damaged) + framing.FRAME_BYTES
-        if after == size or framing.check_header(data + after, end) == OK:
+    file = span_at(data, size)
+    status, payload = framing.read_header(skip(file, damaged))
+    if status == OK:
+        after = damaged + size_of(payload) + framing.FRAME_BYTES
+        if after == size or _starts_record(skip(file, after)):
             return after
     for offset in range(damaged + 1, size):
-        if framing.check_header(data + offset, end) == OK:
+        if _starts_record(skip(file, offset)):
             return offset
     return size
+
+
+@inline
+def _starts_record(data: Span) -> bool:
+    return framing.read_header(data)[0] == OK
