@@ -81,7 +81,7 @@ class Candidates:
                 for group in alike
                 for name in group.names
             ]
-            if len(alike) > 1 and alike[0].labels is None:  # one folder's files of several formats
+            if len({group.kind for group in alike}) > 1:  # one folder's files of several formats
                 own.sort(key=lambda item: natural(item.joined_names))
             items += own
         return items

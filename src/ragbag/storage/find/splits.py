@@ -38,6 +38,9 @@ class Label(NamedTuple):
     is_weak: bool = False
     """A stem that names a split only beside another one."""
 
+    is_dataset: bool = False
+    """A subfolder with a description of its own."""
+
 
 Labels = tuple[Label, ...]
 
@@ -126,10 +129,8 @@ def refuse_several_within(picked: Sequence[Labelled], split: str, where: str) ->
     """What split= picked may still be several splits, as train_sft and train_gen are."""
     own = next((row for row in SYNONYMS if word_in(split) in row), ())
     distinct = {item.labels for item in picked}
-    others = {
-        frozenset(label.name for label in labels if label.word and label.word not in own)
-        for labels in distinct
-    }
+    telling = [[label for label in labels if label.word or label.is_dataset] for labels in distinct]
+    others = {frozenset(each.name for each in labels if each.word not in own) for labels in telling}
     variants = {
         frozenset(label.name for label in labels if label.word in own and label.name != label.word)
         for labels in distinct

@@ -90,7 +90,7 @@ class Walk:
     ) -> Iterator[Group]:
         """A folder's own files, and then each subfolder's."""
         if branch.prefix and hugging_face.INFO in listing.files:
-            label = Label(branch.prefix.removesuffix("/"), word_in(branch.prefix))
+            label = Label(branch.prefix.removesuffix("/"), word_in(branch.prefix), is_dataset=True)
             branch = branch._replace(labels=(*branch.labels, label))
         groups = self.groups(branch, listing)
         yield from groups
@@ -216,17 +216,19 @@ class Walk:
                 f"{place(branch.location.name)}: the job that writes this folder has not finished. "
                 "Wait for it or, if it died, write the folder again."
             )
+        named = {each.name: (each,) for labels in labels_in(beside) for each in labels}
         sole = sole_label(beside)
         metadata = {key: value for each in folder.manifests for key, value in each.metadata.items()}
         files, labels, empty = {}, {}, {}
         for manifest in folder.manifests:
-            is_of_split = sole and (manifest.is_version_1 or manifest.split == sole.name)
+            # Appended records belong to the split that was there, which version 1 did not note.
+            split = sole.name if sole and manifest.is_version_1 else manifest.split
             shards = folder.files_of(manifest, check=self.check)
             for entry, file in zip(manifest.shards, shards, strict=True):
                 if only is None or entry.name in only:
                     into = files if entry.summary.count else empty
                     into[entry.name] = file.replace(metadata=metadata)
-                    labels[entry.name] = (sole,) if sole and is_of_split else ()
+                    labels[entry.name] = named.get(split or "", ())
         if not (files or beside):  # a shard with no records stands in for an empty dataset's fields
             files = dict(list(empty.items())[-1:])
         if files:
@@ -238,9 +240,13 @@ def own_labels(group: Group, name: str) -> Labels:
     return file_labels(name) if group.labels is None else group.labels[name]
 
 
+def labels_in(groups: list[Group]) -> set[Labels]:
+    return {own_labels(group, name) for group in groups for name in group.names}
+
+
 def sole_label(groups: list[Group]) -> Label | None:
     """The split that all these files name, which records appended to them belong to as well."""
-    distinct = {own_labels(group, name) for group in groups for name in group.names}
+    distinct = labels_in(groups)
     return (
         next((label for labels in distinct for label in labels), None)
         if len(distinct) == 1
