@@ -42,9 +42,9 @@ def store(request, tmp_path):
 
 
 @pytest.fixture
-def small_runs(monkeypatch):
-    """Makes a few records fill a run, as millions otherwise must."""
-    for limit in ("RUN_BYTES", "MAX_RUN_BYTES"):
+def small_chunks(monkeypatch):
+    """Makes a few records fill a chunk, as millions otherwise must."""
+    for limit in ("CHUNK_BYTES", "MAX_CHUNK_BYTES"):
         monkeypatch.setattr(collector, limit, 100)
 
 
@@ -120,7 +120,7 @@ def test_single_records_of_simple_fields_are_the_callers_own(store):
     assert found[1]["tokens"].flags.writeable
 
 
-def test_batches_written_with_extend_equal_records(store, small_runs):
+def test_batches_written_with_extend_equal_records(store, small_chunks):
     records = mixed_records(30)
     first = rb.open(store(records))
     assert_records(rb.open(store(first)), records)
@@ -162,8 +162,8 @@ def test_writing_to_a_batch_harms_nothing(store):
 
 
 @pytest.mark.parametrize("join_at_once", [0, 2**20])
-def test_axes_widen_however_late(store, small_runs, monkeypatch, join_at_once):
-    monkeypatch.setattr("ragbag.formats.arrow.sink.JOIN_AT_ONCE_BYTES", join_at_once)
+def test_axes_widen_however_late(store, small_chunks, monkeypatch, join_at_once):
+    monkeypatch.setattr("ragbag.formats.rewriting_sink.REWRITE_AT_ONCE_BYTES", join_at_once)
     shapes = [(2, 3)] * 20 + [(2, 5)] * 20 + [(4, 5)] + [(2, 3)] * 20
     records = [{"x": np.full(shape, n, "float16"), "t": str(n)} for n, shape in enumerate(shapes)]
     dataset = rb.open(store(records))
@@ -174,7 +174,7 @@ def test_axes_widen_however_late(store, small_runs, monkeypatch, join_at_once):
 @pytest.mark.parametrize(
     "late", [np.arange(3, dtype="int8"), np.ones((2, 3), "float32"), ["a", "b"]]
 )
-def test_empty_lists_set_no_type_however_many(store, small_runs, late):
+def test_empty_lists_set_no_type_however_many(store, small_chunks, late):
     dataset = rb.open(store([{"x": []}] * 50 + [{"x": late}, {"x": []}]))
     empty = [] if isinstance(late, list) else late[:0]
     assert_records(dataset, [{"x": empty}] * 50 + [{"x": late}, {"x": empty}])

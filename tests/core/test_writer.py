@@ -248,12 +248,12 @@ def test_integers_that_numpy_would_round_are_refused(path, value):
         rb.write(path, [{"x": value}])
 
 
-def test_tables_are_not_records_but_their_columns_are_a_batch(path):
+def test_a_batch_may_have_the_columns_of_tables(path):
     pandas = pytest.importorskip("pandas")
     table = pandas.DataFrame(
         {"t": ["u", "v"], "n": [1, 2], "x": [np.ones(2, "f2"), np.ones(3, "f2")]}
     )
-    for records in (table, "text", None):
+    for records in ("text", None):
         with pytest.raises(rb.Error, match="records"):
             rb.write(path, records, ["t"])
     with pytest.raises(rb.SchemaError, match="nulls"):
@@ -350,7 +350,8 @@ def test_a_column_of_text_keeps_its_bounds(path, texts):
         ([1, 2.5], None),
         ([np.float16(1), np.float16(2)], None),
         ([np.int8(1), np.int16(2)], None),
-        (["a", None], None),
+        (["a", None], rb.Text(default="b")),
+        ([None, 1], None),
         ([0.1, float("nan")], rb.Tensor("float16")),
         ([0.1, 1e9], rb.Tensor("float16")),
         ([1, 256], rb.Tensor("uint8")),
@@ -360,6 +361,14 @@ def test_a_column_of_text_keeps_its_bounds(path, texts):
         ([[1, 2], [], [3]], None),
         ([[], [1.5]], None),
         ([[1], [1.5]], None),
+        ([[1], [1.0]], None),
+        ([[1], [True]], None),
+        ([[-(2**63)], [2**63 - 1, -1]], None),
+        ([[1], [2**63]], None),
+        ([[1], [2, 70_000]], rb.Tensor("uint16", (None,))),
+        ([[1], [2**64 - 1]], rb.Tensor("uint64", (None,))),
+        ([[1], [2, 3]], rb.Tensor("float16", (None,))),
+        ([[1], [2049]], rb.Tensor("float16", (None,))),
         ([[1, 2], [3]], rb.Tensor("int16", (2,))),
         ([[1], [3]], rb.Tensor("int16", (None,))),
         ([[0.1], [0.2, 0.3]], rb.Tensor("bfloat16", (None,))),

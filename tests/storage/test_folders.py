@@ -320,7 +320,7 @@ def test_a_failed_worker_publishes_nothing(folder, fault, error, message):
 
 
 def test_workers_whose_types_differ_are_refused(folder):
-    with pytest.raises(rb.SchemaError, match="another worker's"):
+    with pytest.raises(rb.SchemaError, match="record 2, field 'x': earlier records"):
         write(folder, Indexed(4, lambda n: {"x": n if n < 2 else 0.5}), workers=2)
     with pytest.raises(rb.Error, match="__getitem__"):
         write(folder, iter(records(3)), workers=2)

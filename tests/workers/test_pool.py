@@ -1,3 +1,4 @@
+import importlib
 import multiprocessing
 import os
 import select
@@ -118,9 +119,14 @@ def test_a_spawned_worker_runs_a_lambda_from_a_script_with_no_guard():
     assert run_python(code).split("\n") == ["(11, False)", "refused", ""]
 
 
-def test_what_cannot_be_pickled_is_forked(spawning):
-    lock = threading.Lock()
-    assert list(WorkerPool(lambda _: lock.locked(), 1).map([0])) == [False]
+def test_what_cannot_be_pickled_or_loaded_is_forked(spawning):
+    class Unloadable:
+        def __reduce__(self):
+            return importlib.import_module, ("no_such_module",)
+
+    for held, cause in ((threading.Lock(), "pickle"), (Unloadable(), "no_such_module")):
+        with pytest.warns(RuntimeWarning, match=f"forked.*{cause}"):
+            assert list(WorkerPool(lambda _, held=held: id(held), 1).map([0])) == [id(held)]
 
 
 @linux_only

@@ -25,8 +25,8 @@ class WriteOptions:
 class Sink(abc.ABC):
     """Writes one file into `folder`, unpublished.
 
-    Columns arrive checked and flat: an array, a Ragged (of uint8 for Bytes and Text) or a Nested
-    of those. They are the caller's, and must not be kept. A later schema may be wider.
+    Columns arrive checked and flat: an array, a Ragged, a Blobs or a Nested of those.
+    They are the caller's, and must not be kept. A later schema may be wider.
     """
 
     def __init__(self, folder: Path, name: str, options: WriteOptions) -> None:

@@ -9,7 +9,17 @@ from typing import TypeAlias
 from ragbag.errors import LimitError, SchemaError, place
 from ragbag.limits import MAX_FIELDS
 from ragbag.schema.dtypes import DType, is_integer
-from ragbag.schema.fields import UNTYPED, Bytes, Field, List, Tensor, Text, can_be_empty
+from ragbag.schema.fields import (
+    UNTYPED,
+    Bytes,
+    Field,
+    Json,
+    List,
+    Nothing,
+    Tensor,
+    Text,
+    can_be_empty,
+)
 from ragbag.schema.image import Image, channels_for_both
 
 FieldsArgument: TypeAlias = Mapping[str, Field | None] | Sequence[str] | None
@@ -66,8 +76,10 @@ def unknown_field(name: str, known: Iterable[str], file: object = None) -> Schem
 
 def widen(first: Field, second: Field) -> Field | None:
     """The narrowest field that holds the values of both, or None if there is none."""
-    if second == UNTYPED:
+    if second in (UNTYPED, Nothing()) and first != Nothing():
         first, second = second, first
+    if first == Nothing() and isinstance(second, Bytes | Text | Json):  # nulls alone so far
+        return second
     if first == UNTYPED and isinstance(second, Tensor):
         return second.replace(shape=(None, *second.shape[1:])) if second.shape else None
     if first == UNTYPED and isinstance(second, List):

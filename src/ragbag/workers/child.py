@@ -33,23 +33,12 @@ def run_forked(function: Callable[[Any], Any], channels: list[Channel], who: Ide
 
 
 def run_spawned(descriptors: Sequence[tuple[int, int]], who: Identity) -> None:
-    """The pickled function comes first, on a channel of its own."""
-    first, *channels = (Channel(*pair) for pair in descriptors)
-    with contextlib.closing(first):
-        pickled = first.receive()
-    try:
-        function = pickle.loads(pickled)
-    except Exception as error:
-        function = _raising(error)
-    del pickled
-    _serve(function, channels, who)
-
-
-def _raising(error: Exception) -> Callable[[Any], Any]:
-    def fail(argument: Any) -> None:
-        raise error
-
-    return fail
+    """The first call has the pickled function, and its answer says whether that could be loaded."""
+    channels, loaded = [Channel(*pair) for pair in descriptors], []
+    with contextlib.suppress(EOFError, ConnectionError):
+        _answer(lambda pickled: loaded.append(pickle.loads(pickled)), channels[0], who[1])
+    if loaded:
+        _serve(loaded[0], channels, who)
 
 
 def _serve(function: Callable[[Any], Any], channels: list[Channel], who: Identity) -> None:

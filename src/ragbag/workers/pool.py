@@ -5,21 +5,21 @@ from __future__ import annotations
 import collections
 import contextlib
 import itertools
+import multiprocessing
 import os
 import queue
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from multiprocessing.connection import wait
-from typing import Any, Generic, Self, TypeVar
+from typing import Generic, Self, TypeVar
 
 from ragbag.errors import Error
 from ragbag.workers.channel import Channel
-from ragbag.workers.process import CHANNELS, WorkerProcess, pickled_for_spawning
+from ragbag.workers.child import Identity
+from ragbag.workers.process import CHANNELS, WorkerProcess
 
 MAX_WORKERS = 1024
-CHECK_SECONDS = 1.0
-"""How often to ask whether a silent worker is alive. A child of it can keep its channels open."""
 
 Argument = TypeVar("Argument")
 Result = TypeVar("Result")
@@ -76,16 +76,37 @@ class WorkerPool(Generic[Argument, Result]):
                 raise Error("the workers have been stopped.")
             if self._workers:
                 return
-            pool_number, pickled = next(_pool_numbers), pickled_for_spawning(self._function)
+            identities = [*itertools.product([next(_pool_numbers)], range(self._count))]
             try:
-                for number in range(self._count):
-                    who = pool_number, number
-                    self._workers.append(WorkerProcess(self._function, pickled, who))
+                is_fork = multiprocessing.get_start_method(allow_none=True) in (None, "fork")
+                if is_fork or not self._spawn(identities):
+                    for who in identities:
+                        self._workers.append(WorkerProcess(self._function, who))
             except BaseException:
                 self._stop()
                 raise
             for turn, worker in itertools.product(range(CHANNELS), self._workers):
                 self._idle.put((worker, worker.channels[turn]))
+
+    def _spawn(self, identities: list[Identity]) -> bool:
+        """Whether the function could be sent to new interpreters. If not, none is left running."""
+        import cloudpickle
+
+        try:
+            pickled = cloudpickle.dumps(self._function)
+            for who in identities:
+                self._workers.append(worker := WorkerProcess(None, who))
+                worker.channels[0].send(pickled)
+            for worker in self._workers:
+                worker.answer(worker.channels[0])
+        except Exception as error:
+            channels = [channel for worker in self._workers for channel in worker.channels]
+            _stop(self._workers, self._owner)
+            for channel in channels:
+                channel.close()
+            message = f"workers are forked, as their work cannot be sent to spawned ones: {error!r}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return bool(self._workers)
 
     def _send(self, argument: Argument) -> tuple[WorkerProcess, Channel]:
         self._start()
@@ -100,17 +121,9 @@ class WorkerPool(Generic[Argument, Result]):
 
     def _receive(self, worker: WorkerProcess, channel: Channel) -> Result:
         try:
-            while not wait([channel.fileno()], CHECK_SECONDS):
-                if not worker.is_alive():
-                    raise EOFError
-            answer: tuple[Result, Any] = channel.receive()
-        except (EOFError, ConnectionError):
-            raise worker.death() from None
+            result: Result = worker.answer(channel)
         finally:
             self._release(worker, channel)
-        result, error = answer
-        if error is not None:
-            raise error
         return result
 
     def _release(self, worker: WorkerProcess, channel: Channel) -> None:

@@ -14,6 +14,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
+from multiprocessing.connection import wait
 from typing import Any
 
 from ragbag.errors import Error
@@ -22,6 +23,9 @@ from ragbag.workers.child import Identity, run_forked
 
 CHANNELS = 2
 """For each worker: one for the call that it is working on, and one for the next."""
+
+CHECK_SECONDS = 1.0
+"""How often to ask whether a silent worker is alive. A child of it can keep its channels open."""
 
 # Unlike multiprocessing's spawn, this does not run the main module again, so it needs no guard.
 SPAWNED_PROGRAM = """
@@ -44,25 +48,11 @@ def _close_parent_ends() -> None:
 os.register_at_fork(after_in_child=_close_parent_ends)
 
 
-def pickled_for_spawning(function: Callable[[Any], Any]) -> bytes | None:
-    """None if workers are to be forked: by default, and for what cannot be pickled."""
-    if multiprocessing.get_start_method(allow_none=True) in (None, "fork"):
-        return None
-    import cloudpickle
-
-    try:
-        return bytes(cloudpickle.dumps(function))
-    except Exception:
-        return None
-
-
 class WorkerProcess:
     """A process that applies a function to each message on its channels, and sends the result."""
 
-    def __init__(
-        self, function: Callable[[Any], Any], pickled: bytes | None, who: Identity
-    ) -> None:
-        """It is spawned if the function is also given `pickled`, and otherwise forked."""
+    def __init__(self, function: Callable[[Any], Any] | None, who: Identity) -> None:
+        """With a function it is forked. With None it is spawned, and must first be sent one."""
         self._number = who[1]
         pairs = [Channel.pair() for _ in range(CHANNELS)]
         self.channels, theirs = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
@@ -71,18 +61,28 @@ class WorkerProcess:
         _parent_ends.update([*self.channels, self._held_pipe])
         self._process: _Forked | subprocess.Popen[bytes]
         try:
-            if pickled is None:
+            if function is not None:
                 self._process = _Forked(function, theirs, who)
             else:
-                self._process = _spawn(pickled, theirs, watched, who)
+                self._process = _spawn(theirs, watched, who)
             _kill_when_closed(watched, self._process.pid)
         finally:
             os.close(watched)
             for channel in theirs:
                 channel.close()
 
-    def is_alive(self) -> bool:
-        return self._process.poll() is None
+    def answer(self, channel: Channel) -> Any:
+        """Wait for the result of the call that was sent on this channel, or raise its error."""
+        try:
+            while not wait([channel.fileno()], CHECK_SECONDS):
+                if self._process.poll() is not None:
+                    raise EOFError
+            result, error = channel.receive()
+        except (EOFError, ConnectionError):
+            raise self._death() from None
+        if error is not None:
+            raise error
+        return result
 
     def kill(self) -> None:
         self._process.kill()
@@ -93,7 +93,7 @@ class WorkerProcess:
         self._held_pipe.close()
         return code
 
-    def death(self) -> Error:
+    def _death(self) -> Error:
         """The error for a worker that has stopped answering."""
         self.kill()  # in case it has only closed its channels; this does not change an exit code
         code = self.wait()
@@ -141,19 +141,14 @@ class _Forked:
             return self._code
 
 
-def _spawn(
-    pickled: bytes, channels: list[Channel], watched: int, who: Identity
-) -> subprocess.Popen[bytes]:
-    ours, theirs = Channel.pair()
-    with contextlib.closing(ours), contextlib.closing(theirs):
-        ours.send(pickled)
-        descriptors = [channel.descriptors for channel in (theirs, *channels)]
-        settings = json.dumps([list(map(str, sys.path)), descriptors, who])
-        return subprocess.Popen(
-            [sys.executable, "-P", "-c", SPAWNED_PROGRAM, settings],
-            stdin=subprocess.DEVNULL,
-            pass_fds=[watched, *(each for pair in descriptors for each in pair)],
-        )
+def _spawn(channels: list[Channel], watched: int, who: Identity) -> subprocess.Popen[bytes]:
+    descriptors = [channel.descriptors for channel in channels]
+    settings = json.dumps([list(map(str, sys.path)), descriptors, who])
+    return subprocess.Popen(
+        [sys.executable, "-P", "-c", SPAWNED_PROGRAM, settings],
+        stdin=subprocess.DEVNULL,
+        pass_fds=[watched, *(each for pair in descriptors for each in pair)],
+    )
 
 
 def _kill_when_closed(pipe: int, pid: int) -> None:

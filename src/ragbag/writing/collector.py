@@ -1,15 +1,16 @@
-"""From records and batches, as users give them, to large checked runs of flat columns."""
+"""From records and batches, as users give them, to large checked chunks of flat columns."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ragbag.batch import buffers
-from ragbag.batch.columns import Batch, column_bytes, join_columns, map_arrays
-from ragbag.batch.flat import conform, split_by_bytes
+from ragbag.batch.blobs import Blobs
+from ragbag.batch.columns import Batch, column_bytes
+from ragbag.batch.flat import conform, copy_flat, join_flat, split_by_bytes
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged
 from ragbag.batch.tensors import is_tensor, why_not_numpy
@@ -19,19 +20,19 @@ from ragbag.schema.dtypes import NOT_NUMBERS
 from ragbag.schema.fields import UNTYPED, leaf_of
 from ragbag.schema.merge import Declared, check_names, widen
 from ragbag.writing.encoders import Encoder, make_encoder
-from ragbag.writing.values import field_of_value, has_nulls
+from ragbag.writing.encoders.base import MISSING
+from ragbag.writing.frames import column_of_series, columns_of_frame, is_frame, is_series
+from ragbag.writing.values import field_of_value
 
-# Small pieces are joined into runs. Short runs stay in the CPU's cache, but a file should not have
-# many thousands of them, so they grow with what has been written.
-RUN_BYTES = 4 * 2**20
-RUN_BYTES_PER_FIELD = 32 * 2**10
-RUNS_PER_DOUBLING = 128
-MAX_RUN_BYTES = 64 * 2**20
+# Small pieces are joined into chunks. Small chunks stay in the CPU's cache, but a file should not
+# have many thousands of them, so they grow with what has been written.
+CHUNK_BYTES = 4 * 2**20
+CHUNK_BYTES_PER_FIELD = 32 * 2**10
+CHUNKS_PER_DOUBLING = 128
+MAX_CHUNK_BYTES = 64 * 2**20
 
-LOOSE_VALUES = 2**17
-"""Values wait as Python objects until there are this many, or RUN_BYTES of them."""
-
-FROM_TABLES = "Any table can be saved as Parquet or Feather, which rb.open reads."
+MAX_PENDING_VALUES = 2**17
+"""Values wait as Python objects until there are this many, or CHUNK_BYTES of them."""
 
 
 class Collector:
@@ -49,10 +50,11 @@ class Collector:
                     "give the shape itself, with None for an axis that varies."
                 )
         self.schema: Schema = {name: field for name, field in self._declared.items() if field}
+        self._fields_of_empty: Schema = {}
         self.count = 0
         self._encoders: dict[str, Encoder] = {}
         self._adders: list[tuple[str, Callable[[Any], int]]] = []
-        self._loose_rows = self._loose_bytes = self._most_loose_rows = 0
+        self._pending_rows = self._pending_bytes = self._most_pending_rows = 0
         self._may_be_huge = True
         """Only the first records, and one that follows a huge one, are worth a look."""
 
@@ -80,13 +82,15 @@ class Collector:
                 error = _unexpected(next(iter(record.keys() - self._encoders.keys())))
             raise self._undo(error, 0, name) from None
         self.count += 1
-        self._loose_rows += 1
-        self._loose_bytes += size
-        if self._loose_bytes > RUN_BYTES or self._loose_rows > self._most_loose_rows:
-            self._may_be_huge = size > RUN_BYTES
-            self._hold_loose()
+        self._pending_rows += 1
+        self._pending_bytes += size
+        if self._pending_bytes > CHUNK_BYTES or self._pending_rows > self._most_pending_rows:
+            self._may_be_huge = size > CHUNK_BYTES
+            self._hold_pending()
 
     def extend(self, batch: Any) -> None:
+        if is_frame(batch):
+            batch = columns_of_frame(batch)
         if not isinstance(batch, Mapping):
             raise SchemaError(
                 f"{place(self._name)}: extend() takes a batch, a dict of arrays, Ragged or lists, "
@@ -95,8 +99,9 @@ class Collector:
         batch = {name: self._as_column(name, column) for name, column in batch.items()}
         count = self._length_of(batch)
         if not count:
+            self._note_empty(batch)
             return
-        self._hold_loose()
+        self._hold_pending()
         if not self.count:
             self._start(batch, _field_of_column)
         name, columns, schema = None, {}, {}
@@ -110,8 +115,16 @@ class Collector:
         self._hold(columns, schema)
 
     def flush(self) -> None:
-        self._hold_loose()
+        self._hold_pending()
         self._emit_held()
+        if not self.count:
+            self.schema = self._fields_of_empty | self.schema
+
+    def _note_empty(self, batch: Batch) -> None:
+        """A batch of no records gives the fields only if no record comes at all."""
+        with contextlib.suppress(SchemaError):
+            check_names(batch)
+            self._fields_of_empty = {name: _field_of_empty(each) for name, each in batch.items()}
 
     def _start(self, first: Mapping[str, Any], field_of: Callable[[Any], Field]) -> None:
         check_names(first)
@@ -121,13 +134,13 @@ class Collector:
         for name in {**self._declared, **first}:
             declared = self._declared.get(name)
             try:
-                if declared is None and first.get(name) is None:
-                    raise BadValueError("the value is missing. Declare the field, with a default=.")
+                if declared is None and name not in first:
+                    raise BadValueError(MISSING)
                 field = declared or field_of(first[name])
             except SchemaError as error:
                 raise self._undo(error, 0, name) from None
             self._encoders[name] = make_encoder(field, declared=declared is not None)
-        self._most_loose_rows = LOOSE_VALUES // len(self._encoders)
+        self._most_pending_rows = MAX_PENDING_VALUES // len(self._encoders)
         self._adders = [(name, encoder.add) for name, encoder in self._encoders.items()]
 
     def _as_mapping(self, record: Any) -> Mapping[str, Any]:
@@ -155,27 +168,23 @@ class Collector:
         for name in self._encoders.keys() - given.keys():
             field = self._encoders[name].field
             if field.default is None:
-                raise _FieldError(
-                    name, "the value is missing. Give it, or declare the field a default=."
-                )
+                raise _FieldError(name, MISSING)
             value = None if field.storage is field else field.default  # JSON's None is a value
             filled[name] = value if count is None else [value] * count
         return filled
 
     def _as_column(self, name: str, column: Any) -> Any:
-        if type(column) in (np.ndarray, list, Ragged) and getattr(column, "ndim", 1) > 0:
+        if type(column) in (np.ndarray, list, Ragged, Blobs) and getattr(column, "ndim", 1) > 0:
             return column
         where = place(self._name, self.count, name)
         if is_tensor(column) and (obstacle := why_not_numpy(column)):
             raise SchemaError(f"{where}: {obstacle}")
-        if hasattr(column, "to_numpy"):  # of pandas, Polars or pyarrow
-            values = np.asarray(column)
-            is_nested = values.dtype == object and not isinstance(
-                next(iter(values), ""), str | bytes
-            )
-            if has_nulls(column) or (is_nested and hasattr(column, "null_count")):
-                raise SchemaError(f"{where}: this column has nulls or nesting. {FROM_TABLES}")
-            return values
+        if is_series(column):
+            try:
+                return column_of_series(column, self._declared.get(name))
+            except BadValueError as error:
+                where = place(self._name, self.count + error.row, name)
+                raise SchemaError(f"{where}: {error}") from None
         is_sequence = isinstance(column, Sequence | Nested) and not isinstance(column, str | bytes)
         if not (is_sequence or getattr(column, "ndim", 0) > 0):
             raise SchemaError(
@@ -196,16 +205,16 @@ class Collector:
     def _undo(self, error: BaseException, row: int, name: str | None) -> BaseException:
         """Forget the values of a call that failed, and say where it did."""
         for encoder in self._encoders.values():
-            encoder.truncate(self._loose_rows)
+            encoder.truncate(self._pending_rows)
         if not isinstance(error, SchemaError):
             return error
         name = error.name if isinstance(error, _FieldError) else name
         return SchemaError(f"{place(self._name, self.count + row, name)}: {error}")
 
-    def _hold_loose(self) -> None:
-        if self._loose_rows:
+    def _hold_pending(self) -> None:
+        if self._pending_rows:
             taken = {name: encoder.take() for name, encoder in self._encoders.items()}
-            self._loose_rows = self._loose_bytes = 0
+            self._pending_rows = self._pending_bytes = 0
             columns = {name: column for name, (column, _) in taken.items()}
             self._hold(columns, {name: field for name, (_, field) in taken.items()})
 
@@ -217,32 +226,32 @@ class Collector:
             for name, field in schema.items()
         }
         size = sum(map(column_bytes, columns.values()))
-        wanted = max(RUN_BYTES_PER_FIELD * len(schema), self._total_bytes // RUNS_PER_DOUBLING)
-        run_bytes = min(max(RUN_BYTES, wanted), MAX_RUN_BYTES // 2)
+        wanted = max(CHUNK_BYTES_PER_FIELD * len(schema), self._total_bytes // CHUNKS_PER_DOUBLING)
+        chunk_bytes = min(max(CHUNK_BYTES, wanted), MAX_CHUNK_BYTES // 2)
         self._total_bytes += size
-        is_large = 2 * size >= run_bytes  # enough to go out as it is, with no copy
+        is_large = 2 * size >= chunk_bytes  # enough to go out as it is, with no copy
         if is_large:
             self._emit_held()
         else:
-            columns = map_arrays(columns, buffers.copy)
+            columns = {name: copy_flat(column) for name, column in columns.items()}
         self._held.append((columns, schema))
         self._held_bytes += size
         if (
             is_large
-            or self._held_bytes >= run_bytes
-            or len(self._held) * len(schema) > LOOSE_VALUES
+            or self._held_bytes >= chunk_bytes
+            or len(self._held) * len(schema) > MAX_PENDING_VALUES
         ):
             self._emit_held()
 
     def _emit_held(self) -> None:
         held, self._held, self._held_bytes = self._held, [], 0
         if held:
-            run = {
-                name: join_columns([conform(part[name], was[name], field) for part, was in held])
+            chunk = {
+                name: join_flat([conform(part[name], was[name], field) for part, was in held])
                 for name, field in self.schema.items()
             }
             del held
-            for part in split_by_bytes(run, MAX_RUN_BYTES):
+            for part in split_by_bytes(chunk, MAX_CHUNK_BYTES):
                 self._emit(part, self.schema)
 
 
@@ -254,7 +263,7 @@ class _FieldError(SchemaError):
 
 def _is_huge(value: Any) -> bool:
     is_numbers = type(value) is np.ndarray and value.dtype.kind not in NOT_NUMBERS
-    return is_numbers and value.nbytes > RUN_BYTES
+    return is_numbers and value.nbytes > CHUNK_BYTES
 
 
 def _unexpected(name: str) -> _FieldError:
@@ -263,8 +272,19 @@ def _unexpected(name: str) -> _FieldError:
     )
 
 
+def _field_of_empty(column: Any) -> Field:
+    if isinstance(column, np.ndarray) and column.dtype.kind not in NOT_NUMBERS:
+        return Tensor(column.dtype, column.shape[1:])
+    if isinstance(column, Nested):
+        item = _field_of_empty(column.items)
+        if isinstance(item, Tensor) and not item.varying_axes:
+            return item.replace(shape=(None, *item.shape))
+        return List(item)
+    return _field_of_column(column)
+
+
 def _field_of_column(column: Any) -> Field:
-    if isinstance(column, Ragged):
+    if isinstance(column, Ragged | Blobs):
         return column.field
     if isinstance(column, Nested):
         return List(_field_of_column(column.items))

@@ -7,12 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from ragbag.batch import buffers
 from ragbag.batch.tensors import to_numpy
 from ragbag.errors import BadValueError
 from ragbag.images.encode import field_of_picture, is_picture
+from ragbag.kernels.memory import address_of
+from ragbag.kernels.status import OK
 from ragbag.schema import Bytes, Field, Json, List, Tensor, Text
-from ragbag.schema.dtypes import NOT_NUMBERS, Array, DType, as_dtype, convert, is_integer
-from ragbag.schema.fields import UNTYPED
+from ragbag.schema.dtypes import (
+    INT64,
+    NOT_NUMBERS,
+    Array,
+    DType,
+    Int64Array,
+    as_dtype,
+    convert,
+    is_integer,
+)
+from ragbag.schema.fields import UNTYPED, Nothing
+from ragbag.writing.kernels.integers import read_int_lists
 
 BYTES_TYPES = (bytes, bytearray, memoryview)
 LARGEST_EXACT_FLOAT = 2**53
@@ -33,6 +46,8 @@ def has_nulls(value: Any) -> bool:
 
 def field_of_value(value: Any) -> Field:
     """The field that an undeclared value implies."""
+    if value is None:
+        return Nothing()
     if isinstance(value, BYTES_TYPES):
         return Bytes()
     if isinstance(value, str):
@@ -46,13 +61,19 @@ def field_of_value(value: Any) -> Field:
     if is_empty_list(value):
         return UNTYPED
     if isinstance(value, list | tuple):
-        item = field_of_value(next((each for each in value if not is_empty_list(each)), []))
+        item = field_of_value(next(filter(_shows_type, value), value[0]))
+        if item == Nothing():
+            raise BadValueError("a list of None shows no type. Declare the field in fields=.")
         if isinstance(item, Json):
             return item
         if not isinstance(item, Tensor) or (item.shape and not _has_one_shape(value)):
             return List(item)
     array = as_array(value)
     return Tensor(array.dtype, array.shape)
+
+
+def _shows_type(value: Any) -> bool:
+    return value is not None and not is_empty_list(value)
 
 
 def _has_one_shape(values: list[Any] | tuple[Any, ...]) -> bool:
@@ -118,6 +139,16 @@ def as_declared(value: Any, field: Tensor) -> Array:
         first = first[0]
     is_python = type(first) in (bool, int, float, complex)
     return convert(array, field.dtype, rounding=is_python and array.dtype.kind in "fc")
+
+
+def python_ints(rows: list[list[Any]], offsets: Int64Array) -> Int64Array | None:
+    """The items of lists end to end, if all are Python's own ints and fit int64."""
+    rows, overflow = rows.copy(), np.zeros(1, INT64)
+    values = buffers.empty((int(offsets[-1]),), INT64)
+    status = read_int_lists(
+        id(rows), address_of(offsets), len(rows), id(int), address_of(values), address_of(overflow)
+    )
+    return values if status == OK else None
 
 
 def python_numbers(values: list[Any], dtype: DType, *, declared: bool) -> Array | None:

@@ -73,8 +73,8 @@ class BaseWriter:
                 raise self._not_open()
             self._collector.append(record)
 
-    def extend(self, batch: Mapping[str, Any]) -> None:
-        """Add a batch: a dict of arrays, Ragged or lists. This is the fast way."""
+    def extend(self, batch: Any) -> None:
+        """Add a batch: a dict of arrays, Ragged or lists, or a data frame. This is the fast way."""
         with self._lock:
             if self._output.state != "open":
                 raise self._not_open()

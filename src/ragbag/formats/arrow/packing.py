@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ragbag.batch.ragged import Ragged, offsets_of
+from ragbag.batch.blobs import Blobs
 from ragbag.errors import SchemaError, UsageError, place
 from ragbag.formats.arrow.columns import CODECS
-from ragbag.schema import Field, List, Schema, Tensor
+from ragbag.schema import Bytes, Field, List, Schema, Tensor
 from ragbag.schema.dtypes import Array
+from ragbag.schema.fields import Nothing
 from ragbag.schema.merge import unknown_field
 from ragbag.storage.threads import in_parallel
 
@@ -40,7 +41,8 @@ def codecs_for(
             raise unknown_field(field, schema, name)
         if isinstance(schema.get(field), List):
             raise SchemaError(f"{place(name, field=field)}: a List cannot be compressed.")
-    return {field: codec for field, codec in compression.items() if codec and field in schema}
+    typed = {name for name, field in schema.items() if field != Nothing()}
+    return {field: codec for field, codec in compression.items() if codec and field in typed}
 
 
 def _can_be_large(field: Field) -> bool:
@@ -48,10 +50,10 @@ def _can_be_large(field: Field) -> bool:
         return (
             bool(field.varying_axes) or field.fixed_size * field.dtype.itemsize > MIN_PACKED_BYTES
         )
-    return not isinstance(field, List)
+    return not isinstance(field, List | Nothing)
 
 
-def pack(column: Any, field: Field, codec_name: str) -> Ragged:
+def pack(column: Any, field: Field, codec_name: str) -> Blobs:
     """Each value as its size and shape in int64, then its data: raw, unless that is longer."""
     has_shape = isinstance(field, Tensor)
 
@@ -65,10 +67,9 @@ def pack(column: Any, field: Field, codec_name: str) -> Ragged:
             packed.append(b"".join([struct.pack(f"<{len(words)}q", *words), body]))
         return packed
 
-    values = list(column)
+    values = list(column if has_shape else column.data)
     tasks = [
         values[start : start + VALUES_PER_TASK] for start in range(0, len(values), VALUES_PER_TASK)
     ]
     parts = [part for packed in in_parallel(pack_values, tasks) for part in packed]
-    offsets = offsets_of([len(part) for part in parts])
-    return Ragged.unchecked(np.frombuffer(b"".join(parts), np.uint8), offsets, None, (None,))
+    return Blobs.joined(Bytes(), parts, None if has_shape else column.valid)

@@ -17,7 +17,7 @@ import numpy as np
 
 from ragbag.errors import CorruptFileError, Error, place
 from ragbag.formats.arrow.columns import CODECS, Column, columns_of
-from ragbag.formats.arrow.contents import DATA, LENGTH, NODE_WORDS, SIZE, Contents
+from ragbag.formats.arrow.contents import DATA, LENGTH, NODE_WORDS, SIZE, VALIDITY, Contents
 from ragbag.formats.arrow.kernels.blocks import BLOCK_BYTES, SUM_BYTES, write_sums
 from ragbag.formats.arrow.types import arrow_field
 from ragbag.kernels.crc import checksum
@@ -26,7 +26,6 @@ from ragbag.schema import Schema
 from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.schema.notation import format_schema, parse_field
 
-VERSION = 1
 MAGIC = b"ARROW1"
 TRAILER_BYTES = 4 + len(MAGIC)  # the footer's size, then the magic again
 REMEDY = "Fetch or write the file again."
@@ -35,7 +34,8 @@ REMEDY = "Fetch or write the file again."
 SEAL_KEY, SEAL_WORD = b"ragbag.seal", b"ragbag-checked:"
 MANIFEST_KEY, SUMS_KEY = b"ragbag.manifest", b"ragbag.sums"
 _SEAL = re.compile(SEAL_WORD + rb"([0-9a-f]{16})([0-9a-f]{16})([0-9a-f]{8})([0-9a-f]{8})")
-_STORED_WORDS = [LENGTH, DATA, SIZE]
+# What each version of the manifest keeps of a node. Only a file with nulls needs version 2.
+_STORED_WORDS = {1: [LENGTH, DATA, SIZE], 2: [LENGTH, DATA, SIZE, VALIDITY]}
 
 
 def format_seal(
@@ -74,17 +74,34 @@ def format_manifest(
     rows: list[int],
     nodes: Int64Array,
     sums: bytes,
+    data: Array,
 ) -> bytes:
+    version = 2 if nodes[..., VALIDITY].any() else 1
+    stored = nodes[..., _STORED_WORDS[version]].astype("<i8")
     manifest = {
-        "version": VERSION,
+        "version": version,
         "fields": format_schema(schema),
         "compression": compression,
         "metadata": metadata,
         "rows": rows,
-        "nodes": base64.b64encode(nodes[..., _STORED_WORDS].astype("<i8").tobytes()).decode(),
+        "nodes": base64.b64encode(stored.tobytes()).decode(),
         "sums": checksum(sums),
     }
+    if version == 2:
+        manifest["nulls"] = _nulls_checksum(data, nodes)
     return json.dumps(manifest, separators=(",", ":")).encode()
+
+
+def _nulls_checksum(data: Array, nodes: Int64Array) -> int:
+    """A CRC of the validity bitmaps. A column of the null type has none, and no data either."""
+    crc = 0
+    has_bitmap = (nodes[..., VALIDITY] > 0) & (nodes[..., SIZE] > 0)
+    for start, length in nodes[has_bitmap][:, [VALIDITY, LENGTH]].tolist():
+        size = -(-length // 8)
+        if start + size > len(data):
+            raise ValueError("a buffer lies outside the file")
+        crc = checksum(data[start : start + size], crc)
+    return crc
 
 
 def framing_checksum(data: Array, nodes: Int64Array, seal_start: int) -> int:
@@ -122,7 +139,7 @@ def sealed_contents(data: Array, name: str) -> Contents | None:
             raise ValueError("it does not match its checksum")
         manifest_text, _, sums_start = text.rpartition(b"@")
         manifest = json.loads(manifest_text)
-        if manifest["version"] != VERSION:
+        if manifest["version"] not in _STORED_WORDS:
             raise Error(f"{place(name)}: a newer ragbag wrote this file. Upgrade to read it.")
         return _parse_manifest(data, manifest, int(sums_start, 16))
     except (
@@ -144,9 +161,12 @@ def _parse_manifest(data: Array, manifest: dict[str, Any], sums_start: int) -> C
     rows = np.array(manifest["rows"], np.int64).reshape(len(manifest["rows"]))
     nodes = np.zeros((len(rows), node_count, NODE_WORDS), np.int64)
     stored = np.frombuffer(base64.b64decode(manifest["nodes"]), "<i8")
-    nodes[..., _STORED_WORDS] = stored.reshape(len(rows), node_count, len(_STORED_WORDS))
+    words = _STORED_WORDS[manifest["version"]]
+    nodes[..., words] = stored.reshape(len(rows), node_count, len(words))
     if stored.min(initial=0) < 0 or (nodes[..., DATA] > len(data) - nodes[..., SIZE]).any():
         raise ValueError("a buffer lies outside the file")
+    if _nulls_checksum(data, nodes) != manifest.get("nulls", 0):
+        raise ValueError("the marks for nulls do not match their checksum")
     if not 0 < sums_start <= len(data) - SUM_BYTES * int(block_counts(nodes).sum()):
         raise ValueError("the checksums lie outside the file")
     if ((rows < 0) | (rows > 8 * len(data))).any():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ragbag.batch.blobs import Blobs
 from ragbag.batch.ragged import Ragged
 from ragbag.schema import Field, List, Tensor, Text
 from ragbag.schema.dtypes import Array, DType, is_ml_dtype
@@ -15,6 +16,7 @@ from ragbag.schema.fields import Nothing
 from ragbag.schema.notation import format_field
 
 TYPE_KEY = b"ragbag.type"
+METADATA_KEY = b"ragbag.metadata"
 COMPRESSION_KEY = b"ragbag.compression"
 MAX_FIXED_LIST = 2**16  # some readers allocate for thousands of rows of a fixed-size list at once
 
@@ -38,7 +40,7 @@ def arrow_type(field: Field) -> Any:
         return pa.large_string() if isinstance(field.storage, Text) else pa.large_binary()
     if field.dtype == bool and not field.shape:
         return pa.bool_()
-    stored = _stored_dtype(field.dtype)
+    stored = stored_dtype(field.dtype)
     element, size = (
         pa.from_numpy_dtype(stored),
         field.fixed_size * field.dtype.itemsize // stored.itemsize,
@@ -51,7 +53,7 @@ def arrow_type(field: Field) -> Any:
     return pa.list_(element, size) if field.shape or size > 1 else element
 
 
-def _stored_dtype(dtype: DType) -> DType:
+def stored_dtype(dtype: DType) -> DType:
     """Arrow has no bfloat16, float8 or complex, and packs its bools."""
     if is_ml_dtype(dtype) or dtype.kind == "b":
         return np.dtype(f"uint{8 * dtype.itemsize}")
@@ -65,8 +67,8 @@ def arrow_array(kind: Any, column: Any) -> Any:
         return pa.nulls(count)
     if pa.types.is_boolean(kind):
         return _array(kind, count, np.packbits(column, bitorder="little"))
-    if pa.types.is_large_binary(kind) or pa.types.is_large_string(kind):
-        return _array(kind, count, column.offsets, column.values)
+    if isinstance(column, Blobs):
+        return _array(kind, count, column.data.offsets, column.data.values, valid=column.valid)
     if pa.types.is_struct(kind):
         parts = arrow_array(kind[0].type, column), arrow_array(kind[1].type, column.shapes)
         return _array(kind, count, children=parts)
@@ -87,8 +89,11 @@ def arrow_array(kind: Any, column: Any) -> Any:
     return _array(kind, count, offsets, children=[items])
 
 
-def _array(kind: Any, count: int, *buffers: Array, children: Any = None) -> Any:
+def _array(
+    kind: Any, count: int, *buffers: Array, children: Any = None, valid: Array | None = None
+) -> Any:
+    validity = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
     shared = [
         pa.py_buffer(np.ascontiguousarray(part).reshape(-1).view(np.uint8)) for part in buffers
     ]
-    return pa.Array.from_buffers(kind, count, [None, *shared], null_count=0, children=children)
+    return pa.Array.from_buffers(kind, count, [validity, *shared], children=children)

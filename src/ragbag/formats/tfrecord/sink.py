@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from ragbag.batch import buffers
+from ragbag.batch.blobs import Blobs
 from ragbag.batch.columns import Batch, batch_length, column_bytes
 from ragbag.batch.flat import split_by_bytes
 from ragbag.batch.nested import Nested
-from ragbag.batch.ragged import Ragged, offsets_of
+from ragbag.batch.ragged import Ragged, offsets_of, row_holding
 from ragbag.errors import BadValueError, LimitError, SchemaError, UsageError, place
-from ragbag.formats.relay import Relay
 from ragbag.formats.sink import Sink, WriteOptions
 from ragbag.formats.tfrecord.compression import WINDOW_BITS, deflater
 from ragbag.formats.tfrecord.infer import NATIVE_KINDS
@@ -22,6 +22,7 @@ from ragbag.formats.tfrecord.kernels import encode, example
 from ragbag.formats.tfrecord.kernels.framing import FRAME_BYTES
 from ragbag.formats.tfrecord.kernels.wire import FIELD_1, FIELD_2, MAX_VARINT_BYTES, SIZED
 from ragbag.formats.tfrecord.tag import LIST_SUFFIX, TAG_NAME, format_tag, shape_feature
+from ragbag.formats.write_thread import WriteThread
 from ragbag.kernels.memory import address_of
 from ragbag.limits import MAX_TFRECORD_BYTES
 from ragbag.schema import Field, List, Schema, Tensor
@@ -81,6 +82,8 @@ def _room_for(size: int, count: int) -> tuple[Array, Int64Array]:
 
 
 def _raw(column: Any) -> _Pieces:
+    if isinstance(column, Blobs):
+        return _raw(column.data)
     if isinstance(column, Ragged):
         return _Pieces(column.values, column.offsets * column.values.itemsize, len(column))
     return _Pieces(column, None, len(column))
@@ -145,8 +148,19 @@ def _least_bytes(column: Any) -> int:
     """Fewer than a column takes once it is encoded, found without reading its values."""
     while isinstance(column, Nested):
         column = column.items
+    if isinstance(column, Blobs):
+        return int(column.data.values.nbytes)
     values = column.values if isinstance(column, Ragged) else column
     return int(values.size if values.dtype == np.int64 else values.nbytes)
+
+
+def _first_null(column: Any) -> int | None:
+    """The first row that is, or whose lists hold, a None."""
+    if isinstance(column, Nested):
+        item = _first_null(column.items)
+        return None if item is None else row_holding(column.offsets, item)
+    has_nulls = isinstance(column, Blobs) and column.valid is not None
+    return int(column.valid.argmin()) if has_nulls else None
 
 
 def _key_field(name: str) -> Array:
@@ -170,7 +184,7 @@ class TFRecordSink(Sink):
         self._schema: Schema = {}
         self._keys: dict[str, Array] = {}
         self._written = 0
-        self._relay = Relay()
+        self._thread = WriteThread()
 
     def write(self, columns: Batch, schema: Schema) -> None:
         if schema != self._given:
@@ -185,10 +199,8 @@ class TFRecordSink(Sink):
             if not is_run and sum(_least_bytes(c[-1:]) for c in part.values()) > MAX_TFRECORD_BYTES:
                 raise self._too_large(batch_length(part) - 1)
             records = self._encode(part, self._schema).data
-            self._relay.submit(len(records), self._store, records)
+            self._thread.submit(len(records), self._store, records)
             self._written += batch_length(part)
-        if is_run:
-            self._relay.let_begin()
 
     def _store(self, records: memoryview) -> None:
         self.file.write(self._deflater.compress(records) if self._deflater else records)
@@ -212,6 +224,11 @@ class TFRecordSink(Sink):
         lists: dict[str, _Pieces] = {}
         for name, field in schema.items():
             column = columns[name]
+            if (row := _first_null(column)) is not None:
+                raise SchemaError(
+                    f"{place(self._name, self._written + row, name)}: it is None, and TFRecord has "
+                    "no nulls. Declare the field a default=, or write .arrow or .parquet."
+                )
             if field.steps:
                 try:
                     field, column = _as_steps(field, column)
@@ -255,11 +272,11 @@ class TFRecordSink(Sink):
         return self._keys[name]
 
     def finish(self, schema: Schema) -> PendingFile:
-        self._relay.finish()
+        self._thread.finish()
         if self._deflater:
             self.file.write(self._deflater.flush())
         return self.file
 
     def abort(self) -> None:
-        self._relay.abandon()
+        self._thread.abandon()
         super().abort()

@@ -1,6 +1,6 @@
 """One encoder for each field checks its values and collects them into a flat column.
 
-A flat column is an array, a Ragged (of uint8 for bytes and text) or a Nested of those.
+A flat column is an array, a Ragged, a Blobs or a Nested of those.
 """
 
 from ragbag.writing.encoders.base import Encoder

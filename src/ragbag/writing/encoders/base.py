@@ -10,6 +10,7 @@ from ragbag.errors import BadValueError, SchemaError
 from ragbag.schema import Field
 
 ROW_BYTES = 8
+MISSING = "the value is missing. Give it, or declare the field a default=."
 
 
 class Encoder(abc.ABC):
@@ -39,7 +40,7 @@ class Encoder(abc.ABC):
 
     def _default(self) -> Any:
         if self.field.default is None:
-            raise BadValueError("the value is missing. Give it, or declare the field a default=.")
+            raise BadValueError(MISSING)
         return self.field.default
 
     def _wrong_type(self, found: object) -> BadValueError:

@@ -11,11 +11,14 @@ from typing import Any, cast
 import numpy as np
 
 from ragbag.audio.encode import encode_sound
+from ragbag.batch.blobs import Blobs
+from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.errors import BadValueError, SchemaError, place
 from ragbag.images.encode import encode_image, field_of_picture, is_picture
-from ragbag.schema import Audio, Field, Image
+from ragbag.schema import Audio, Bytes, Field, Image, Text
 from ragbag.schema.dtypes import UINT8
+from ragbag.schema.fields import NULL_BYTES
 from ragbag.schema.merge import widen
 from ragbag.writing.encoders.base import ROW_BYTES, Encoder
 from ragbag.writing.values import BYTES_TYPES
@@ -25,6 +28,7 @@ class BytesEncoder(Encoder):
     def __init__(self, field: Field, *, declared: bool) -> None:
         super().__init__(field, declared=declared)
         self._parts: list[bytes] = []
+        self._has_nulls = False
 
     def add(self, value: Any) -> int:
         data = self.encode(value)
@@ -35,7 +39,7 @@ class BytesEncoder(Encoder):
         if isinstance(value, BYTES_TYPES):
             return bytes(value)
         if value is None:
-            return bytes(self._default())
+            return self._null() if self.field.default is None else bytes(self.field.default)
         if (
             self.declared
             and isinstance(value, np.ndarray)
@@ -44,15 +48,31 @@ class BytesEncoder(Encoder):
             return value.tobytes()
         raise self._wrong_type(type(value).__name__)
 
+    def _null(self) -> bytes:
+        self._has_nulls = True
+        return NULL_BYTES
+
     def truncate(self, count: int) -> None:
         del self._parts[count:]
 
     def take(self) -> tuple[Any, Field]:
         parts, self._parts = self._parts, []
-        return _end_to_end(b"".join(parts), parts), self.field
+        valid = np.array([part is not NULL_BYTES for part in parts]) if self._has_nulls else None
+        self._has_nulls = False
+        return Blobs.joined(self.field, parts, None if np.all(valid) else valid), self.field
 
     def convert(self, column: Any) -> tuple[Any, Field]:
-        values = _listed(column)
+        if isinstance(column, Blobs) and self._is_encoded(column):
+            return Blobs(self.field, column.data, column.valid), self.field
+        is_array = isinstance(column, np.ndarray) and column.ndim == 1
+        return self._convert_values(column.tolist() if is_array else column)
+
+    def _is_encoded(self, column: Blobs) -> bool:
+        """Whether its bytes are what this would make of its values."""
+        keeps_nulls = self.field.default is None and isinstance(self.field, Bytes | Text)
+        return type(column.field) is type(self.field) and (column.valid is None or keeps_nulls)
+
+    def _convert_values(self, values: Any) -> tuple[Any, Field]:
         try:
             self._parts = list(map(self.encode, values))
         except SchemaError:
@@ -61,15 +81,15 @@ class BytesEncoder(Encoder):
 
 
 class TextEncoder(BytesEncoder):
-    def convert(self, column: Any) -> tuple[Any, Field]:
+    def _convert_values(self, values: Any) -> tuple[Any, Field]:
         """ASCII text has a byte for each letter, so a whole column is encoded in one call."""
-        values = _listed(column)
         try:
             if type(values) is list and (text := "".join(values)).isascii():
-                return _end_to_end(text.encode(), values), self.field
+                offsets = offsets_of(np.fromiter(map(len, values), np.int64, len(values)))
+                return Blobs.of(self.field, text.encode(), offsets), self.field
             self._parts = list(map(str.encode, values))
         except (TypeError, UnicodeEncodeError):
-            return super().convert(values)
+            return super()._convert_values(values)
         return self.take()
 
     def add(self, value: Any) -> int:
@@ -83,7 +103,9 @@ class TextEncoder(BytesEncoder):
         if not isinstance(value, str):
             if value is not None:
                 raise self._wrong_type(type(value).__name__)
-            value = self._default()
+            if self.field.default is None:
+                return self._null()
+            value = self.field.default
         try:
             return str.encode(value)
         except UnicodeEncodeError as error:
@@ -91,6 +113,9 @@ class TextEncoder(BytesEncoder):
 
 
 class JsonEncoder(BytesEncoder):
+    def _convert_values(self, values: Any) -> tuple[Any, Field]:
+        return super()._convert_values(_as_lists(values))
+
     def encode(self, value: Any) -> bytes:
         try:
             text = json.dumps(value, separators=(",", ":"))
@@ -104,6 +129,11 @@ class JsonEncoder(BytesEncoder):
 
 class ImageEncoder(BytesEncoder):
     field: Image
+
+    def convert(self, column: Any) -> tuple[Any, Field]:
+        if isinstance(column, Blobs) and not self.declared:
+            self.field = cast(Image, widen(self.field, column.field) or self.field)
+        return super().convert(column)
 
     def encode(self, value: Any) -> bytes:
         if not self.declared and is_picture(value):
@@ -128,13 +158,13 @@ def _file_or_value(value: Any) -> Any:
     return bytes(value) if isinstance(value, BYTES_TYPES) else value
 
 
-def _listed(column: Any) -> Any:
-    return column.tolist() if isinstance(column, np.ndarray) and column.ndim == 1 else column
-
-
-def _end_to_end(data: bytes, parts: list[Any]) -> Ragged:
-    offsets = offsets_of(np.fromiter(map(len, parts), np.int64, len(parts)))
-    return Ragged.unchecked(np.frombuffer(data, UINT8), offsets, None, (None,))
+def _as_lists(column: Any) -> Any:
+    """A column of numbers as Python's own lists and numbers."""
+    if isinstance(column, Nested):
+        return list(Nested(_as_lists(column.items), column.offsets))
+    if isinstance(column, Ragged):
+        return [row.tolist() for row in column]
+    return column.tolist() if isinstance(column, np.ndarray) else column
 
 
 def _check_keys(value: Any) -> None:

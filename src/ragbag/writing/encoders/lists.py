@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ragbag.batch.blobs import Blobs
 from ragbag.batch.columns import ungrouped
 from ragbag.batch.flat import empty_lists
 from ragbag.batch.nested import Nested
@@ -15,7 +16,7 @@ from ragbag.batch.tensors import to_numpy
 from ragbag.errors import BadValueError
 from ragbag.schema import Audio, Bytes, Field, Image, Json, List, Tensor, Text, Video
 from ragbag.schema.dtypes import convert
-from ragbag.schema.fields import UNTYPED
+from ragbag.schema.fields import UNTYPED, Nothing
 from ragbag.schema.merge import widen
 from ragbag.writing.encoders.base import ROW_BYTES, Encoder, RunningTotal
 from ragbag.writing.encoders.blobs import (
@@ -89,49 +90,73 @@ class VideoEncoder(ListEncoder):
 
 
 class UntypedEncoder(Encoder):
-    """Counts empty lists until a value shows the type, and then hands over to its encoder."""
+    """Counts empty lists, or None, until a value shows the type. Its encoder then takes over."""
 
     def __init__(self, field: Field, *, declared: bool) -> None:
         super().__init__(field, declared=declared)
-        self._empty_lists = 0
+        self._blank: list[Any] | None = [] if field == UNTYPED else None
+        self._blanks = 0
         self._typed: Encoder | None = None
         self._is_settled = False
 
+    def _is_blank(self, value: Any) -> bool:
+        return value is None if self._blank is None else is_empty_list(value)
+
     def add(self, value: Any) -> int:
         if self._typed is None:
-            if is_empty_list(value):
-                self._empty_lists += 1
+            if self._is_blank(value):
+                self._blanks += 1
                 return ROW_BYTES
-            if value is None:
-                self._default()
-            found = field_of_value(value)
-            if found == Json() and not isinstance(value, Mapping):
-                found = List(found)
-            field = widen(UNTYPED, found)
-            if field is None:
-                raise self._wrong_type(found)
-            self._typed = make_encoder(field, declared=False)
-            for _ in range(self._empty_lists):
-                self._typed.add([])
+            self._typed = make_encoder(self._field_for(value), declared=False)
+            for _ in range(self._blanks):
+                self._typed.add(self._blank)
         return self._typed.add(value)
 
+    def _field_for(self, value: Any) -> Field:
+        if value is None:
+            self._default()
+        found = field_of_value(value)
+        if self._blank is not None and found == Json() and not isinstance(value, Mapping):
+            found = List(found)
+        field = widen(self.field, found)
+        if field is None and self._blank is None:
+            raise BadValueError(
+                f"earlier records have None, which {found} cannot hold. Declare the field in "
+                "fields=, with a default= or as rb.Json()."
+            )
+        if field is None:
+            raise self._wrong_type(found)
+        return field
+
+    def convert(self, column: Any) -> tuple[Any, Field]:
+        if self._typed is None and isinstance(column, Blobs) and column.field != Nothing():
+            field = widen(self.field, column.field)
+            self._typed = field and make_encoder(field, declared=False)
+        if self._typed is None:
+            return super().convert(column)
+        converted = self._typed.convert(column)
+        self._is_settled = True
+        return converted
+
     def truncate(self, count: int) -> None:
-        if count <= self._empty_lists and not self._is_settled:
+        if count <= self._blanks and not self._is_settled:
             self._typed = None  # only a value that is now forgotten gave the type
         if self._typed is not None:
             self._typed.truncate(count)
-        self._empty_lists = min(count, self._empty_lists)
+        self._blanks = min(count, self._blanks)
 
     def take(self) -> tuple[Any, Field]:
         if self._typed is not None:
             self._is_settled = True
             return self._typed.take()
-        count, self._empty_lists = self._empty_lists, 0
-        return empty_lists(UNTYPED, count), UNTYPED
+        count, self._blanks = self._blanks, 0
+        return Blobs.nulls(count) if self._blank is None else empty_lists(
+            UNTYPED, count
+        ), self.field
 
 
 def make_encoder(field: Field, *, declared: bool) -> Encoder:
-    if field == UNTYPED:
+    if field in (UNTYPED, Nothing()):
         return UntypedEncoder(field, declared=declared)
     if isinstance(field, Tensor):
         return (TensorEncoder if field.shape else ScalarEncoder)(field, declared=declared)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ragbag.batch.columns import ungrouped
 from ragbag.batch.ragged import Ragged, offsets_of, row_holding
 from ragbag.batch.tensors import to_numpy
 from ragbag.errors import BadValueError
@@ -18,7 +17,7 @@ from ragbag.schema.dtypes import Array
 from ragbag.schema.fields import can_be_empty
 from ragbag.schema.merge import widen
 from ragbag.writing.encoders.base import ROW_BYTES, Encoder, RunningTotal
-from ragbag.writing.values import as_array, as_declared, is_empty_list, python_numbers
+from ragbag.writing.values import as_array, as_declared, is_empty_list, python_ints, python_numbers
 
 MAX_REMEMBERED_SHAPES = 10_000
 MAX_KEPT_BYTES = 64 * 2**20
@@ -116,8 +115,12 @@ class TensorEncoder(Encoder):
             return python_numbers(rows, self._dtype, declared=self.declared)
         if len(self.field.shape) > 1 or set(map(type, rows)) != {list}:
             return None
-        numbers, offsets = ungrouped(rows)
-        values = python_numbers(numbers, self._dtype, declared=self.declared)
+        offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
+        takes_ints = self.declared or self._dtype == np.int64
+        values = python_ints(rows, offsets) if takes_ints else None
+        if values is None:
+            numbers = list(itertools.chain.from_iterable(rows))
+            values = python_numbers(numbers, self._dtype, declared=self.declared)
         if values is None:
             return None
         if (np.diff(offsets) == offsets[1]).all():

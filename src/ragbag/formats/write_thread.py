@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -13,7 +12,7 @@ ONE_AT_A_TIME_BYTES = 64 * 2**20
 MAX_PENDING = 3
 
 
-class Relay:
+class WriteThread:
     """Makes calls in order on a second thread. A call's error surfaces in a later `submit`."""
 
     def __init__(self) -> None:
@@ -28,12 +27,6 @@ class Relay:
         else:
             self._wait(MAX_PENDING if size < ONE_AT_A_TIME_BYTES else 0)
             self._pending.append(self._thread.submit(function, *arguments))
-
-    def let_begin(self) -> None:
-        """Before Python work, which would keep the GIL from a waiting call for 5 ms."""
-        self._wait(1)
-        while self._pending and not (self._pending[0].running() or self._pending[0].done()):
-            time.sleep(0)
 
     def _wait(self, most_pending: int) -> None:
         while len(self._pending) > most_pending:

@@ -1,0 +1,1 @@
+"""Between flat columns and the Arrow arrays that other libraries make and expect."""

@@ -1,0 +1,118 @@
+"""What another library's Arrow column is written as, given the field that the user declared."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ragbag.errors import BadValueError, SchemaError
+from ragbag.formats.interchange.from_arrow import (
+    NotFlatError,
+    flat_column,
+    is_media_struct,
+    is_tensor_struct,
+    numbers,
+    plain,
+)
+from ragbag.formats.interchange.to_arrow import noted_field
+from ragbag.schema import Field, Json, Tensor
+from ragbag.schema.dtypes import Array, convert
+from ragbag.schema.fields import leaf_of
+from ragbag.writing.encoders import make_encoder
+
+UNNAMED_PANDAS_INDEX = "__index_level_"
+
+
+def columns_of_table(table: Any) -> list[tuple[str, Any]]:
+    """A pyarrow table's columns with their names. Those that ragbag made get their fields back."""
+    columns = []
+    for arrow_field, column in zip(table.schema, table.columns, strict=True):
+        if field := noted_field(arrow_field):
+            with contextlib.suppress(NotFlatError, SchemaError):  # another tool has changed it
+                column = flat_column(_one_array(column), field)
+        if not arrow_field.name.startswith(UNNAMED_PANDAS_INDEX):
+            columns.append((arrow_field.name, column))
+    return columns
+
+
+def column_of_array(series: Any, declared: Field | None) -> Any:
+    """A flat column or, where only an encoder can judge the values, a list of them."""
+    array = _one_array(series)
+    is_json = declared is not None and isinstance(leaf_of(declared), Json)
+    if declared is None and _holds(array.type, _is_record):
+        return make_encoder(Json(), declared=True).convert(_python_values(array))[0]
+    if is_json and not _holds(array.type, lambda kind: isinstance(kind, pa.JsonType)):
+        return _python_values(array)
+    with contextlib.suppress(NotFlatError):
+        return flat_column(array)
+    array = plain(array)
+    if pa.types.is_primitive(array.type):
+        return _without_nulls(array, declared)
+    if declared is None:
+        raise BadValueError(
+            "it has nulls among its lists or their numbers. Declare it as rb.Json(), or with a "
+            "default= if only whole lists are missing.",
+            _first_null(array),
+        )
+    return _python_values(array)
+
+
+def _one_array(series: Any) -> Any:
+    array = series
+    if not isinstance(array, pa.Array):
+        array = (
+            pa.chunked_array(series) if hasattr(series, "__arrow_c_stream__") else pa.array(series)
+        )
+    if isinstance(array, pa.ChunkedArray):
+        large = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
+        if array.num_chunks > 1 and array.type in list(large):  # together they may pass 2 GiB
+            array = array.cast(large[array.type])
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    return array
+
+
+def _holds(kind: Any, is_wanted: Any) -> bool:
+    """Whether the type, or that of the items of its lists, is a wanted one."""
+    if is_wanted(kind):
+        return True
+    return hasattr(kind, "value_type") and _holds(kind.value_type, is_wanted)
+
+
+def _is_record(kind: Any) -> bool:
+    is_struct = pa.types.is_struct(kind) and not (is_media_struct(kind) or is_tensor_struct(kind))
+    return is_struct or pa.types.is_map(kind)
+
+
+def _python_values(array: Any) -> list[Any]:
+    try:
+        return list(array.to_pylist(maps_as_pydicts="strict"))
+    except KeyError as error:
+        raise BadValueError(f"a map cannot be a dict: {error}") from None
+
+
+def _first_null(array: Any) -> int:
+    """The first row that is null, or 0 if the nulls lie deeper."""
+    return int(np.argmax(array.is_null().to_numpy(zero_copy_only=False)))
+
+
+def _without_nulls(array: Any, declared: Field | None) -> Array:
+    """Nulls become the default or, among floats, NaN: as when ragbag reads them from a file."""
+    is_null = array.is_null().to_numpy(zero_copy_only=False)
+    present = numbers(array.drop_null())
+    values = np.zeros(len(array), present.dtype)
+    values[~is_null] = present
+    if isinstance(declared, Tensor) and declared.default is not None and not declared.shape:
+        values = convert(values, declared.dtype)
+        values[is_null] = declared.default_array()
+    elif values.dtype.kind == "f":
+        values[is_null] = np.nan
+    else:
+        raise BadValueError(
+            f"it is null, and {values.dtype} has no nulls. Declare a default in fields=, such as "
+            f"{Tensor(values.dtype, default=0)}, or fill the nulls first.",
+            _first_null(array),
+        )
+    return values

@@ -1,0 +1,119 @@
+"""`rb.write`: all of an input's records, in one call."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ragbag.arguments import whole_number
+from ragbag.dataset.dataset import Dataset
+from ragbag.errors import UsageError
+from ragbag.progress import Progress
+from ragbag.schema.merge import Declared, FieldsArgument, parse_fields
+from ragbag.storage.files import PathArgument
+from ragbag.workers import MAX_WORKERS
+from ragbag.writing.frames import is_frame, is_pandas_object
+from ragbag.writing.inputs import BatchInput, DatasetInput, Input, RecordsInput, refuse_non_records
+from ragbag.writing.job import WriteJob
+from ragbag.writing.writer import Writer, keeps_metadata
+
+BATCH_SIZE = 1000
+
+
+def write(
+    path: PathArgument,
+    records: Any,
+    fields: FieldsArgument = None,
+    overwrite: bool = False,
+    *,
+    transform: Callable[[Any], Any] | None = None,
+    batch_size: int | None = None,
+    workers: int = 0,
+    **options: Any,
+) -> int:
+    """Write all `records`, in their order, and return the number written.
+
+        rb.write("tokens/", ds, transform=lambda batch: tokenizer(batch["text"]), workers=4)
+
+    Args:
+        path: A file or URL, whose suffix picks the format, or a folder, which ends in a slash.
+        records: A Dataset, an iterable of records, an object with `__len__` and `__getitem__`, a
+            dict of columns, a data frame or Arrow stream, or a Hugging Face dataset.
+        fields: The types of some or all of the fields that are written. The rest are inferred.
+        overwrite: Whether to replace what is at the path.
+        transform: Takes a batch, and returns what to write for it: a batch, a data frame or an
+            iterable of records, of any length.
+        batch_size: The records in each batch that `transform`, or a dataset's map, is given. For
+            a transform it is 1,000 by default.
+        workers: The number of processes that read, transform and encode the records.
+        options: Those of `rb.Writer`.
+    """
+    workers = whole_number("workers", workers, 0, MAX_WORKERS)
+    if transform is not None and not callable(transform):
+        raise UsageError(f"transform= takes a function of a batch, not {type(transform).__name__}.")
+    if batch_size is not None:
+        batch_size = whole_number("batch_size", batch_size, 1)
+    declared = parse_fields(fields) or {}
+    source = _input_for(records, declared, has_transform=transform is not None, workers=workers)
+    if transform is not None:
+        batch_size = batch_size or BATCH_SIZE
+    else:
+        own = source.fields()
+        declared = {name: declared.get(name) or own.get(name) for name in own | declared}
+        if not isinstance(source, DatasetInput | RecordsInput):  # columns are copied in bulk
+            batch_size, workers = None, 0
+        elif workers > 1 and not source.is_indexed:
+            raise UsageError(
+                f"workers= needs a transform=, or records with __len__ and __getitem__, not "
+                f"{type(records).__name__}. To share out a stream, start a job for each piece, "
+                "with append=True."
+            )
+        elif isinstance(source, RecordsInput):
+            batch_size = None
+    if options.get("metadata") is None and keeps_metadata(path, options):
+        options["metadata"] = source.metadata()
+
+    job = WriteJob(source, declared or None, transform, batch_size)
+    with (
+        Writer(path, job.declared, overwrite, **options) as writer,
+        Progress("writing", source.count, unit="records") as progress,
+    ):
+        if workers > 1:
+            batches = workers if source.count is None else -(-source.count // (batch_size or 1))
+            job.run_in_workers(writer, progress, max(1, min(workers, batches)))
+        else:
+            job.run(writer, progress)
+    return len(writer)
+
+
+def _input_for(records: Any, declared: Declared, *, has_transform: bool, workers: int) -> Input:
+    if isinstance(records, Dataset):
+        return DatasetInput(records)
+    if isinstance(records, Mapping):
+        return BatchInput(records)
+    if is_frame(records) or _is_hugging_face_table(records, has_transform=has_transform):
+        from ragbag.writing import table_inputs  # which imports pyarrow
+
+        if is_pandas_object(records, "DataFrame"):
+            return table_inputs.PandasInput(records)
+        if is_frame(records):
+            return table_inputs.StreamInput(records)
+        return table_inputs.HuggingFaceInput(records, declared)
+    refuse_non_records(records)
+    return RecordsInput(records, by_index=workers > 1)
+
+
+def _is_hugging_face_table(records: Any, *, has_transform: bool) -> bool:
+    """Whether it is a Hugging Face dataset whose stored columns are what is wanted.
+
+    One with a format or transform of its own is read record by record, and so is one whose media
+    it must decode for our transform.
+    """
+    if not isinstance(records, getattr(sys.modules.get("datasets"), "Dataset", ())):
+        return False
+    from datasets.features.features import require_decoding
+
+    if has_transform and any(map(require_decoding, records.features.values())):
+        return False
+    return records.format["type"] in (None, "arrow", "pandas", "polars")
