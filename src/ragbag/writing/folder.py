@@ -89,7 +89,7 @@ class FolderTarget(Target):
     def abort(self, *, writers_have_stopped: bool = True) -> None:
         self._own.abort()
         if self._abandon.detach():
-            self._job.abort(writers_have_stopped=writers_have_stopped)
+            self._job.abort(writers_have_stopped=writers_have_stopped and self._own.has_stopped)
 
     def _join(self, schema: Schema, folder: Folder, *, has_records: bool = True) -> Joined:
         """Refuse to make a folder that would not open, or would not show every record."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-from concurrent.futures import Future, ThreadPoolExecutor
+import functools
+import sys
+from concurrent.futures import Future, wait
 
 from ragbag.batch.columns import Batch, batch_length, column_bytes
 from ragbag.batch.flat import split_by_bytes
@@ -17,10 +19,14 @@ from ragbag.storage.files import local_file
 from ragbag.storage.job import StagingArea
 from ragbag.storage.manifest import Entry
 from ragbag.storage.publish import PendingFile
+from ragbag.storage.threads import is_exiting, result_of, submit
 from ragbag.writing.target import Target
 
 STORED_AT_ONCE = 2
 """Full shards that may be on their way to the disk or server while the next is written."""
+
+INTERRUPTED_SECONDS = 0.3
+"""How long Ctrl-C waits for them."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +64,6 @@ class ShardTarget(Target):
         self._sharding, self._prefix = sharding, f"part-{sharding.staging.job}{label}"
         self._sink: Sink | None = None
         self._number = self._bytes = 0
-        self._pool = ThreadPoolExecutor(STORED_AT_ONCE, "ragbag-store")
         self._storing: collections.deque[Future[Entry]] = collections.deque()
         self._stored: list[Entry] = []
         self.part = Part([], {})
@@ -95,9 +100,10 @@ class ShardTarget(Target):
         """End the shard that has been begun, if any has."""
         if self._sink is not None:
             pending = self._sink.finish(schema)
-            self._storing.append(self._pool.submit(self._store, self._name, pending))
+            self._wait(STORED_AT_ONCE - 1)
+            store = functools.partial(self._store, self._name, pending)
+            self._storing.append(submit(store, "ragbag-store"))
             self._sink, self._number, self._bytes = None, self._number + 1, 0
-            self._wait(STORED_AT_ONCE)
 
     def _store(self, name: str, pending: PendingFile) -> Entry:
         try:
@@ -111,15 +117,21 @@ class ShardTarget(Target):
 
     def _wait(self, left: int) -> None:
         while len(self._storing) > left:
-            self._stored.append(self._storing.popleft().result())
+            self._stored.append(result_of(self._storing[0]))
+            self._storing.popleft()
 
     def commit(self, schema: Schema) -> None:
         self.roll(schema)
         self._wait(0)
-        self._pool.shutdown()
         self.part = Part(self._stored, schema)
 
     def abort(self) -> None:
         if self._sink is not None:
             self._sink.abort()
-        self._pool.shutdown(cancel_futures=True)
+        is_interrupted = isinstance(sys.exception(), KeyboardInterrupt) or is_exiting()
+        wait(self._storing, INTERRUPTED_SECONDS if is_interrupted else None)
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether no shard is still on its way."""
+        return all(future.done() for future in self._storing)

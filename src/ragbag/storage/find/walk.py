@@ -209,7 +209,7 @@ class Walk:
         if only is None:
             groups = self.loose_groups(branch, folder.listing, folder.loose)
         else:
-            groups = self._by_kind(branch, folder.listing, list(only.intersection(folder.loose)))
+            groups = self._by_kind(branch, folder.listing, list(only & set(folder.loose)))
         beside = [group for group in groups if group.kind.weight == SHARDS.weight]
         if not (folder.manifests or beside) and folder.unfinished:
             raise CorruptFileError(
@@ -219,7 +219,7 @@ class Walk:
         named = {each.name: (each,) for labels in labels_in(beside) for each in labels}
         sole = sole_label(beside)
         metadata = {key: value for each in folder.manifests for key, value in each.metadata.items()}
-        files, labels, empty = {}, {}, {}
+        files, empty, labels = dict[str, File](), dict[str, File](), dict[str, Labels]()
         for manifest in folder.manifests:
             # Appended records belong to the split that was there, which version 1 did not note.
             split = sole.name if sole and manifest.is_version_1 else manifest.split
