@@ -111,6 +111,9 @@ class Facts:
     streams: int = 0
     """How many of a request's streams of random numbers are taken by maps."""
 
+    origins: int = 1
+    """How many origins a read may have to ask, each at a fixed cost."""
+
     layout: Layout | None = None
     """Set if records are just what their origins' `locate` puts into a Gather of this layout."""
 
@@ -151,14 +154,17 @@ class Source(abc.ABC):
 
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
         """The size of a field's one varying axis in each record. Files answer without copying."""
-        column = self.read(Request.for_batch(indices))[0][name]
-        if not isinstance(column, Ragged | Nested):
-            raise SchemaError(f"{place(field=name)}: it has no varying axis to measure.")
-        lengths: Int64Array = column.lengths
-        return lengths
+        return lengths_in(self.read(Request.for_batch(indices))[0], name)
 
     def narrowed(self, names: Sequence[str]) -> Source:
         """The same records with these fields, and with as few others as it can avoid reading."""
+        return self
+
+    def replace_mixes(self, change: Callable[[Any], Source]) -> Source:
+        """This source with `change(mix)` in the place of each mix, as for a later epoch.
+
+        A view that depends on which record stands where, such as a selection, leaves them be.
+        """
         return self
 
 
@@ -178,6 +184,14 @@ class Origin(Source):
     def locate(self, gather: Gather, indices: Int64Array, rows: Int64Array | None) -> bool:
         """Put records into those rows, if the facts have a layout. False if room ran out."""
         raise NotImplementedError
+
+
+def lengths_in(batch: Batch, name: str) -> Int64Array:
+    column = batch[name]
+    if not isinstance(column, Ragged | Nested):
+        raise SchemaError(f"{place(field=name)}: it has no varying axis to measure.")
+    lengths: Int64Array = column.lengths
+    return lengths
 
 
 def where(source: Source, index: int, field: str | None = None) -> str:

@@ -20,7 +20,7 @@ class _ThisThread(threading.local):
     lock: threading.Lock | None = None
     """Inside a user's function, the lock for other functions that it has ragbag call."""
 
-    seconds = 0.0
+    seconds_in_turn = seconds_out_of_turn = 0.0
 
 
 _lock, _this_thread = threading.Lock(), _ThisThread()
@@ -44,12 +44,23 @@ def call_in_turn(function: Callable[..., Result], *arguments: Any) -> Result:
             return function(*arguments)
         finally:
             _this_thread.lock = outer
-            _this_thread.seconds += time.perf_counter() - began
+            _this_thread.seconds_in_turn += time.perf_counter() - began
 
 
-def seconds_in_turn() -> float:
-    """How long this thread has spent in functions that take turns, without its waits for them."""
-    return _this_thread.seconds
+def call_out_of_turn(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function that the user has declared safe for threads."""
+    began = time.perf_counter()
+    try:
+        return function(*arguments)
+    finally:
+        _this_thread.seconds_out_of_turn += time.perf_counter() - began
+
+
+def take_seconds() -> tuple[float, float]:
+    """This thread's time in users' functions since it last asked: in turn, and out of turn."""
+    seconds = _this_thread.seconds_in_turn, _this_thread.seconds_out_of_turn
+    _this_thread.seconds_in_turn = _this_thread.seconds_out_of_turn = 0.0
+    return seconds
 
 
 def on_behalf(work: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

@@ -130,6 +130,6 @@ if __name__ == "__main__":
     for name in CASES:
         # With so little cache and memory, an epoch has several windows.
         os.environ["RAGBAG_CACHE_LIMIT"] = "20kB" if "window" in name else "1GB"
-        with mock.patch("ragbag.loader.planner.usable_memory", lambda: 2**13):
+        with mock.patch("ragbag.loader.window_shuffle.usable_memory", lambda: 2**13):
             lines.append(f'"{name}": {json.dumps(save(name), separators=(",", ":"))}')
     Path(sys.argv[1]).write_text("{\n" + ",\n".join(lines) + "\n}\n")

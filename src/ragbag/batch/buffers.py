@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ragbag.batch import allowance
 from ragbag.errors import LimitError
 from ragbag.kernels.memory import CACHE_LINE, address_of
 from ragbag.limits import MAX_BATCH_BYTES
@@ -31,6 +32,7 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if size < SMALLEST_POOLED or dtype.hasobject:
         return np.empty(shape, dtype)
+    allowance.charge(size)
     try:
         if size > MAX_BATCH_BYTES:
             raise MemoryError

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ragbag.batch import buffers
+from ragbag.batch import allowance, buffers
 from ragbag.batch.columns import Batch, grouped, split_batch, split_column, take_rows
 from ragbag.batch.pad import PadArgument, is_chosen, pad_columns
 from ragbag.batch.padding import Measured
@@ -304,6 +304,7 @@ class Gather:
         return Ragged.unchecked(values, offsets, shapes, column.shape)
 
     def _make_objects(self, column: Column, spans: Int64Array) -> list[Any]:
+        allowance.charge(int(spans[:, 1].sum()))
         objects = [None] * len(spans)
         is_text = isinstance(column.field, Text)
         entry = fill_list(id(objects), address_of(spans), len(spans), int(is_text))

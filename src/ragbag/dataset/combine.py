@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterable
 
 from ragbag.arguments import LARGEST_NUMBER, whole_number
@@ -26,8 +27,12 @@ def mix(
 ) -> Dataset:
     """The datasets interleaved, so that any stretch has their records in proportion to `weights`.
 
-    By default the mix is just long enough to hold every record; datasets that run out start again.
-    With a smaller `size`, a dataset gives a fixed sample, spread over all of it.
+    Args:
+        datasets: they need the same fields.
+        weights: one number for each dataset. They may change at a Loader's checkpoint.
+        size: the records in the mix. By default it is just long enough to hold every record, and
+            datasets that run out start again. A dataset with more than its share gives a sample
+            that is spread over all of it, and in a Loader each epoch goes on to other records.
     """
     sources, shares = _sources(datasets), exact_numbers("weights", weights)
     if len(shares) != len(sources):
@@ -39,8 +44,13 @@ def mix(
         needed = [len(each) / share for each, share in zip(sources, shares, strict=True) if share]
         size = math.ceil(max(needed) * sum(shares))
     counts = apportion(whole_number("the size of a mix", size, 1, LARGEST_NUMBER // 2), shares)
-    used = [source for source, count in zip(sources, counts, strict=True) if count]
-    return Dataset(Mixed(used, [count for count in counts if count]))
+    if unseen := [number for number, share in enumerate(shares) if share and not counts[number]]:
+        warnings.warn(
+            f"a mix of {size} records is too small to take any from dataset {unseen[0]} "
+            f"({len(unseen)} of the datasets get none). Raise size=, or the weights of those.",
+            stacklevel=2,
+        )
+    return Dataset(Mixed(sources, counts))
 
 
 def _sources(datasets: Iterable[Dataset]) -> list[Source]:

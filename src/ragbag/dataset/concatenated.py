@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class Concatenated(Source):
             "skipped": [message for each in facts for message in each.skipped],
             "is_random": any(each.is_random for each in facts),
             "has_map": any(each.has_map for each in facts),
+            "origins": sum(each.origins for each in facts),
             "layout": _shared_layout([each.layout for each in facts]),
         }
 
@@ -70,6 +72,13 @@ class Concatenated(Source):
     def narrowed(self, names: Sequence[str]) -> Source:
         parts = [part.narrowed(names) for part in self.parts]
         return Concatenated(parts) if all(len(p.schema) == len(names) for p in parts) else self
+
+    def replace_mixes(self, change: Callable[[Any], Source]) -> Source:
+        return self.with_parts([part.replace_mixes(change) for part in self.parts])
+
+    def with_parts(self, parts: Sequence[Source]) -> Concatenated:
+        """Itself if those are its own parts, which keeps what callers have worked out for it."""
+        return self if all(map(operator.is_, parts, self.parts)) else Concatenated(parts)
 
     def route(self, indices: Int64Array) -> Iterator[Route]:
         for number, inner, rows in self._by_part(indices):

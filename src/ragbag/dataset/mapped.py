@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ragbag.batch.columns import Batch, field_of
+from ragbag.batch import allowance
+from ragbag.batch.columns import Batch, column_bytes, field_of
 from ragbag.batch.pad import Pad, pad_batches, rule_for
 from ragbag.batch.ragged import Ragged
 from ragbag.dataset.results import as_column, checked_batch, record_shape_of, with_record_shape
@@ -16,7 +17,7 @@ from ragbag.errors import SchemaError, place
 from ragbag.schema import Field, List, Schema, Shape, Tensor
 from ragbag.schema.dtypes import Int64Array
 from ragbag.source import Facts, Request, Source
-from ragbag.turns import call_in_turn
+from ragbag.turns import call_in_turn, call_out_of_turn
 
 SAMPLE_RECORDS = 2
 SAMPLE_LENGTHS = SAMPLE_SHAPES = 64
@@ -66,12 +67,12 @@ class Mapped(View):
             given = (batch, request.rng(number, self._stream)) if self._takes_rng else (batch,)
             count = request.bounds[number + 1] - request.bounds[number]
             batches[number] = checked_batch(self._call(*given), count)
+            allowance.charge(sum(map(column_bytes, batches[number].values())))
         return batches
 
     def _call(self, *arguments: Any) -> Any:
-        if self._is_thread_safe:
-            return self._function(*arguments)
-        return call_in_turn(self._function, *arguments)
+        call = call_out_of_turn if self._is_thread_safe else call_in_turn
+        return call(self._function, *arguments)
 
     def _has_guessed_axes(self, name: str, column: Any) -> bool:
         """One batch cannot show which of several axes vary, unless they are those that it had."""

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ragbag.dataset.concatenated import Concatenated
-from ragbag.dataset.kernels.route import SHARE, interleave
+from ragbag.dataset.kernels.route import SHARE, choose_records, interleave
 from ragbag.dataset.views import View
 from ragbag.kernels.memory import address_of
 from ragbag.schema.dtypes import Int64Array
@@ -20,38 +23,101 @@ FILES_IN_STRETCH = 2
 SAMPLES_FOR_EACH_PART = 64
 
 
-class Mixed(View):
-    """`counts[k]` records from part `k`, in its own order, starting again when it runs out."""
+class Interleaving:
+    """`counts[k]` draws from part `k`, such that any stretch has them in proportion."""
 
-    def __init__(self, parts: Sequence[Source], counts: Sequence[int]) -> None:
-        self._joined = Concatenated(parts)
-        super().__init__(self._joined)
-        self._counts, self._count = list(counts), sum(counts)
-        rows = []
-        for start, part, count in zip(self._joined.starts, parts, counts, strict=False):
-            rest = count % len(part)
-            stride, extra = divmod(len(part), max(rest, 1))
-            rows.append((0, start, len(part), count - rest, stride, _fraction(extra, max(rest, 1))))
-        self._shares = np.array(rows, SHARE)
-        self._halve(0, len(parts))
+    def __init__(self, counts: Sequence[int]) -> None:
+        self.counts, self.size = list(counts), sum(counts)
+        self._parts = np.flatnonzero(counts)
+        self._before = np.zeros(len(self._parts), np.int64)
+        self._halve([count for count in counts if count], 0, len(self._parts))
 
-    def _halve(self, low: int, high: int) -> None:
+    def _halve(self, counts: list[int], low: int, high: int) -> None:
         if high - low > 1:
-            middle, counts = (low + high) // 2, self._counts
-            self._shares["before"][middle] = _fraction(
-                sum(counts[low:middle]), sum(counts[low:high])
-            )
-            self._halve(low, middle)
-            self._halve(middle, high)
+            middle = (low + high) // 2
+            self._before[middle] = _fraction_up(sum(counts[low:middle]), sum(counts[low:high]))
+            self._halve(counts, low, middle)
+            self._halve(counts, middle, high)
+
+    def draws_at(self, positions: Int64Array) -> tuple[Int64Array, Int64Array]:
+        """The part at each position, and how many draws from that part came before."""
+        positions = np.ascontiguousarray(positions, np.int64)
+        parts, draws = np.empty(len(positions), np.int64), np.empty(len(positions), np.int64)
+        interleave(
+            address_of(positions),
+            len(positions),
+            address_of(self._before),
+            len(self._before),
+            address_of(parts),
+            address_of(draws),
+        )
+        return parts if len(self._parts) == len(self.counts) else self._parts[parts], draws
+
+
+class Mixed(View):
+    """`counts[k]` records from dataset `k`: whole passes over it, and then a sample of it.
+
+    Its parts are the datasets that give any records. `joined` is those end to end.
+    """
+
+    def __init__(
+        self,
+        datasets: Sequence[Source],
+        counts: Sequence[int],
+        epoch: int = 0,
+        joined: Concatenated | None = None,
+    ) -> None:
+        self.datasets, self.counts, self._epoch = list(datasets), list(counts), epoch
+        self.used = [number for number, count in enumerate(counts) if count]
+        """The number of each part among the datasets."""
+        self.joined = joined or Concatenated([datasets[number] for number in self.used])
+        super().__init__(self.joined)
+        self.interleaving = Interleaving([counts[number] for number in self.used])
+
+    @cached_property
+    def _shares(self) -> Any:
+        rows, bounds = [], itertools.pairwise(self.joined.starts.tolist())
+        for (start, stop), count in zip(bounds, self.interleaving.counts, strict=True):
+            size = stop - start
+            sampled = count % size
+            stride, extra = divmod(size, max(sampled, 1))
+            share = {
+                "start": start,
+                "size": size,
+                "whole": count - sampled,
+                "stride": stride,
+                "stride_fraction": _fraction_up(extra, max(sampled, 1)),
+                "density": _signed((sampled << 64) // size),
+                "shift": self._epoch % size,
+            }
+            rows.append(tuple(share[name] for name in SHARE.names or ()))
+        return np.array(rows, SHARE)
 
     def translate(self, indices: Int64Array) -> Int64Array:
-        indices, found = np.ascontiguousarray(indices, np.int64), np.empty(len(indices), np.int64)
-        shares = address_of(self._shares)
-        interleave(address_of(indices), len(found), shares, len(self._counts), address_of(found))
-        return found
+        parts, draws = self.interleaving.draws_at(indices)
+        shares = self._shares
+        choose_records(address_of(parts), address_of(draws), len(draws), address_of(shares))
+        return draws
 
     def __len__(self) -> int:
-        return self._count
+        return self.interleaving.size
+
+    def replace_mixes(self, change: Callable[[Any], Source]) -> Source:
+        return change(self)
+
+    def in_epoch(self, epoch: int) -> Mixed:
+        """The mix as that epoch of a Loader reads it. Itself, if that has the same records."""
+        pairs = list(zip(map(len, self.joined.parts), self.interleaving.counts, strict=True))
+        # A part that is itself a mix moves on once all of its records have come.
+        joined = self.parts_in([epoch // -(-size // count) for size, count in pairs])
+        has_moved = any(count % size and epoch % size for size, count in pairs)
+        if joined is self.joined and not has_moved:
+            return self
+        return Mixed(self.datasets, self.counts, epoch, joined)
+
+    def parts_in(self, epochs: Sequence[int]) -> Concatenated:
+        """The parts end to end, each as it is in an epoch of its own."""
+        return self.joined.with_parts(list(map(source_in_epoch, self.joined.parts, epochs)))
 
     @property
     def facts(self) -> Facts:
@@ -59,13 +125,15 @@ class Mixed(View):
         return inner.replace(fingerprint=self._fingerprint, placement=lambda: self._placement)
 
     def narrowed(self, names: Sequence[str]) -> Source:
-        parts = [part.narrowed(names) for part in self._joined.parts]
-        is_narrow = all(len(part.schema) == len(names) for part in parts)
-        return Mixed(parts, self._counts) if is_narrow else self
+        datasets = self.datasets.copy()
+        for number in self.used:
+            datasets[number] = datasets[number].narrowed(names)
+        is_narrow = all(len(datasets[number].schema) == len(names) for number in self.used)
+        return Mixed(datasets, self.counts, self._epoch) if is_narrow else self
 
     def _fingerprint(self) -> str:
         parts = self.inner.facts.fingerprint()
-        return hashlib.sha256(f"{parts} {self._counts}".encode()).hexdigest()
+        return hashlib.sha256(f"{parts} {self.interleaving.counts}".encode()).hexdigest()
 
     @cached_property
     def _placement(self) -> Placement | None:
@@ -75,7 +143,7 @@ class Mixed(View):
             return None
         is_local = whole.room is None or whole.sizes.sum() <= whole.room
         total = one_of_each = 0
-        for part, count in zip(self._joined.parts, self._counts, strict=True):
+        for part, count in zip(self.joined.parts, self.interleaving.counts, strict=True):
             own = part.facts.placement()
             if own and (is_local or own.room is not None):
                 total += int(own.sizes.sum()) * max(count, len(part)) // len(part)
@@ -85,10 +153,30 @@ class Mixed(View):
         stretches = min(len(self), -(-total // (FILES_IN_STRETCH * one_of_each)))
         starts = np.array([len(self) * number // stretches for number in range(stretches + 1)])
         sizes = np.full(stretches, total // stretches + one_of_each)
-        return Placement(starts, sizes, whole.room, SAMPLES_FOR_EACH_PART * len(self._counts))
+        return Placement(starts, sizes, whole.room, SAMPLES_FOR_EACH_PART * len(self.used))
 
 
-def _fraction(above: int, below: int) -> int:
+def source_in_epoch(source: Source, epoch: int) -> Source:
+    """A source as that epoch of a Loader reads it, with each mix gone on to other records."""
+    return source.replace_mixes(functools.partial(Mixed.in_epoch, epoch=epoch))
+
+
+def whole_mix(source: Source) -> Mixed | None:
+    """The mix that a source is, under any views that keep its records in their places."""
+    found: list[Mixed] = []
+
+    def note(mix: Mixed) -> Mixed:
+        found.append(mix)
+        return mix
+
+    source.replace_mixes(note)
+    return found[0] if len(found) == 1 and len(found[0]) == len(source) else None
+
+
+def _fraction_up(above: int, below: int) -> int:
     """`above / below`, which is under 1, rounded up to the kernels' form."""
-    unsigned = -(-(above << 64) // below)
+    return _signed(-(-(above << 64) // below))
+
+
+def _signed(unsigned: int) -> int:
     return unsigned - (unsigned >> 63 << 64)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +50,15 @@ class View(Source):
         narrow = copy.copy(self)
         narrow.inner = self.inner.narrowed(names)
         return narrow
+
+    def replace_mixes(self, change: Callable[[Any], Source]) -> Source:
+        keeps_indices = type(self).translate is View.translate
+        inner = self.inner.replace_mixes(change) if keeps_indices else self.inner
+        if inner is self.inner:
+            return self
+        replaced = copy.copy(self)
+        replaced.inner = inner
+        return replaced
 
 
 class Selected(View):

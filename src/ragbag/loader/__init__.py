@@ -2,18 +2,22 @@
 
 Which records, as pure functions with no I/O:
 
-    order, windows   which record stands at each position of an epoch
-    grouping         records of like length as batches, or packed in rows
-    deal             which positions each rank takes at each step
-    plan             those together: from steps to records
-    cursor           how far a run has got, as a checkpoint holds it
+    order, window_shuffle   which record stands at each position of an epoch
+    weights                 how often an epoch draws each record under `weights=`
+    reweighting             how a mix goes on after its weights have changed
+    grouping                records of like length as batches, or packed in rows
+    assignment              which positions each rank takes at each step
+    schedule                those together: from steps to records
+    cursor                  how far a run has got, as a checkpoint holds it
 
 Getting them:
 
-    planner          asks the source for counts, lengths and files, and makes each epoch's plan
-    run, prefetch    one pass over an epoch, with threads that read ahead
-    reader           what such a thread does: hints, read, packing or padding, delivery
-    ranks, agreement this process's place in a job, and checks that all follow one order
+    scheduler, lengths      ask the source for counts, lengths and files, to make each schedule
+    epochs                  which epoch the next loop runs, after peeks and abandoned loops
+    run, prefetch, pool     one loop over an epoch, with threads that read ahead
+    reader                  what such a thread does: read, pack or pad, and deliver
+    fetch_ahead             tells the source which files are needed next
+    ranks, agreement        this process's place in a job, and checks that all follow one order
 """
 
 from ragbag.loader.loader import Loader

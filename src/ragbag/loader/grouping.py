@@ -15,11 +15,11 @@ import numpy as np
 from ragbag.batch.ragged import offsets_of, runs
 from ragbag.errors import UsageError
 from ragbag.kernels.memory import address_of
+from ragbag.loader.assignment import fewest_for_equal_steps
 from ragbag.loader.cursor import PACK, Batching
-from ragbag.loader.deal import fewest_to_deal
 from ragbag.loader.kernels.packing import fill_rows
 from ragbag.loader.order import Listed, Order, Rest, Shuffled, key_of, shuffle
-from ragbag.loader.plan import Plan, Rows, Steps, consecutive
+from ragbag.loader.schedule import Rows, Schedule, Steps, consecutive
 from ragbag.schema.dtypes import Array, Int64Array
 
 CLASS_SHIFT = 19
@@ -114,7 +114,11 @@ def _into_rows(
 def _split_for_ranks(bounds: Int64Array, batching: Batching) -> Int64Array:
     """Halve the groups with the most records until every rank can take as many steps."""
     count = len(bounds) - 1
-    wanted = count if batching.drop_last else fewest_to_deal(count, batching.size, batching.ranks)
+    wanted = (
+        count
+        if batching.drop_last
+        else fewest_for_equal_steps(count, batching.size, batching.ranks)
+    )
     if wanted == count:
         return bounds
     if wanted > bounds[-1]:
@@ -136,8 +140,8 @@ def _split_for_ranks(bounds: Int64Array, batching: Batching) -> Int64Array:
     return np.union1d(bounds, cuts)
 
 
-class GroupedPlan(Plan):
-    """Deals groups where a plain plan deals records."""
+class GroupedSchedule(Schedule):
+    """Gives the ranks groups, where a plain schedule gives them records."""
 
     def __init__(self, groups: Groups, batching: Batching, key: int | None, origin: int) -> None:
         self._groups = groups
@@ -148,7 +152,7 @@ class GroupedPlan(Plan):
         super().__init__(order, batching, origin)
 
     def take(self, rank: int, first: int, stop: int) -> Steps:
-        starts, sizes = self._deal.spans(rank, first, stop)
+        starts, sizes = self._assignment.spans(rank, first, stop)
         indices, offsets = self._members(self._order.records(consecutive(starts, sizes)))
         edges = [0, *itertools.accumulate(sizes)]
         rows = Rows(offsets, edges) if self._batching.kind == PACK else None
@@ -164,7 +168,7 @@ class GroupedPlan(Plan):
         return groups.members[shuffle(slots, groups.ties, self._ties_key)], offsets_of(counts)
 
     def rest(self, steps: int) -> tuple[Order, int]:
-        left = Rest(self._order, *self._deal.left_after(steps))
+        left = Rest(self._order, *self._assignment.left_after(steps))
         records, offsets = self._members(left.records(np.arange(left.count)))
         rest = Listed(records, self._rest_key, offsets[left.pools])
         return rest, self._origin + self._order.count

@@ -9,9 +9,7 @@ import numpy as np
 from ragbag.batch.ragged import offsets_of
 from ragbag.kernels.memory import address_of
 from ragbag.loader.kernels.shuffle import shift_within, shuffle_within
-from ragbag.schema.dtypes import Array, Int64Array
-
-PHASES = 2**20  # few enough that a float64 holds a count of records less a phase exactly
+from ragbag.schema.dtypes import Int64Array
 
 
 def key_of(*parts: object) -> int:
@@ -30,9 +28,9 @@ def shuffle(numbers: Int64Array, bounds: Int64Array, key: int | None) -> Int64Ar
 class Order:
     """Records as they are stored. Subclasses rearrange them."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, pools: Int64Array | None = None) -> None:
         self.count = count
-        self.pools: Int64Array = np.array([0, count])
+        self.pools: Int64Array = np.array([0, count]) if pools is None else pools
         """Bounds between stretches of positions that must not mix, so that reads stay together."""
 
     def records(self, positions: Int64Array) -> Int64Array:
@@ -44,10 +42,8 @@ class Shuffled(Order):
     """A shuffle of all positions, or of those in each pool. Without a key, nothing moves."""
 
     def __init__(self, count: int, key: int | None, pools: Int64Array | None = None) -> None:
-        super().__init__(count)
+        super().__init__(count, pools)
         self._key = key
-        if pools is not None:
-            self.pools = pools
 
     def records(self, positions: Int64Array) -> Int64Array:
         return shuffle(positions, self.pools, self._key)
@@ -62,17 +58,6 @@ class Listed(Shuffled):
 
     def records(self, positions: Int64Array) -> Int64Array:
         return self._listed[super().records(positions)]
-
-
-def weighted(running_total: Array, key: int) -> Order:
-    """Each record as often as its weight says, rounded up or down at random.
-
-    `running_total` is the cumulative sum of those expected counts. Drawing at even intervals along
-    it has the means of independent draws, without their noise.
-    """
-    count, phase = len(running_total), key_of(key, "phase") % PHASES / PHASES
-    times = np.diff(np.ceil(running_total - phase), prepend=0).astype(np.int64)
-    return Listed(np.arange(count).repeat(times), key, np.array([0, count]))
 
 
 class Stretches(Order):

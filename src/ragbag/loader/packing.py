@@ -14,12 +14,19 @@ from ragbag.batch.ragged import Ragged, measure_columns
 from ragbag.errors import MisfitError, SchemaError, place
 from ragbag.kernels.memory import address_of
 from ragbag.loader.kernels.packing import label_rows
-from ragbag.loader.plan import Rows
+from ragbag.loader.schedule import Rows
 from ragbag.loader.sizes import Pack
 from ragbag.schema.merge import unknown_field
 
 INT32 = np.dtype(np.int32)
-GROWN = "A map has made it longer than it was when the epoch was planned. Cut it in the map."
+
+
+class GrownError(MisfitError):
+    """A map gave records that are longer than those for which their batch was made."""
+
+    def __init__(self, problem: str, row: int) -> None:
+        cause = "A map has made it longer than it was when the epoch was planned."
+        super().__init__(f"{problem} {cause} Cut it in the map.", row)
 
 
 def pack_batches(batches: list[Batch], bounds: list[int], pack: Pack, rows: Rows) -> None:
@@ -38,7 +45,7 @@ def pack_batches(batches: list[Batch], bounds: list[int], pack: Pack, rows: Rows
         address_of(positions),
     )
     if overflowing >= 0:
-        raise MisfitError(f"{place(field=lead)}: it overflows its row. {GROWN}", overflowing)
+        raise GrownError(f"{place(field=lead)}: it overflows its row.", overflowing)
 
     row_in_batch = np.arange(count) - edges[:-1].repeat(np.diff(edges))
     added = {

@@ -2,7 +2,8 @@
 
 They are daemons, so Ctrl-C does not wait for a stalled server. But a daemon that is inside native
 code, such as pyarrow's, when the interpreter shuts down can abort the process. So at exit each one
-is made to unwind at its next wait, read or write, and the exit waits for that.
+is made to unwind at its next wait, read or write, and the exit waits for that. One that is busy
+with something else, such as a user's map, is interrupted.
 """
 
 from __future__ import annotations
@@ -11,13 +12,14 @@ import atexit
 import collections
 import concurrent.futures
 import contextlib
+import ctypes
 import functools
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
@@ -30,15 +32,22 @@ POLL_SECONDS = 0.05
 """How soon a waiting thread notices that the program is ending."""
 
 EXIT_SECONDS = 60.0
-INTERRUPTED_EXIT_SECONDS = 1.0
+INTERRUPTED_EXIT_SECONDS = 0.75
+ASLEEP_SECONDS, ASLEEP_CPU_SHARE = 5.0, 0.002
+"""Threads that use less of a CPU than this for so long are only waiting, and can be left behind."""
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _running: set[threading.Thread] = set()
+_interrupted: set[threading.Thread] = set()
 _is_exiting = False
 
 os.register_at_fork(after_in_child=_running.clear)
+
+
+class Interrupted(SystemExit):
+    """Raised in a thread whose work is no longer wanted, as Ctrl-C is in the main thread."""
 
 
 def is_exiting() -> bool:
@@ -48,10 +57,10 @@ def is_exiting() -> bool:
 def stop_if_exiting() -> None:
     """End this thread's work if the program is ending. Exit handlers may still use ragbag."""
     if _is_exiting and threading.current_thread() is not threading.main_thread():
-        raise SystemExit
+        raise Interrupted
 
 
-def start_thread(work: Callable[[], object], name: str) -> None:
+def start_thread(work: Callable[[], object], name: str) -> threading.Thread:
     """Start a daemon thread that the exit stops and waits for."""
 
     def run() -> None:
@@ -62,9 +71,29 @@ def start_thread(work: Callable[[], object], name: str) -> None:
                 work()
         finally:
             _running.discard(thread)
+            _interrupted.discard(thread)
 
     thread = threading.Thread(target=run, name=name, daemon=True)
     thread.start()
+    return thread
+
+
+def interrupt(threads: Iterable[threading.Thread]) -> None:
+    """Raise `Interrupted` in each thread, once, as soon as it next runs Python code."""
+    for thread in threads:
+        if thread in _running and thread not in _interrupted and thread.ident is not None:
+            _interrupted.add(thread)
+            error = ctypes.py_object(Interrupted)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident), error)
+
+
+def join_all(threads: Iterable[threading.Thread], seconds: float) -> None:
+    """Wait for the threads to end, for at most `seconds` in all."""
+    deadline = time.monotonic() + seconds
+    for thread in threads:
+        # The garbage collector can close an abandoned iterator from one of its own threads.
+        if thread is not threading.current_thread():
+            thread.join(max(0.0, deadline - time.monotonic()))
 
 
 @atexit.register
@@ -73,9 +102,13 @@ def stop_threads() -> None:
     global _is_exiting
     _is_exiting = True
     was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    deadline = time.monotonic() + (INTERRUPTED_EXIT_SECONDS if was_interrupted else EXIT_SECONDS)
-    for thread in _running.copy():
-        thread.join(max(0.0, deadline - time.monotonic()))
+    is_hurried = was_interrupted or bool(_interrupted)  # the program may have caught the Ctrl-C
+    join_all(_running.copy(), 2 * POLL_SECONDS)
+    interrupt(_running.copy())
+    if is_hurried:
+        join_all(_running.copy(), INTERRUPTED_EXIT_SECONDS)
+    else:
+        _wait_while_working()
     if _running and was_interrupted:
         # Python would end by this signal too, but only after shutting down under the thread.
         for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -83,6 +116,14 @@ def stop_threads() -> None:
                 stream.flush()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
+
+
+def _wait_while_working() -> None:
+    for _ in range(round(EXIT_SECONDS / ASLEEP_SECONDS)):
+        cpu_seconds = time.process_time()
+        join_all(_running.copy(), ASLEEP_SECONDS)
+        if not _running or time.process_time() - cpu_seconds < ASLEEP_CPU_SHARE * ASLEEP_SECONDS:
+            return
 
 
 def pause(seconds: float) -> None:

@@ -19,12 +19,13 @@ from ragbag.kernels.splitmix import GOLDEN
 
 # Fractions are unsigned, in units of 2**-64.
 SHARE, share_at = struct(
-    "before",  # the fraction that goes to earlier parts, where the parts are halved at this one
-    "start",
+    "start",  # of the part, among the parts end to end
     "size",
     "whole",  # the draws that make whole passes over the part
     "stride",  # the records for each further draw: a whole number,
     "stride_fraction",  # and a fraction
+    "density",  # the further draws for each record, rounded down
+    "shift",  # how many records further on they lie than in the first epoch
 )
 SHARE_BYTES = SHARE.itemsize
 
@@ -45,33 +46,58 @@ def _stretch_start(share: Any, draw: int) -> int:
 
 
 @kernel
-def interleave(indices: int, count: int, shares: int, parts: int, found: int) -> None:
-    """Turn positions in a mix into indices among its parts, end to end.
+def interleave(positions: int, count: int, before: int, parts: int, found: int, draws: int) -> None:
+    """For each position in a mix, find its part and how many draws from that part came before.
 
-    The parts are halved again and again, and positions are dealt evenly between the two halves.
+    The parts are halved again and again, and positions are shared evenly between the two halves.
+    `before[k]` is the fraction that goes to the first half, where the second begins at part `k`.
     """
     for entry in range(count):
-        draw, low, high = word_at(indices, entry), 0, parts
+        draw, low, high = word_at(positions, entry), 0, parts
         while high - low > 1:
             middle = (low + high) >> 1
-            fraction = share_at(shares + middle * SHARE_BYTES).before
+            fraction = word_at(before, middle)
             earlier = _times_fraction(draw, fraction)
             # All ones or all zeros: a branch here would be mispredicted half the time.
             is_earlier = earlier - _times_fraction(draw + 1, fraction)
             draw = (earlier & is_earlier) | ((draw - earlier) & ~is_earlier)
             high += (middle - high) & is_earlier
             low += (middle - low) & ~is_earlier
-        share = share_at(shares + low * SHARE_BYTES)
+        set_word(found, entry, low)
+        set_word(draws, entry, draw)
+
+
+@inline
+def _sampled(share: Any, draw: int) -> int:
+    """The record for a draw of a last, partial pass, which takes one from each stretch.
+
+    The draws are evenly spaced, and each epoch shifts all by one. So the records take turns, and
+    none comes again before the rest have come.
+    """
+    place: int = _stretch_start(share, draw) + share.shift
+    if place >= share.size:
+        place -= share.size
+    stretch = _times_fraction(place, share.density)
+    while _stretch_start(share, stretch + 1) <= place:
+        stretch += 1
+    first = _stretch_start(share, stretch)
+    width = _stretch_start(share, stretch + 1) - first
+    # Each stretch is rotated by its own amount, or the sample would favour one of several classes
+    # that alternate in the data.
+    record = place + _times_fraction(width, stretch * GOLDEN)
+    return record - width if record >= first + width else record
+
+
+@kernel
+def choose_records(parts: int, draws: int, count: int, shares: int) -> None:
+    """Replace each draw from a part by an index among the parts end to end."""
+    for entry in range(count):
+        share, draw = share_at(shares + word_at(parts, entry) * SHARE_BYTES), word_at(draws, entry)
         if draw >= share.whole:
-            # A last, partial pass takes one record from each stretch. Always taking the first
-            # would be biased on data whose classes alternate.
-            draw -= share.whole
-            first = _stretch_start(share, draw)
-            width = _stretch_start(share, draw + 1) - first
-            draw = first + _times_fraction(width, draw * GOLDEN)
+            draw = _sampled(share, draw - share.whole)
         elif draw >= share.size:
             draw %= share.size
-        set_word(found, entry, share.start + draw)
+        set_word(draws, entry, share.start + draw)
 
 
 @kernel

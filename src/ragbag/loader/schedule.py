@@ -1,18 +1,21 @@
-"""From steps to records: an order, its grouping and its deal, put together."""
+"""From steps to records: an order, and its assignment to ranks, put together."""
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ragbag.batch.ragged import runs
+from ragbag.loader.assignment import MAX_SHORT_STEPS, Assignment
 from ragbag.loader.cursor import Batching
-from ragbag.loader.deal import MAX_SHORT_STEPS, Deal
 from ragbag.loader.order import Order, Rest
 from ragbag.schema.dtypes import Int64Array
 from ragbag.source import Source, count_up_to, is_counted
+
+STEPS_AT_ONCE = 1024
 
 
 class Rows(NamedTuple):
@@ -33,8 +36,10 @@ class Steps(NamedTuple):
     rows: Rows | None = None
 
 
-def deal_for(count: int, batching: Batching) -> Deal:
-    return Deal(count, batching.size, batching.ranks, batching.lanes, drop_last=batching.drop_last)
+def assignment_for(count: int, batching: Batching) -> Assignment:
+    return Assignment(
+        count, batching.size, batching.ranks, batching.partitions, drop_last=batching.drop_last
+    )
 
 
 def consecutive(starts: list[int], sizes: list[int]) -> Int64Array:
@@ -47,24 +52,24 @@ def consecutive(starts: list[int], sizes: list[int]) -> Int64Array:
     return runs(np.array(starts), np.array(sizes))
 
 
-class Plan:
+class Schedule:
     """Batches of a fixed number of records.
 
-    `origin` is added to positions, so that those of a later leg follow those of an earlier one.
+    `origin` is added to positions, so that those of a later stage follow those of an earlier one.
     """
 
     def __init__(self, order: Order, batching: Batching, origin: int = 0) -> None:
         self._order, self._batching, self._origin = order, batching, origin
-        self._deal = deal_for(order.count, batching)
+        self._assignment = assignment_for(order.count, batching)
 
     @property
-    def lane_ranks(self) -> int:
+    def partition_ranks(self) -> int:
         """How many ranks work through the same stretch of the order."""
-        return self._batching.ranks // self._batching.lanes
+        return self._batching.ranks // self._batching.partitions
 
     @property
     def steps(self) -> int:
-        return self._deal.steps
+        return self._assignment.steps
 
     @property
     def known_steps(self) -> int | None:
@@ -73,32 +78,38 @@ class Plan:
 
     def take(self, rank: int, first: int, stop: int) -> Steps:
         """A rank's batches for those of these steps that the epoch has."""
-        starts, sizes = self._deal.spans(rank, first, stop)
+        starts, sizes = self._assignment.spans(rank, first, stop)
         indices = self._order.records(consecutive(starts, sizes))
         return Steps(indices, [0, *itertools.accumulate(sizes)], self._positions(starts))
+
+    def taken_by_all(self, steps: int) -> Iterator[Int64Array]:
+        """The records that the ranks take in their first `steps`, some at a time."""
+        for rank in range(self._batching.ranks):
+            for first in range(0, steps, STEPS_AT_ONCE):
+                yield self.take(rank, first, min(steps, first + STEPS_AT_ONCE)).indices
 
     def _positions(self, starts: list[int]) -> list[int]:
         return [self._origin + start for start in starts] if self._origin else starts
 
     def rest(self, steps: int) -> tuple[Order, int]:
         """What is left after `steps`, and the origin of its positions."""
-        rest = Rest(self._order, *self._deal.left_after(steps))
-        reused = rest.count if self._batching.lanes == 1 else 0
+        rest = Rest(self._order, *self._assignment.left_after(steps))
+        reused = rest.count if self._batching.partitions == 1 else 0
         return rest, self._origin + self._order.count - reused
 
 
-class StoredPlan(Plan):
+class StoredSchedule(Schedule):
     """Records as they are stored, which can start while files are still being counted."""
 
     def __init__(self, source: Source, batching: Batching) -> None:
         self._source, self._batching = source, batching
-        self._whole: Plan | None = None
+        self._whole: Schedule | None = None
         if batching.size == 1 and batching.ranks > 1:
-            self._counted()  # this may be impossible to deal, which must not show only at the end
+            self._counted()  # equal steps may be impossible, which must not show only at the end
 
-    def _counted(self) -> Plan:
+    def _counted(self) -> Schedule:
         if self._whole is None:
-            self._whole = Plan(Order(len(self._source)), self._batching)
+            self._whole = Schedule(Order(len(self._source)), self._batching)
         return self._whole
 
     @property

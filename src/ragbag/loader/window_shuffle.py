@@ -7,9 +7,10 @@ import itertools
 import numpy as np
 
 from ragbag.batch.ragged import offsets_of, row_holding, runs
+from ragbag.loader.memory import usable_memory
 from ragbag.loader.order import Order, Shuffled, Stretches, key_of, shuffle
 from ragbag.schema.dtypes import Int64Array
-from ragbag.source import Placement
+from ragbag.source import Placement, Source
 
 BLOCK_BYTES = 4 * 2**20
 """Of a local file: enough for a disk to read at its sequential rate."""
@@ -19,8 +20,29 @@ SAMPLE_BYTES = 256 * 2**10
 WINDOW_BYTES = 256 * 2**20
 LOCAL_WINDOW_BYTES, FEWEST_LOCAL_WINDOWS = 2**30, 8
 FEWEST_BLOCKS_IN_WINDOW = 64
-SHARE_OF_ROOM = 4
+SHARE_OF_CAPACITY = 4
 """Three windows can be held at once: one being finished, one in use and one being fetched."""
+SHARE_OF_MEMORY = 2
+"""Half of the memory is left for the program itself."""
+ASSUMED_RECORD_BYTES = 1024
+
+
+def placement_of(source: Source) -> Placement:
+    """A source that lies in no files counts as one local file."""
+    if placement := source.facts.placement():
+        return placement
+    count = len(source)
+    return Placement(np.array([0, count]), np.array([count * ASSUMED_RECORD_BYTES]), None)
+
+
+def capacity_for(placement: Placement) -> int:
+    """The bytes of cache or, for local files, of memory that windows may fill."""
+    return usable_memory() // SHARE_OF_MEMORY if placement.room is None else placement.room
+
+
+def overflows(placement: Placement) -> bool:
+    """Whether the files pass through the cache, and do not all fit in it."""
+    return placement.room is not None and int(placement.sizes.sum()) > placement.room
 
 
 def block_bytes(placement: Placement) -> int:
@@ -30,36 +52,36 @@ def block_bytes(placement: Placement) -> int:
     return max(1, min(BLOCK_BYTES, total // FEWEST_BLOCKS), total // MOST_BLOCKS)
 
 
-def window_bytes(placement: Placement, room: int) -> int:
-    """The size of a window, given the bytes of cache or memory that one lane may fill."""
+def window_bytes(placement: Placement, capacity: int) -> int:
+    """The size of a window, given the bytes of cache or memory that one partition may fill."""
     wanted = max(WINDOW_BYTES, FEWEST_BLOCKS_IN_WINDOW * block_bytes(placement))
     if placement.room is None:  # more blocks mix better, and memory is quick to fill
         share = int(placement.sizes.sum()) // FEWEST_LOCAL_WINDOWS
         wanted = max(wanted, min(LOCAL_WINDOW_BYTES, share))
     # Rounded, so that machines whose memory differs a little choose alike.
-    allowed = 1 << (max(1, room // SHARE_OF_ROOM).bit_length() - 1)
+    allowed = 1 << (max(1, capacity // SHARE_OF_CAPACITY).bit_length() - 1)
     return min(wanted, allowed)
 
 
 class Windows(Shuffled):
-    """No window crosses a bound between lanes, so each lane reads only its own blocks."""
+    """No window crosses a bound between partitions, so each partition reads only its own blocks."""
 
     def __init__(
-        self, placement: Placement, window: int, lane_bounds: Int64Array, key: int | None
+        self, placement: Placement, window: int, partition_bounds: Int64Array, key: int | None
     ) -> None:
         starts, stops, sizes = _blocks(placement)
         blocks_key = None if key is None else key_of(key, "blocks")
         chosen = shuffle(np.arange(len(starts)), np.array([0, len(starts)]), blocks_key)
         self._blocks = Stretches(Order(int(placement.starts[-1])), starts[chosen], stops[chosen])
 
-        # A piece is a block, or the part of one that lies in one lane.
-        self._pieces = np.union1d(self._blocks.bounds, lane_bounds)
+        # A piece is a block, or the part of one that lies in one partition.
+        self._pieces = np.union1d(self._blocks.bounds, partition_bounds)
         block = np.searchsorted(self._blocks.bounds, self._pieces[:-1], "right") - 1
         self._piece_bytes = sizes[chosen][block]
         self._is_whole_files, self._samples = placement.room is not None, placement.samples
-        lanes = np.searchsorted(self._pieces, lane_bounds)
-        self._cuts = _cut(offsets_of(self._piece_bytes), lanes.tolist(), window)
-        self._lane_stops = set(np.searchsorted(self._cuts, lanes).tolist())
+        partitions = np.searchsorted(self._pieces, partition_bounds)
+        self._cuts = _cut(offsets_of(self._piece_bytes), partitions.tolist(), window)
+        self._partition_stops = set(np.searchsorted(self._cuts, partitions).tolist())
         super().__init__(self._blocks.count, key, self._pieces[self._cuts])
 
         first_records = self._blocks.records(self._pieces[:-1].copy())
@@ -77,8 +99,8 @@ class Windows(Shuffled):
         return int(self.pools[window + 1] - self.pools[window])
 
     def has_next(self, window: int) -> bool:
-        """Whether the lane goes on after this window."""
-        return window + 1 not in self._lane_stops
+        """Whether the partition goes on after this window."""
+        return window + 1 not in self._partition_stops
 
     def sample(self, window: int) -> Int64Array:
         """Sorted records, near enough to each other to show which bytes the window reads."""
@@ -108,10 +130,10 @@ def _blocks(placement: Placement) -> tuple[Int64Array, Int64Array, Int64Array]:
     return bounds[:-1], bounds[1:], np.maximum(sizes, 1)
 
 
-def _cut(running_bytes: Int64Array, lanes: list[int], window: int) -> Int64Array:
-    """Bounds between pieces that give each lane windows of like size, none above `window`."""
+def _cut(running_bytes: Int64Array, partitions: list[int], window: int) -> Int64Array:
+    """Bounds between pieces that give each partition windows of like size, none above `window`."""
     cuts = [0]
-    for _, stop in itertools.pairwise(lanes):
+    for _, stop in itertools.pairwise(partitions):
         while cuts[-1] < stop:
             done = int(running_bytes[cuts[-1]])
             left = int(running_bytes[stop]) - done

@@ -11,24 +11,27 @@ from ragbag.schema.dtypes import Int64Array
 MAX_SHORT_STEPS = 2
 
 
-def fewest_to_deal(count: int, size: int, ranks: int) -> int:
+def fewest_for_equal_steps(count: int, size: int, ranks: int) -> int:
     """The smallest number from `count` up that gives every rank something at every step."""
     return max(count, -(-count // (size * ranks)) * ranks)
 
 
-class Deal:
-    """`count` positions, dealt `size` at a time to each rank, in equal numbers of steps.
+class Assignment:
+    """`count` positions, given `size` at a time to each rank, in equal numbers of steps.
 
     The last step is shared out evenly. If it has too little for every rank, so are the last two.
-    With several `lanes`, each group of neighbouring ranks works through its own stretch.
+    The positions may be cut into several `partitions`, such as one for each machine. Each is then
+    read by its own group of neighbouring ranks.
     """
 
-    def __init__(self, count: int, size: int, ranks: int, lanes: int, *, drop_last: bool) -> None:
-        self._size, self._lane_ranks = size, ranks // lanes
+    def __init__(
+        self, count: int, size: int, ranks: int, partitions: int, *, drop_last: bool
+    ) -> None:
+        self._size, self._partition_ranks = size, ranks // partitions
         self._full_steps, rest = divmod(count, size * ranks)
         short_steps = 0 if drop_last or not rest else 1
         if short_steps and rest < ranks:
-            if fewest_to_deal(count, size, ranks) > count:
+            if fewest_for_equal_steps(count, size, ranks) > count:
                 raise UsageError(
                     f"{count} records in batches of up to {size} cannot give {ranks} ranks equal "
                     "steps without repeating or dropping some. Pass drop_last=True, use a larger "
@@ -41,29 +44,31 @@ class Deal:
 
         each, extra = divmod(rest, max(1, short_steps * ranks))
         sizes = each + (np.arange(short_steps * ranks) < extra)
-        self._short_sizes = sizes.reshape(short_steps, lanes, self._lane_ranks)
-        self.lane_bounds = offsets_of(self._taken(self.steps))
-        self.lane_bounds[-1] = count
+        self._short_sizes = sizes.reshape(short_steps, partitions, self._partition_ranks)
+        self.partition_bounds = offsets_of(self._taken(self.steps))
+        self.partition_bounds[-1] = count
 
     def _taken(self, steps: int) -> Int64Array:
-        """How many positions each lane has used after `steps`."""
+        """How many positions each partition has used after `steps`."""
         full = min(steps, self._full_steps)
         taken: Int64Array = self._short_sizes[: steps - full].sum((0, 2))
-        return taken + full * self._size * self._lane_ranks
+        return taken + full * self._size * self._partition_ranks
 
     def spans(self, rank: int, first: int, stop: int) -> tuple[list[int], list[int]]:
         """The first position and the size of a rank's batch, for each of these steps."""
-        lane, seat = divmod(rank, self._lane_ranks)
-        origin, stride = int(self.lane_bounds[lane]), self._size * self._lane_ranks
-        full_stop, start = min(stop, self._full_steps), origin + seat * self._size
+        partition, local_rank = divmod(rank, self._partition_ranks)
+        origin, stride = int(self.partition_bounds[partition]), self._size * self._partition_ranks
+        full_stop, start = min(stop, self._full_steps), origin + local_rank * self._size
         starts = list(range(start + first * stride, start + full_stop * stride, stride))
         sizes = [self._size] * len(starts)
         for step in range(max(first, self._full_steps), min(stop, self.steps)):
-            seats = self._short_sizes[step - self._full_steps, lane]
-            starts.append(origin + int(self._taken(step)[lane] + seats[:seat].sum()))
-            sizes.append(int(seats[seat]))
+            step_sizes = self._short_sizes[step - self._full_steps, partition]
+            starts.append(
+                origin + int(self._taken(step)[partition] + step_sizes[:local_rank].sum())
+            )
+            sizes.append(int(step_sizes[local_rank]))
         return starts, sizes
 
     def left_after(self, steps: int) -> tuple[Int64Array, Int64Array]:
-        """The start and stop of what each lane has not yet used."""
-        return self.lane_bounds[:-1] + self._taken(steps), self.lane_bounds[1:]
+        """The start and stop of what each partition has not yet used."""
+        return self.partition_bounds[:-1] + self._taken(steps), self.partition_bounds[1:]

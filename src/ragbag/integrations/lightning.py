@@ -1,0 +1,235 @@
+"""Keeping Lightning's count of an epoch's steps true, and its resume exact.
+
+A Trainer asks for `len(loader)` once, and ends every epoch after that many steps. It also skips a
+loader's saved state if `estimated_stepping_batches` was asked for. It has no public way to correct
+either, so a callback does so in its private loops. Every Trainer gets that callback through an
+entry point, and it leaves alone those that read no `rb.Loader`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import importlib.metadata
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+from ragbag.errors import UsageError
+
+PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+COUNTERS = ("ready", "started", "processed", "completed")
+
+
+def callback_for_lightning() -> Any:
+    return _callback("lightning.pytorch")
+
+
+def callback_for_pytorch_lightning() -> Any:
+    return _callback("pytorch_lightning")
+
+
+def _callback(package: str) -> Any:
+    """Each of the two packages accepts only subclasses of its own Callback."""
+    bases = _Hooks, importlib.import_module(package).Callback
+    return type("RagbagEpochs", bases, {"__reduce__": lambda _: (_callback, (package,))})()
+
+
+def warn_if_unregistered() -> None:
+    for package in PACKAGES:
+        if package in sys.modules and not _is_registered(package):
+            warnings.warn(
+                f"{package} cannot find ragbag's callback, so a Trainer may cut an epoch short or "
+                "resume at the wrong place. Install ragbag with pip, which registers it.",
+                stacklevel=3,
+            )
+
+
+@functools.cache
+def _is_registered(package: str) -> bool:
+    return bool(
+        importlib.metadata.entry_points(group=f"{package}.callbacks_factory", name="ragbag")
+    )
+
+
+def _is_ours(loader: Any) -> bool:
+    return hasattr(loader, "steps_left") and hasattr(loader, "_keep_position")
+
+
+def _flattened(loaders: Any) -> list[Any]:
+    """The loaders in what a Trainer's public attributes give: one, or a collection of them."""
+    if isinstance(loaders, dict | list | tuple):
+        each = loaders.values() if isinstance(loaders, dict) else loaders
+        return [loader for inner in each for loader in _flattened(inner)]
+    return [loaders]
+
+
+@contextlib.contextmanager
+def _private_parts(*, is_resuming: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, KeyError) as error:
+        problem = f"ragbag does not know the loops of this version of Lightning ({error!r})"
+        if is_resuming:
+            raise UsageError(
+                f"{problem}, so it cannot resume exactly. Upgrade ragbag, or use an older one."
+            ) from error
+        warnings.warn(f"{problem}, so an epoch longer than the first is cut short.", stacklevel=3)
+
+
+def _assign(holder: Any, **values: Any) -> None:
+    """Set attributes, but fail on a name that has gone, where an assignment would do nothing."""
+    for name, value in values.items():
+        getattr(holder, name)
+        setattr(holder, name, value)
+
+
+class _Hooks:
+    _is_training = False
+    """Whether the Trainer is fitting on an `rb.Loader`."""
+    _is_resuming = False
+    _states_before_step: list[Any] | None = None
+
+    def setup(self, trainer: Any, module: Any, stage: str) -> None:
+        """Go first, so that progress bars and checkpoints see the corrected counts."""
+        trainer.callbacks = [self, *(each for each in trainer.callbacks if each is not self)]
+        self._is_training, self._is_resuming = False, False
+
+    def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: Any) -> None:
+        self._is_resuming = True
+        saved = checkpoint.get("loops", {}).get("fit_loop", {})
+        if any(map(_is_our_state, saved.get("state_dict", {}).get("combined_loader", ()))):
+            with _private_parts(is_resuming=True):
+                _mend_counts(saved, counts_steps=trainer.max_steps != -1)
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        self._is_training = any(map(_is_ours, _flattened(trainer.train_dataloader)))
+        if self._is_training and self._is_resuming:
+            with _private_parts(is_resuming=True):
+                _resume(trainer)
+        self._note_states(trainer)
+
+    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
+        self._is_training = any(map(_is_ours, _flattened(trainer.train_dataloader)))
+        if self._is_training:
+            with _private_parts():
+                combined = trainer.fit_loop._combined_loader
+                _set_training_steps(trainer, _steps_of(combined, trainer.limit_train_batches))
+        self._note_states(trainer)
+
+    def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
+        self._note_states(trainer)
+
+    def _note_states(self, trainer: Any) -> None:
+        if self._is_training:
+            loaders = _flattened(trainer.train_dataloader)
+            self._states_before_step = [each.state_dict() for each in loaders if _is_ours(each)]
+
+    def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: Any) -> None:
+        """A checkpoint from inside a step, as after an error, must not count that step's batch."""
+        if not self._is_training or "loops" not in checkpoint:
+            return
+        with _private_parts():
+            counts = trainer.fit_loop.epoch_loop.batch_progress.current
+            if counts.ready > counts.processed:
+                saved = checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"]
+                ours = [n for n, state in enumerate(saved) if _is_our_state(state)]
+                for number, state in zip(ours, self._states_before_step or (), strict=False):
+                    saved[number] = state
+
+    def on_validation_start(self, trainer: Any, module: Any) -> None:
+        """Each validation reads another epoch, whose steps may differ from the first one's."""
+        if trainer.sanity_checking or not any(map(_is_ours, _flattened(trainer.val_dataloaders))):
+            return
+        with _private_parts():
+            loop = trainer._active_loop
+            combined, fetcher = loop._combined_loader, loop._data_fetcher
+            # The loop and its iterator share this list.
+            combined.limits[:] = _steps_of(combined, trainer.limit_val_batches)
+            if fetcher.length is not None:
+                _assign(fetcher, length=len(combined))
+
+
+def _is_our_state(state: Any) -> bool:
+    return isinstance(state, dict) and "legs" in state and "checksum" in state
+
+
+def _mend_counts(saved: dict[str, Any], *, counts_steps: bool) -> None:
+    """Make the fit loop's saved counts say truly whether their epoch was finished."""
+    epochs, batches = saved["epoch_progress"], saved["epoch_loop.batch_progress"]
+    steps = batches["current"]
+    if steps["ready"] > steps["processed"]:  # it was saved inside a step, which is done again
+        batches["is_last_batch"] = False
+    if epochs["current"]["started"] > epochs["current"]["processed"] or not steps["ready"]:
+        return
+    for counts in epochs["current"], epochs["total"]:
+        if not batches["is_last_batch"]:  # a run that is stopped early counts its epoch as done
+            counts["processed"] = counts["completed"] = counts["started"] - 1
+        elif counts_steps:
+            counts["completed"] = counts["processed"]
+    if batches["is_last_batch"] and counts_steps:  # or the next epoch would end after one batch
+        batches.update(current=dict.fromkeys(COUNTERS, 0), is_last_batch=False)
+
+
+def _resume(trainer: Any) -> None:
+    """Lightning has restored its own counts, and has yet to choose each loader's epoch."""
+    loop = trainer.fit_loop
+    combined, progress = loop._combined_loader, loop.epoch_loop.batch_progress
+    if loop._combined_loader_states_to_load:
+        combined._load_state_dicts(loop._combined_loader_states_to_load)
+        _assign(loop, _combined_loader_states_to_load=[])
+    if not loop.restarted_mid_epoch:  # so `on_train_epoch_start` comes next
+        return
+    epoch, counts = loop.epoch_progress.current.processed, progress.current
+    if progress.is_last_batch and loop.epoch_loop.restarted_on_train_batch_end:
+        # Lightning starts the next epoch with no hook, if its count has reached that one's steps.
+        for loader in filter(_is_ours, combined.flattened):
+            loader.set_epoch(epoch)
+        _set_training_steps(trainer, _steps_of(combined, trainer.limit_train_batches))
+        change = loop.max_batches - counts.processed
+        _assign(counts, **{name: getattr(counts, name) + change for name in COUNTERS})
+        return
+    if loop._data_fetcher.length is None and not progress.is_last_batch:
+        raise UsageError(
+            "Lightning reads one batch ahead when a loader has no length, so this checkpoint from "
+            "the middle of an epoch would skip a batch of the rb.Loader. Resume from the end of an "
+            "epoch, or give the other loaders a length."
+        )
+    limits = _steps_of(combined, trainer.limit_train_batches, counts.processed)
+    for number, loader in enumerate(combined.flattened):
+        if _is_ours(loader):
+            loader._keep_position()  # beside a longer loader, it may be in a later epoch
+            if loader.epoch > epoch or progress.is_last_batch:
+                limits[number] = counts.processed
+                if combined._mode == "max_size":
+                    combined._iterator.iterators[number] = iter(())
+    _set_training_steps(trainer, limits, counts.processed)
+
+
+def _set_training_steps(trainer: Any, limits: list[float], done: int = 0) -> None:
+    """Tell Lightning each loader's steps in this epoch, of which `done` have been taken."""
+    loop = trainer.fit_loop
+    combined = loop._combined_loader
+    combined.limits[:] = limits
+    if loop._data_fetcher.length is None:  # Lightning then reads until the loaders end
+        return
+    steps = max(done, min(limits) if combined._mode == "min_size" else max(limits))
+    _assign(loop, max_batches=steps)
+    _assign(loop._data_fetcher, length=steps, done=steps == done)
+    interval = trainer.val_check_interval
+    if isinstance(interval, float) and trainer.val_check_batch is not None:
+        _assign(trainer, val_check_batch=max(1, int(steps * interval)))
+
+
+def _steps_of(combined: Any, limit: float, done: int = 0) -> list[float]:
+    """Each loader's steps in this epoch. `limit` is the Trainer's: a count, or a fraction."""
+    limits = list(combined.limits)
+    for number, loader in enumerate(combined.flattened):
+        if _is_ours(loader):
+            limits[number] = done + loader.steps_left()
+            if isinstance(limit, int) or limit < 1:
+                most = limit if isinstance(limit, int) else max(1, int(len(loader) * limit))
+                limits[number] = min(limits[number], most)
+    return limits

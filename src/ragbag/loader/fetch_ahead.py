@@ -1,0 +1,58 @@
+"""Telling the source what will be read next, so that it can fetch it meanwhile."""
+
+from __future__ import annotations
+
+import threading
+from functools import cached_property
+
+from ragbag.loader.window_shuffle import (
+    WINDOW_BYTES,
+    Windows,
+    capacity_for,
+    placement_of,
+    window_bytes,
+)
+from ragbag.schema.dtypes import Int64Array
+from ragbag.source import Source, expect, is_counted
+
+
+class FetchAhead:
+    """Announces each window once: when reading reaches it, or the one before it.
+
+    An order that has no `windows` either reads the records as they are stored, or reads everywhere.
+    """
+
+    def __init__(self, source: Source, windows: Windows | None, *, is_as_stored: bool) -> None:
+        self._source, self._given, self._is_as_stored = source, windows, is_as_stored
+        self._announced: set[int] = set()
+        self._lock = threading.Lock()
+
+    @cached_property
+    def _windows(self) -> Windows | None:
+        if self._given:
+            return self._given
+        placement = placement_of(self._source)
+        if self._is_as_stored:
+            # A file at the end of one of these waits longer for its first read: leave slack.
+            size = window_bytes(placement, capacity_for(placement) // 2)
+        elif placement.room is not None:  # one window of all that must be fetched
+            size = 2 * int(placement.sizes.sum()) + WINDOW_BYTES
+        else:
+            return None
+        return Windows(placement, size, placement.starts[[0, -1]], None)
+
+    def about_to_read(self, indices: Int64Array) -> int | None:
+        """Returns the records in the window reached, if it is one of several."""
+        # No read should wait for the files to be counted.
+        windows = self._windows if is_counted(self._source) else None
+        if windows is None:
+            return None
+        is_alone = len(windows.pools) == 2
+        reached = 0 if is_alone else windows.window_of(indices[-1])
+        for window in range(reached, reached + 1 + windows.has_next(reached)):
+            if window not in self._announced:
+                with self._lock:
+                    if window not in self._announced:
+                        expect(self._source, windows.sample(window))
+                        self._announced.add(window)
+        return None if is_alone else windows.size(reached)
