@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 EXTRAS := torch,jax,images,audio,genomics,ray,s3,http
 
-.PHONY: demo test lint fuzz bench test-install test-versions
+.PHONY: demo test test-checked lint fuzz bench test-install test-versions test-arm
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.all
 	$(BIN)/python -m pytest
+
+test-checked: $(VENV)/.all
+	NUMBA_DISABLE_JIT=1 $(BIN)/python -m pytest @tests/checked.txt
 
 lint: $(VENV)/.all
 	$(BIN)/ruff check
@@ -23,12 +26,15 @@ fuzz: $(VENV)/.all
 bench: $(VENV)/.all
 	$(BIN)/python -m benchmarks --publish
 
-# These two make environments of their own.
+# These make environments of their own.
 test-install:
 	PYTHON=$(PYTHON) sh tests/install/clean.sh
 
 test-versions:
-	sh tests/install/versions.sh
+	sh tests/install/versions.sh $(VERSIONS)
+
+test-arm:
+	PYTHON=$(PYTHON) sh tests/install/arm.sh $(TESTS)
 
 $(VENV)/.core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,7 +1,9 @@
-"""Checksums on every kind of CPU, and the cache of compiled kernels."""
+"""Kernels on every kind of CPU and install."""
 
 import os
+import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,7 +13,11 @@ from llvmlite import binding, ir
 from support import crc32c, run_python
 
 import ragbag as rb
-from ragbag.kernels.crc import checksum, emit_instruction
+from ragbag.cli.compile import import_all_kernels
+from ragbag.kernels import jit, memory
+from ragbag.kernels.cpu import Cpu
+from ragbag.kernels.crc import checksum, emit_instruction, has_instruction
+from ragbag.kernels.fingerprint import Fingerprints
 
 SIZES = [*range(20), 383, 384, 385, 767, 768, 1000, 4096, 10_001]
 PORTABLE = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
@@ -87,19 +93,67 @@ def test_different_cpus_share_a_cache_and_write_and_read_the_same_files(tmp_path
         assert files == files[:1] * 4
 
 
-@pytest.mark.parametrize(("bits", "instruction"), [(64, "crc32cx"), (8, "crc32cb")])
-def test_the_arm_instructions_compile(bits, instruction):
-    triple, module, word = "aarch64-unknown-linux-gnu", ir.Module(), ir.IntType(64)
+@pytest.mark.parametrize("bits", [8, 64])
+@pytest.mark.parametrize(
+    "cpu",
+    [
+        Cpu("aarch64-unknown-linux-gnu", "generic", "+neon,+crc"),
+        Cpu("arm64-apple-darwin23.4.0", "apple-m1", ""),
+        Cpu("arm64-apple-darwin24.0.0", "apple-m3", ""),
+        Cpu("arm64-apple-darwin20.1.0", "apple-a12", ""),
+        Cpu("x86_64-unknown-linux-gnu", "x86-64-v2", ""),
+        Cpu("x86_64-unknown-linux-gnu", "generic", "+sse4.2,+crc32"),
+    ],
+    ids=lambda cpu: cpu.name,
+)
+def test_the_crc_instruction_compiles_wherever_it_is_chosen(cpu, bits):
+    assert has_instruction(cpu)
+    module, word = ir.Module(), ir.IntType(64)
     function = ir.Function(module, ir.FunctionType(word, [word, ir.IntType(bits)]), "step")
     builder = ir.IRBuilder(function.append_basic_block())
-    builder.ret(emit_instruction(builder, triple, *function.args))
+    builder.ret(emit_instruction(builder, cpu.triple, *function.args))
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     try:
-        machine = binding.Target.from_triple(triple).create_target_machine(features="+crc")
+        target = binding.Target.from_triple(cpu.triple)
     except RuntimeError:
-        pytest.skip("this build of llvmlite has no AArch64 back end")
-    assert instruction in machine.emit_assembly(binding.parse_assembly(str(module)))
+        pytest.skip("this build of llvmlite has no such back end")
+    machine = target.create_target_machine(cpu.name, cpu.features)
+    assert "crc32" in machine.emit_assembly(binding.parse_assembly(str(module)))
+
+
+@pytest.mark.parametrize(
+    "cpu",
+    [
+        Cpu("arm64-apple-darwin23.4.0", "generic", ""),
+        Cpu("aarch64-unknown-linux-gnu", "apple-m1", "-crc"),
+        Cpu("x86_64-unknown-linux-gnu", "core2", "+ssse3,-crc32"),
+        Cpu("powerpc64le-unknown-linux-gnu", "pwr9", "+crc"),
+    ],
+)
+def test_other_cpus_use_tables(cpu):
+    assert not has_instruction(cpu)
+
+
+def test_numpy_is_asked_for_addresses_if_its_arrays_are_laid_out_differently(monkeypatch):
+    view = np.arange(10)[3:]
+    assert memory.address_of(view) == view.ctypes.data
+    monkeypatch.setattr(memory, "_DATA_POINTER", memory._DATA_POINTER + memory.WORD)
+    assert memory._choose_address_of()(view) == view.ctypes.data
+
+
+def test_every_kernel_is_found_and_has_the_same_digest_in_every_process():
+    print_digests = """
+        from ragbag.cli.compile import import_all_kernels
+        from ragbag.kernels import fingerprint, jit
+        import_all_kernels()
+        print(*(fingerprint.Fingerprints().digest(kernel) for kernel in jit.KERNELS))
+    """
+    digests = run_python(print_digests).split()
+    sources = "".join(path.read_text() for path in Path(rb.__file__).parent.rglob("*.py"))
+    assert len(digests) == len(re.findall(r"^@(?:gil_)?kernel$", sources, re.MULTILINE))
+    import_all_kernels()
+    assert set(digests) <= {Fingerprints().digest(kernel) for kernel in jit.KERNELS}
 
 
 @pytest.fixture
@@ -125,3 +179,17 @@ def test_an_install_that_cannot_be_written_to(installed, tmp_path, has_home):
     ]
     assert loaded == [False, has_home]
     assert set(installed.rglob("*")) == before
+
+
+def test_nothing_is_left_to_compile_after_ragbag_compile(tmp_path):
+    said = run_python("from ragbag.cli import main; main(['compile'])")
+    assert re.match(r"\d+ kernels for the CPU \S+ are in /", said)
+    assert use_datasets(tmp_path / "data", "arrow", "tfrecord")
+
+
+def test_ragbag_compile_fails_if_it_cannot_save():
+    command = [sys.executable, "-m", "ragbag", "compile"]
+    variables = os.environ | {"NUMBA_CACHE_DIR": os.devnull}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "could not be saved" in done.stderr

@@ -13,7 +13,7 @@ import numpy as np
 
 from ragbag.batch import allowance
 from ragbag.errors import LimitError
-from ragbag.kernels.memory import CACHE_LINE, address_of
+from ragbag.kernels.memory import CACHE_LINE
 from ragbag.limits import MAX_BATCH_BYTES
 from ragbag.schema.dtypes import Array, DType
 
@@ -22,9 +22,9 @@ LARGEST_STEP = 16 * 2**20
 MAX_IDLE_BYTES = 256 * 2**20
 
 # A lease can end in any thread and inside the garbage collector, so there is no lock to wait for:
-# each change below is a single list or dict operation.
-_idle: dict[int, list[memoryview]] = {}
-_leased: dict[int, tuple[weakref.ref[Any], memoryview]] = {}
+# each change below is a single list or dict operation, which is atomic with or without the GIL.
+_idle: dict[int, list[Array]] = {}
+_leased: dict[int, tuple[weakref.ref[Any], Array]] = {}
 
 
 def empty(shape: tuple[int, ...], dtype: DType) -> Array:
@@ -42,8 +42,9 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
             f"an array of shape {shape} takes {size} bytes, which is past the memory here or the "
             f"limit of {MAX_BATCH_BYTES} for one field. Use smaller batches, or less padding."
         ) from None
-    # NumPy makes every view of this array, however derived, hold this array itself.
-    lease = np.frombuffer(block, dtype, size // dtype.itemsize)
+    # NumPy makes every view of this array, however derived, hold this array itself. Each lease has
+    # a memoryview of its own, since threads cannot share one on free-threaded Python.
+    lease = np.frombuffer(block.data, dtype, size // dtype.itemsize)
     watcher = weakref.ref(lease, _give_back)
     _leased[id(watcher)] = watcher, block
     return lease.reshape(shape)
@@ -71,7 +72,7 @@ def _size_class(size: int) -> int:
     return -(-size // step) * step
 
 
-def _take(size: int) -> memoryview:
+def _take(size: int) -> Array:
     for roomy in (size, _size_class(size + 1)):  # a little waste beats page faults
         try:
             return _idle[roomy].pop()
@@ -80,8 +81,9 @@ def _take(size: int) -> memoryview:
     if _idle_bytes() > MAX_IDLE_BYTES // 2:
         _idle.clear()  # these sizes have gone out of use
     memory = np.empty(size + CACHE_LINE, np.uint8)
-    start = -address_of(memory) % CACHE_LINE
-    return memory[start : start + size].data
+    # With `address_of`, the checked mode would let kernels use the block between its leases.
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + size]
 
 
 def _give_back(watcher: weakref.ref[Any]) -> None:

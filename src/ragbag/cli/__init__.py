@@ -10,6 +10,7 @@ import typer
 
 import ragbag
 from ragbag.cli import bench, convert, head, info, verify
+from ragbag.cli.compile import compile_kernels
 from ragbag.cli.opening import with_shared_options
 from ragbag.cli.output import say
 from ragbag.errors import Error
@@ -37,6 +38,7 @@ app = typer.Typer(
 )
 for command in (info.info, head.head, verify.verify, convert.convert, bench.bench):
     app.command(no_args_is_help=True)(with_shared_options(command))
+app.command("compile")(compile_kernels)
 app.add_typer(genomics.app, name="genomics")
 
 

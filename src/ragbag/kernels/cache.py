@@ -24,6 +24,8 @@ class Entry:
     def __init__(self, function: Callable[..., Any], digest: str) -> None:
         self._name = f"{function.__module__}.{function.__name__}-{digest[:32]}.kernel"
         self._folders = _folders(function)
+        self.folder: Path | None = None
+        """Where it was loaded from or saved."""
 
     def load(self) -> bytes | None:
         """Every folder is searched, so that an image's read-only kernels serve all its users."""
@@ -32,11 +34,12 @@ class Entry:
                 stored = (folder / self._name).read_bytes()
                 checksum, content = stored[:CHECKSUM_BYTES], stored[CHECKSUM_BYTES:]
                 if checksum == self._checksum(content):
+                    self.folder = folder
                     return content
         return None
 
-    def save(self, content: bytes) -> Path | None:
-        """Write to the first folder that takes it, and return that folder."""
+    def save(self, content: bytes) -> None:
+        """Write to the first folder that takes it. If none does, the next run compiles again."""
         for folder in self._folders:
             unfinished = folder / f"{self._name}.{uuid.uuid4().hex}.tmp"
             try:
@@ -49,8 +52,8 @@ class Entry:
                 with contextlib.suppress(OSError):
                     unfinished.unlink()
             else:
-                return folder
-        return None
+                self.folder = folder
+                return
 
     def _checksum(self, content: bytes) -> bytes:
         return hashlib.sha256(os.fsencode(self._name) + content).digest()

@@ -6,7 +6,9 @@ unsigned into floats. Kernels allocate nothing and raise nothing; `status.py` sa
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
@@ -21,6 +23,8 @@ IS_CHECKED = bool(numba.config.DISABLE_JIT)
 
 KERNELS: list[Any] = []
 """Every kernel of the modules imported so far."""
+
+_ARGUMENT_TYPES = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 
 _backend: ModuleType
 if IS_CHECKED:
@@ -50,6 +54,14 @@ def inline(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """A larger step that kernels call, compiled once for each kernel."""
     return _step(function, is_inlined=False)
+
+
+def precompile(entry_point: Any) -> Path | None:
+    """Compile a kernel for the types that it declares. Returns the folder that keeps it, if any."""
+    parameters = inspect.signature(entry_point.__wrapped__, eval_str=True).parameters.values()
+    argument_types = tuple(_ARGUMENT_TYPES[each.annotation] for each in parameters)
+    folder: Path | None = _backend.precompile(entry_point, argument_types)
+    return folder
 
 
 def _entry_point(function: Function, *, nogil: bool) -> Function:

@@ -12,6 +12,7 @@ import operator
 import pickle
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -48,22 +49,28 @@ def make_step(function: Callable[..., Any]) -> Any:
     return function
 
 
+def precompile(dispatcher: Any, argument_types: tuple[Any, ...]) -> Path | None:
+    dispatcher.compile(argument_types)
+    entry: Entry | None = dispatcher._cache.entry
+    return entry.folder if entry else None
+
+
 class _KernelCache(caching.NullCache):  # type: ignore[misc]
     """Numba asks this for a kernel before it compiles one, and holds its compiler's lock."""
 
     def __init__(self, function: Callable[..., Any], nogil: bool) -> None:
         self._function, self._nogil = function, nogil
-        self._entry: Entry | None = None
+        self.entry: Entry | None = None
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba's own cache first imports everything that compiling needs, which takes longer than
         # all the rest of start-up. Loading a kernel that allocates nothing needs none of it.
-        fingerprints, self._entry = Fingerprints(), None
+        fingerprints, self.entry = Fingerprints(), None
         with contextlib.suppress(Exception):  # whatever goes wrong here only costs a compilation
             compiling = _OPTIONS, self._nogil, _compile_step, _declare_step, toolchain()
             digest = fingerprints.digest((self._function, str(signature), compiling))
-            self._entry = Entry(self._function, digest)
-            if content := self._entry.load():
+            self.entry = Entry(self._function, digest)
+            if content := self.entry.load():
                 return compiler.CompileResult._rebuild(context, *pickle.loads(content))
         _announce_compiling()
         for step in _steps.copy():
@@ -73,8 +80,8 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(Exception):
             # Dynamic globals are addresses that hold in this process alone.
-            if self._entry and not compiled.library.has_dynamic_globals:
-                self._entry.save(_dumps(compiled._reduce()))
+            if self.entry and not compiled.library.has_dynamic_globals:
+                self.entry.save(_dumps(compiled._reduce()))
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -25,6 +26,10 @@ def make_step(function: Any) -> Any:
     return register_jitable(forceinline=function.is_inlined, **OPTIONS)(function)
 
 
+def precompile(kernel: _Kernel, argument_types: tuple[Any, ...]) -> Path | None:
+    return kernel.compile(argument_types)
+
+
 class _Kernel:
     """Makes its dispatcher at the first call, when all the steps that it names are defined."""
 
@@ -37,18 +42,21 @@ class _Kernel:
             self.compile(tuple(map(numba.typeof, arguments)))
         return self._dispatcher(*arguments)
 
-    def compile(self, argument_types: tuple[Any, ...]) -> None:
+    def compile(self, argument_types: tuple[Any, ...]) -> Path | None:
+        """Returns the folder that keeps the result, if any does."""
         warn_of_fallback()
-        cached = None
+        cached: Any = None
         try:
             cached = numba.njit(cache=True, **self._options)(self._named_by_digest())
             cached.compile(argument_types)
-        except Exception:  # the cache is damaged or cannot be written; other errors will recur
-            if cached is None or not cached.signatures:
-                with contextlib.suppress(Exception):
-                    cached.recompile()  # type: ignore[union-attr]  # this drops damaged entries
-                cached = numba.njit(**self._options)(self._function)
+        except Exception:  # the cache is damaged or cannot be written; any other error will recur
+            with contextlib.suppress(Exception):
+                if not cached.signatures:
+                    cached.recompile()  # this drops the damaged entries
+            self._dispatcher = numba.njit(**self._options)(self._function)
+            return None
         self._dispatcher = cached
+        return Path(cached.stats.cache_path)
 
     def _named_by_digest(self) -> FunctionType:
         """Numba's cache sees changes to one file only, but it keeps each name in its own files."""
