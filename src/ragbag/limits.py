@@ -12,6 +12,9 @@ MAX_NESTING = 8
 MAX_TFRECORD_BYTES = 2**31 - 1
 """One Example. Protobuf reads no larger message."""
 
+MAX_PARQUET_VALUE_BYTES = 2**30
+"""One value that is written to Parquet, whose pages hold several and must stay under 2 GiB."""
+
 MAX_BATCH_BYTES = 64 * 2**30
 """One field of one batch, padded or not."""
 

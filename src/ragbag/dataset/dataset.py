@@ -25,6 +25,8 @@ from ragbag.source import Request, Source, count_up_to
 
 ITERATION_BYTES = 2**19
 MAX_ITERATION_RECORDS = 1024
+STREAM_BYTES = 16 * 2**20
+MAX_STREAM_RECORDS = 2**18
 
 _COLLATE = "ragbag.integrations.torch_collate"
 _worker_reads = itertools.count()
@@ -110,6 +112,14 @@ class Dataset:
             yield batch, count
             start += count
             count = max(1, min(4 * count, max_records, target_bytes * count // size))
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """Arrow's stream protocol, for `pyarrow.table(ds)`, `polars.DataFrame(ds)` and the like."""
+        from ragbag.dataset.arrow_stream import arrow_reader  # which imports pyarrow
+
+        batches = self.batches(STREAM_BYTES, MAX_STREAM_RECORDS, encoded=True)
+        reader = arrow_reader(self.source, (batch for batch, _ in batches))
+        return reader.__arrow_c_stream__(requested_schema)
 
     def select(self, indices: slice | Sequence[int] | Array) -> Dataset:
         """A view of the records at `indices`: a list, array, range, slice or boolean mask."""

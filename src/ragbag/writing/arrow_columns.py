@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ragbag.batch.ragged import offsets_of
 from ragbag.errors import BadValueError, SchemaError
 from ragbag.formats.interchange.from_arrow import (
     NotFlatError,
@@ -30,12 +31,40 @@ def columns_of_table(table: Any) -> list[tuple[str, Any]]:
     """A pyarrow table's columns with their names. Those that ragbag made get their fields back."""
     columns = []
     for arrow_field, column in zip(table.schema, table.columns, strict=True):
+        name = arrow_field.name
         if field := noted_field(arrow_field):
             with contextlib.suppress(NotFlatError, SchemaError):  # another tool has changed it
                 column = flat_column(_one_array(column), field)
-        if not arrow_field.name.startswith(UNNAMED_PANDAS_INDEX):
-            columns.append((arrow_field.name, column))
+            columns.append((name, column))
+        elif not name.startswith(UNNAMED_PANDAS_INDEX):
+            columns += _split_structs(name, column)
     return columns
+
+
+def _split_structs(name: str, column: Any) -> list[tuple[str, Any]]:
+    """Structs that JSON cannot hold become a column for each member, named `struct/member`."""
+    if not _holds(column.type, _is_record) or _is_json_type(column.type):
+        return [(name, column)]
+    array = plain(_one_array(column))
+    if pa.types.is_struct(array.type):
+        members = zip(array.type.names, array.flatten(), strict=True)
+        return [pair for key, each in members for pair in _split_structs(f"{name}/{key}", each)]
+    if pa.types.is_map(array.type):
+        return [(name, array)]
+    offsets = offsets_of(array.value_lengths().fill_null(0).to_numpy())
+    return [
+        (key, pa.LargeListArray.from_arrays(offsets, items, mask=array.is_null()))
+        for key, items in _split_structs(name, array.flatten())
+    ]
+
+
+def _is_json_type(kind: Any) -> bool:
+    kind, types = getattr(kind, "storage_type", kind), pa.types
+    if types.is_dictionary(kind):
+        return _is_json_type(kind.value_type)
+    if types.is_nested(kind):
+        return all(_is_json_type(kind.field(number).type) for number in range(kind.num_fields))
+    return "string" in str(kind) or (types.is_primitive(kind) and not types.is_temporal(kind))
 
 
 def column_of_array(series: Any, declared: Field | None) -> Any:
@@ -70,6 +99,8 @@ def _one_array(series: Any) -> Any:
         large = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
         if array.num_chunks > 1 and array.type in list(large):  # together they may pass 2 GiB
             array = array.cast(large[array.type])
+        if not array.num_chunks:
+            return pa.nulls(0, array.type)
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     return array
 

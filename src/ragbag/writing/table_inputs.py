@@ -68,8 +68,11 @@ class StreamInput(_TableInput):
         text = (self._reader.schema.metadata or {}).get(METADATA_KEY)
         return dict(json.loads(text)) if text else None
 
+    def _empty_table(self) -> Any:
+        return pa.Table.from_batches([], self._reader.schema)
+
     def pieces(self, size: Callable[[], int]) -> Iterator[Piece]:
-        start, held = 0, self._reader.schema.empty_table()
+        start, held = 0, self._empty_table()
         for batch in self._reader:
             held = pa.concat_tables([held, pa.table(batch)])
             while len(held) >= (count := size()):
@@ -79,7 +82,7 @@ class StreamInput(_TableInput):
             yield Piece(start, len(held), _batch_of(held))
 
     def everything(self) -> Iterator[tuple[Any, int]]:
-        yield self._reader.schema.empty_table(), 0  # which gives the fields if there are no rows
+        yield self._empty_table(), 0  # which gives the fields if there are no rows
         for batch in self._reader:
             rows = max(1, CHUNK_BYTES * len(batch) // (batch.nbytes + 1))
             for start in range(0, len(batch), rows):
@@ -122,7 +125,7 @@ class HuggingFaceInput(StreamInput):
                 )
 
             return map_arrays({name: column}, rounded)[name]
-        return column if declared else _as_media(column, self._features[name])
+        return column if declared else _as_media(column, self._features.get(name))
 
 
 def _embedded(table: Any) -> Any:
