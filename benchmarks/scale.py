@@ -181,7 +181,7 @@ def _cold() -> Iterator[Row]:
         def windowed(path: Path = path) -> Timed:
             _evict(path)
             start, ds = time.perf_counter(), rb.open(path)
-            with _every(0.1, _memory_cap(path, ds.source.shards[0].data)):
+            with _every(0.1, _memory_cap(path, ds.source.shards.get(0).data)):
                 return Timed(_epoch(ds), time.perf_counter() - start)
 
         rates = race({"ragbag": windowed, "disk": sequential})

@@ -7,12 +7,13 @@ import ragbag
 
 LAYERS = [
     ["cgroups"],
-    ["errors", "limits", "cpus", "progress", "turns"],
+    ["errors", "limits", "cpus", "memory", "progress", "turns"],
     ["arguments", "schema"],
     ["kernels"],
     ["batch", "storage"],
     ["source", "integrations", "workers"],
     ["images", "audio"],
+    ["reader"],
     ["formats"],
     ["dataset"],
     ["loader", "writing"],

@@ -11,6 +11,7 @@ from ragbag.dataset.dataset import Dataset
 from ragbag.dataset.open import open
 from ragbag.errors import CorruptFileError, Error, SchemaError
 from ragbag.loader import Budget, Loader, Pack
+from ragbag.reader.format import Format, Spans, Strided
 from ragbag.schema import Audio, Bytes, Image, Json, List, Tensor, Text, Video
 from ragbag.writing import Writer, write
 
@@ -23,6 +24,7 @@ __all__ = [
     "CorruptFileError",
     "Dataset",
     "Error",
+    "Format",
     "Image",
     "Json",
     "List",
@@ -32,6 +34,8 @@ __all__ = [
     "Pad",
     "Ragged",
     "SchemaError",
+    "Spans",
+    "Strided",
     "Tensor",
     "Text",
     "Video",

@@ -64,3 +64,13 @@ class Progress:
     ) -> None:
         if self._bar is not None:
             self._bar.stop()
+
+
+class Unseen(Progress):
+    """For work that goes on beside something else, and so should draw no bar."""
+
+    def __init__(self) -> None:
+        super().__init__("")
+
+    def advance(self, amount: int) -> None:
+        pass

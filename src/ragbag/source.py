@@ -117,6 +117,9 @@ class Facts:
     layout: Layout | None = None
     """Set if records are just what their origins' `locate` puts into a Gather of this layout."""
 
+    files: Sequence[Any] = ()
+    """The FileSources behind the records, for tools that look at the files themselves."""
+
     def replace(self, **changes: Any) -> Facts:
         return dataclasses.replace(self, **changes)
 

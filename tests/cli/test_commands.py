@@ -222,7 +222,7 @@ def test_verify_checks_parquet_itself_and_takes_no_null_for_damage(ragbag, tmp_p
 
 
 def test_salvaging_nothing_is_a_failure(ragbag, tmp_path):
-    (tmp_path / "table.csv").write_text("id,label\n" * 10)
-    result = ragbag("convert", tmp_path / "table.csv", tmp_path / "out.arrow", "--skip-corrupt")
+    (tmp_path / "a.tfrecord").write_text("id,label\n" * 10)
+    result = ragbag("convert", tmp_path / "a.tfrecord", tmp_path / "out.arrow", "--skip-corrupt")
     assert (result.code, (tmp_path / "out.arrow").exists()) == (1, False)
     assert "no sound record" in result.err

@@ -226,8 +226,9 @@ def test_declared_dtypes_convert_exactly_or_not_at_all(store):
     assert_same(dataset[0]["x"], np.array([1, 2]))
     with pytest.raises(rb.SchemaError, match=rf"{path.name}', record 1, field 'x'.*{2**63}"):
         dataset[:]
-    with pytest.raises(rb.SchemaError, match="stored as"):
-        rb.open(path, {"x": rb.Tensor("float64", (None,))})
+    assert_same(rb.open(path, {"x": rb.Tensor("float64", (None,))})[0]["x"], np.array([1.0, 2.0]))
+    with pytest.raises(rb.SchemaError, match=f"{2**53 + 1} does not fit"):
+        rb.open(store([{"x": np.uint64(2**53 + 1)}]), {"x": rb.Tensor("float64")})
 
 
 def test_declared_shapes_are_checked(store):
@@ -247,8 +248,8 @@ def test_files_of_different_shapes_open_as_one(store):
     records = [{"x": np.ones(shape, "int16")} for shape in [(2, 3), (2, 3), (4, 1)]]
     paths = [store(records[:2]), store([], {"x": rb.Tensor("int16", (2, 3))}), store(records[2:])]
     assert_records(rb.open(paths), records)
-    with pytest.raises(rb.SchemaError, match=r"'x'.*int8.*int16"):
-        rb.open([*paths, store([{"x": np.ones((2, 3), "int8")}])])
+    with pytest.raises(rb.SchemaError, match=r"'x'.*\(6,\).*int16"):
+        rb.open([*paths, store([{"x": np.ones(6, "int16")}])])
 
 
 def test_a_file_copied_alone_under_any_name_opens(store, tmp_path):

@@ -7,7 +7,7 @@ import types
 import pytest
 
 from ragbag import cgroups, cpus
-from ragbag.loader.memory import usable_memory
+from ragbag.memory import usable_memory
 
 MIB = 2**20
 STEP = "system.slice/slurmstepd.scope/job_7/step_0"

@@ -6,6 +6,7 @@ import pytest
 from support import assert_records, assert_same
 
 import ragbag as rb
+from ragbag.reader import checking
 from ragbag.schema.dtypes import DTYPES
 
 RECORDS = [
@@ -75,7 +76,7 @@ def test_any_flipped_byte_gives_an_error_or_the_right_data(tmp_path):
         except rb.CorruptFileError as error:
             assert "flipped.arrow" in str(error)
         else:
-            assert list(dataset.source.verify()), position
+            assert list(checking.verify(dataset.source)), position
 
 
 def test_any_cut_is_an_error(tmp_path):
@@ -100,7 +101,7 @@ def test_a_read_touches_only_its_own_fields_and_blocks(tmp_path):
     for _ in range(2):
         with pytest.raises(rb.CorruptFileError, match=f"record 50, field 'large', offset {offset}"):
             dataset[[1, 50]]
-    (report,) = dataset.source.verify()
+    (report,) = checking.verify(dataset.source)
     assert f"field 'large', offset {offset}" in report
 
 

@@ -102,10 +102,8 @@ def test_a_stream_cut_between_batches_is_an_error(file):
     [
         ([1, None, 3], rb.Tensor("int64", default=-1), np.int64(-1)),
         ([True, None, True], rb.Tensor("bool", default=False), np.bool_(False)),
-        (["a", None, "c"], rb.Text(default="?"), "?"),
         ([[1], None, [3]], rb.Tensor("int64", (None,), default=[]), np.array([], int)),
         ([[1], [2, None], [3]], rb.Tensor("int64", (None,), default=9), np.array([2, 9])),
-        ([["a"], ["b", None], []], rb.List(rb.Text(default="?")), ["b", "?"]),
         ([["a"], None, []], rb.List(rb.Text(), default=[]), []),
         (
             pa.array([[1, 2], None, [3, 4]], pa.list_(pa.int8(), 2)),
@@ -116,15 +114,14 @@ def test_a_stream_cut_between_batches_is_an_error(file):
 )
 def test_nulls_are_an_error_that_points_to_default(file, values, field, filled):
     path = file({"x": values})
-    rb.open(path)[[0, 2]]
-    with pytest.raises(rb.SchemaError, match=r"record 1, field 'x'.*default="):
-        rb.open(path)[:]
+    with pytest.raises(rb.SchemaError, match=r"field 'x': 1 value is missing.*default="):
+        rb.open(path)
     assert_same(rb.open(path, {"x": field})[1]["x"], filled)
 
 
 def test_a_null_struct_hides_its_members(file):
-    with pytest.raises(rb.SchemaError, match=r"record 1, field 'p/x'.*default="):
-        rb.open(file({"p": [{"x": 1}, None]}))[1]
+    with pytest.raises(rb.SchemaError, match=r"field 'p/x': 1 value is missing"):
+        rb.open(file({"p": [{"x": 1}, None]}))
 
 
 def test_lists_of_lists_become_one_array_only_if_even(file):

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import ragbag as rb
+from ragbag.reader import checking
 
 DATA = Path(__file__).parent / "data" / "beton"
 RECIPES = runpy.run_path(str(DATA / "make.py"))["RECIPES"]
@@ -57,7 +58,7 @@ def test_reads_what_ffcv_was_given(unpack, name):
     batch = ds[order]
     for row, index in enumerate(order.tolist()):
         assert_record({key: column[row] for key, column in batch.items()}, name, index)
-    assert not list(ds.source.verify())
+    assert not list(checking.verify(ds.source))
 
 
 def test_schema(unpack):
@@ -101,7 +102,7 @@ def test_jpegs_and_raw_images_mix(unpack, tmp_path):
     path, make = unpack("some_jpegs"), RECIPES["some_jpegs"][1]["image"][1]
     ds, stored = rb.open(path), rb.open(path, {"image": rb.Bytes()})[:]["image"]
     are_jpegs = [data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9") for data in stored]
-    assert 0 < sum(are_jpegs) < len(ds) and not list(ds.source.verify())
+    assert 0 < sum(are_jpegs) < len(ds) and not list(checking.verify(ds.source))
     for index, image in enumerate(ds[:]["image"]):
         assert np.abs(image - make(index).astype(int)).max() <= (7 if are_jpegs[index] else 0)
     with pytest.raises(rb.SchemaError, match=r"rb.Image"):
@@ -206,7 +207,7 @@ def test_skipping_leaves_out_a_damaged_file(unpack):
     patch(bad := unpack("numbers", to="bad.beton"), 8, "<Q", 2**63)
     ds = rb.open([bad, unpack("numbers"), bad], on_corrupt="skip")
     assert ds[:]["i"].tolist() == list(range(9))
-    assert len(ds.source.skipped) == 2 and "bad.beton" in ds.source.skipped[0]
+    assert len(ds.skipped) == 2 and "bad.beton" in ds.skipped[0]
 
 
 @pytest.mark.parametrize(
@@ -227,16 +228,13 @@ def test_skipping_leaves_out_a_damaged_file(unpack):
 )
 def test_a_bad_row_names_its_record_and_field(unpack, field, offset, form, value):
     patch(path := unpack("mixed"), ROWS + 5 * ROW + offset, form, value)
-    ds = rb.open(path)
     with pytest.raises(rb.CorruptFileError, match=f"record 5, field '{field}'"):
-        ds[:]
-    assert_record(ds[6], "mixed", 6)
-    assert [f"record 5, field '{field}'" in message for message in ds.source.verify()] == [True]
+        rb.open(path)
 
 
 def test_verify_finds_a_wrong_pointer_that_stays_inside_the_file(unpack):
     patch(path := unpack("mixed"), ROWS + 9 * ROW + HALF, "<Q", 2**21)
-    (message,) = rb.open(path).source.verify()
+    (message,) = checking.verify(rb.open(path).source)
     assert "record 9, field 'half'" in message
 
 
@@ -258,7 +256,7 @@ def test_damage_anywhere_in_the_metadata_never_escapes_as_another_error(unpack):
         try:
             ds = rb.open(path)
             ds[:]
-            refused += bool(list(ds.source.verify()))
+            refused += bool(list(checking.verify(ds.source)))
         except rb.Error:
             refused += 1
         patch(path, offset, "<B", original[offset])

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import ragbag as rb
+from ragbag.reader import checking
 
 GOLDEN = Path(__file__).parent / "data" / "golden"
 METADATA = {"note": "é"}
@@ -54,7 +55,7 @@ def test_it_opens_whole(version, name):
     dataset = rb.open(GOLDEN / version / name)
     assert_records(dataset, RECORDS)
     assert dataset.metadata == FILES[name].get("metadata", {})
-    assert not list(dataset.source.verify())
+    assert not list(checking.verify(dataset.source))
 
 
 if __name__ == "__main__":

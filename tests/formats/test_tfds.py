@@ -333,7 +333,7 @@ def test_missing_shards_and_wrong_counts_are_errors(folder):
 
 
 def test_len_and_the_first_batch_need_no_later_shard(folder, monkeypatch):
-    monkeypatch.setattr("ragbag.formats.tfds.source.CHECKED_AT_ONCE_BYTES", 0)
+    monkeypatch.setattr("ragbag.formats.tfds.backend.CHECKED_AT_ONCE_BYTES", 0)
     last = folder / "toy-train.tfrecord-00002-of-00003"
     last.write_bytes(bytes(last.stat().st_size))
     ds = rb.open(folder, split="train")

@@ -11,6 +11,7 @@ from support import crc32c, example, frame, write_payloads
 
 import ragbag as rb
 from ragbag.formats.tfrecord import quick_start, scanner
+from ragbag.reader import checking
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipped")
 
@@ -86,7 +87,7 @@ def test_skipping_is_opt_in_and_reported(file, data, kept, capsys):
     assert ids(dataset) == kept
     (report,) = dataset.skipped
     assert "data.tfrecord" in report and "skipped" in report
-    assert list(dataset.source.verify()) == [report]
+    assert list(checking.verify(dataset.source)) == [report]
     with pytest.raises(rb.CorruptFileError, match="on_corrupt"):
         rb.open(path)
 

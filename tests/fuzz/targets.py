@@ -22,7 +22,7 @@ from fuzz.oracles import NoAnswerError
 from ragbag.batch.record import records_of
 from ragbag.formats.arrow import seal
 from ragbag.formats.arrow.contents import DATA, NODE_WORDS, SIZE
-from ragbag.formats.arrow.kernels.blocks import BLOCK_BYTES
+from ragbag.formats.arrow.kernels.checksums import BLOCK_BYTES
 from ragbag.formats.tfrecord.scanner import Scanner
 from ragbag.kernels.crc import checksum
 from ragbag.kernels.memory import address_of
@@ -109,7 +109,7 @@ def _messages(folder, seeds, fields, expect):
     """Scan each mutated payload, then read it with the fields of the sound ones."""
     (folder / "seeds").write_bytes(b"".join(map(frame, seeds)))
     dataset = rb.open(folder / "seeds", fields)
-    descriptor, offsets = dataset.source.shards[0].descriptor, np.zeros(2, np.int64)
+    descriptor, offsets = dataset.source.shards.get(0).descriptor, np.zeros(2, np.int64)
     descriptor["offsets"] = address_of(offsets)
     arena = Arena(2**14)
 

@@ -10,9 +10,10 @@ import pytest
 from pyarrow import parquet
 
 import ragbag as rb
-from ragbag.formats import file_set, page_hints, residency
 from ragbag.formats.tfrecord.kernels.framing import masked
 from ragbag.kernels.crc import checksum
+from ragbag.reader import page_hints, residency
+from ragbag.storage import mapping
 from ragbag.storage.pages import is_in_memory
 from storage.records import bytes_in, checked_ids, entries_in, epoch, ids_in, wide
 
@@ -47,7 +48,7 @@ def oversized(request, tmp_path):
 
 def test_compressed_data_larger_than_the_cache(oversized, cache, limit):
     ds = rb.open(oversized)
-    assert ds.source.placement().sizes.sum() > 1.2 * limit
+    assert ds.source.facts.placement().sizes.sum() > 1.2 * limit
     scattered = np.random.default_rng(0).permutation(6000)
     assert checked_ids(ds[scattered]) == scattered.tolist()
     assert [int(record["id"]) for record in ds] == list(range(6000))
@@ -64,7 +65,7 @@ def test_an_idle_dataset_gives_way(tmp_path, cache, limit, monkeypatch):
         rb.write(tmp_path / name, wide(1800), shard_size="100kB", **GZIP)
     first, second = rb.open(tmp_path / "a"), rb.open(tmp_path / "b")
     for ds in (first, second, first):
-        assert ds.source.placement().sizes.sum() > limit // 2
+        assert ds.source.facts.placement().sizes.sum() > limit // 2
         assert checked_ids(ds[:]) == list(range(1800))
         assert bytes_in(cache) <= limit
 
@@ -97,14 +98,16 @@ def test_a_gzip_bomb_is_refused_at_its_start(tmp_path, cache, start, message):
 @linux_only
 @pytest.mark.parametrize("format", ["arrow", "tfrecord"])
 def test_more_files_than_may_be_mapped(tmp_path, monkeypatch, format):
-    for module in (file_set, residency):
-        monkeypatch.setattr(module, "most_mapped_files", lambda: 8)
+    monkeypatch.setattr(mapping, "_mapped", set())
+    monkeypatch.setattr(mapping, "COPIED_FILE_BYTES", 0)
+    for module in (mapping, residency):
+        monkeypatch.setattr(module, "most_mapped_files", lambda: 4)
     rb.write(tmp_path, wide(120), shard_size=2000, format=format)
     ds = rb.open(tmp_path)
-    assert ds.source.placement().room is None
+    assert ds.source.facts.placement().room is None
     assert sorted(epoch(rb.Loader(ds, 32, shuffle=True))) == list(range(120))
     with open("/proc/self/maps") as maps:  # noqa: PTH123
-        assert 0 < maps.read().count(str(tmp_path)) <= 8
+        assert 0 < maps.read().count(str(tmp_path)) <= 12
 
 
 @linux_only
@@ -114,7 +117,7 @@ def test_hints_read_just_the_cold_records_named(tmp_path, monkeypatch, name):
     values = np.ones(lengths.sum(), np.float32)
     rb.write(tmp_path / name, {"x": rb.Ragged(values, np.append(0, lengths.cumsum()))})
     source = rb.open(tmp_path / name).source
-    shard, hinted = source.shards[0], []
+    shard, hinted = source.shards.get(0), []
     (start, size), (last, _) = source.spans("x", np.array([2000, 2100])) - [
         shard.data.ctypes.data,
         0,

@@ -14,6 +14,7 @@ import pyarrow.dataset
 import pytest
 
 import ragbag as rb
+from ragbag.reader import checking
 from ragbag.storage import manifest
 from storage.records import (
     checked_ids,
@@ -217,7 +218,7 @@ def test_shards_copied_without_manifests_open_and_grow(folder, tmp_path):
     write(folder, records(50, 90), append=True)
     moved = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("_*"))
     assert ids_in(moved) == list(range(90))
-    assert rb.open(moved).source.fingerprint() == rb.open(folder).source.fingerprint()
+    assert rb.open(moved).source.facts.fingerprint() == rb.open(folder).source.facts.fingerprint()
     write(moved, records(90, 99), append=True)
     assert ids_in(moved) == list(range(99))
     write(moved, records(2), overwrite=True)
@@ -354,4 +355,4 @@ def test_a_forged_manifest_gives_an_error_or_the_right_records(folder, kind):
             with contextlib.suppress(rb.Error):
                 ds = rb.open(folder)
                 assert [record["id"] for record in ds] == [0, 1, 2], (key, value)
-                assert isinstance(ds.metadata, dict) and ds.source.describe()
+                assert isinstance(ds.metadata, dict) and checking.describe(ds.source)

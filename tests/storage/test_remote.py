@@ -10,6 +10,7 @@ import pytest
 
 import ragbag as rb
 from ragbag.formats.catalog import CATALOG
+from ragbag.reader import checking
 from ragbag.storage import client, remote
 from ragbag.storage.find import find_files
 from storage.proxy import Proxy, Server
@@ -279,7 +280,7 @@ def test_credentials_in_a_url_show_nowhere(web, tmp_path, cache):
     with pytest.raises(rb.Error, match=r"a\.arrow.*503") as caught:
         rb.open(url)
     shown = [traceback.format_exception(caught.value), entries_in(cache), ds.source.files]
-    shown += [ds.source.describe(), ds.source.where(0)]
+    shown += [checking.describe(ds.source), ds.source.where(0)]
     assert password not in repr(shown) and signature not in repr(shown)
 
 

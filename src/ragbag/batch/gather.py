@@ -21,6 +21,7 @@ from ragbag.limits import MAX_BATCH_BYTES
 from ragbag.schema import Field, List, Tensor, Text
 from ragbag.schema.dtypes import INT64, UINT8, Array, Int64Array, dtypes_that_fit
 from ragbag.schema.fields import NULL_BYTES, NULL_TEXT
+from ragbag.schema.merge import default_needed
 
 FIRST_SCRATCH_BYTES = 2**20
 MAX_KEPT_SCRATCH_BYTES = 32 * 2**20
@@ -224,9 +225,7 @@ class Gather:
         _, _, found, expected = self.fault
         field = self._layout.columns[self._words[COLUMN]].field
         if status == kernels.MISSING:
-            declared = repr(field.replace(default=None))[:-1].removesuffix("(")
-            example = f"{declared}{', ' if '(' in declared else '('}default=...)"
-            return f"the value is missing (null). To fill it, declare {example} in fields=."
+            return f"the value is missing (null). {default_needed(field)}"
         if status == kernels.WRONG_SHAPE:
             shape = tuple(load_word(found, axis) for axis in range(expected))
             return f"the shape {shape} does not fit {field}. Declare None for axes that vary."

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 
 import ragbag
-from ragbag.cli.files import skipped_in
 from ragbag.cli.opening import Opener, parse_storage_options
 from ragbag.cli.output import counted, say
 from ragbag.errors import CorruptFileError, UsageError
@@ -64,13 +63,13 @@ def convert(
         "workers": workers,
         "storage_options": parse_storage_options(target_storage or opener.storage),
     }
-    ds = opener.open()
+    ds = opener.open(refuse_nulls=True)
     if skip_corrupt and not len(ds) and ds.skipped:
         raise CorruptFileError(f"no sound record was found, so nothing is written. {ds.skipped[0]}")
     if ds.metadata and not keeps_metadata(target, options):
         say("The metadata is not copied: a TFRecord file has no place for it.", err=True)
     count = ragbag.write(target, ds, overwrite=overwrite, **options)
-    skipped = skipped_in(ds)
+    skipped = ds.skipped
     for message in skipped:
         say(f"Skipped: {message}", err=True)
     losses = f", and skipped {counted(len(skipped), 'damaged place')}" if skipped else ""

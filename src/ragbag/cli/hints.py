@@ -23,7 +23,7 @@ USUAL_DTYPES = ("float32", "float16", "uint8", "float64")
 
 def fitting_types(ds: Dataset) -> dict[str, list[Field]]:
     """For each undeclared bytes field, the types that would fit, the likeliest first."""
-    hints = file_sources(ds)[0].hints()
+    hints = file_sources(ds)[0].list.backend.suggestions()
     samples: dict[str, list[bytes]] = {name: [] for name in hints}
     # A record that cannot be read only ends the sample.
     with contextlib.suppress(SchemaError, MissingExtraError):

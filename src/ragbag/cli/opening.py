@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import importlib
 import inspect
 import json
 import re
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias
@@ -14,10 +16,11 @@ from typing import Annotated, Any, TypeAlias
 import typer
 
 from ragbag.dataset.dataset import Dataset
-from ragbag.dataset.open import open as open_dataset
+from ragbag.dataset.open import open_with
 from ragbag.errors import CorruptFileError, Error, SchemaError, UsageError, place
-from ragbag.schema import Bytes, Field, Tensor, Text
-from ragbag.schema.merge import Declared, unknown_field
+from ragbag.reader.backend import ReadOptions
+from ragbag.schema import Bytes, Field, List, Tensor, Text
+from ragbag.schema.merge import Declared, parse_fields, unknown_field
 from ragbag.schema.notation import parse_field
 
 _LIKE_A_TYPE = re.compile(r":.*[\[(<]|:\s*(?:[a-z]+(?:8|16|32|64)|u?int|float|str|string)$")
@@ -67,6 +70,10 @@ Index: TypeAlias = Annotated[
         help="A path or URL for an index that machines share.",
     ),
 ]
+Plugins: TypeAlias = Annotated[
+    list[str] | None,
+    _option("--plugin", metavar="MODULE", help="Import a module that registers an `rb.Format`."),
+]
 AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -83,11 +90,13 @@ class Opener:
     config: Config = None
     storage: Storage = None
     index: Index = None
+    plugins: Plugins = None
     skip_corrupt: bool = False
     """Not a shared option: the commands that want it set it."""
 
-    def open(self) -> Dataset:
-        return self._open(self.declared())
+    def open(self, *, refuse_nulls: bool = False) -> Dataset:
+        """Nulls that have no default are no reason not to describe or check the data."""
+        return self._open(self.declared(), refuse_nulls=refuse_nulls)
 
     def open_or_raw(self) -> tuple[Dataset, str | None]:
         """If the payloads are not Examples, open them as raw records, and say why."""
@@ -123,19 +132,26 @@ class Opener:
         types = declared | (self._open(dict.fromkeys(untyped)).schema if untyped else {})
         return declared | {n: _with_default(n, types[n], text) for n, text in defaults.items()}
 
-    def _open(self, fields: Declared | None) -> Dataset:
+    def _open(self, fields: Declared | None, *, refuse_nulls: bool = False) -> Dataset:
+        for name in self.plugins or ():
+            _import_plugin(name)
+        path = self.paths[0] if len(self.paths) == 1 else self.paths
+        options = ReadOptions(parse_fields(fields), self.raw, self.skip_corrupt, refuse_nulls)
+        storage = parse_storage_options(self.storage)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "skipped")  # the commands list every place themselves
-            return open_dataset(
-                self.paths[0] if len(self.paths) == 1 else self.paths,
-                fields=fields,
-                raw=self.raw,
-                split=self.split,
-                config=self.config,
-                on_corrupt="skip" if self.skip_corrupt else "raise",
-                storage_options=parse_storage_options(self.storage),
-                index=self.index,
-            )
+            return open_with(path, options, self.split, self.config, storage, self.index)
+
+
+def _import_plugin(name: str) -> None:
+    """As with `python -m`, a module in the working folder is found too."""
+    sys.path.append("")
+    try:
+        importlib.import_module(name.removesuffix(".py"))
+    except ModuleNotFoundError as error:
+        raise UsageError(f"--plugin {name!r}: {error}. Give the name of a module.") from None
+    finally:
+        sys.path.pop()
 
 
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -191,6 +207,8 @@ def _json_or_text(text: str) -> Any:
 
 def _with_default(name: str, field: Field | None, text: str) -> Field:
     assert field is not None
+    if isinstance(field, List) and text != "[]":  # a list's own default can only be the empty list
+        return field.replace(item=_with_default(name, field.item, text))
     value: Any = text.encode(errors="surrogateescape") if isinstance(field, Bytes) else text
     try:
         if not isinstance(field, Bytes | Text):

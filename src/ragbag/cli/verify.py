@@ -8,11 +8,12 @@ from collections.abc import Iterable
 import typer
 from rich.filesize import decimal
 
-from ragbag.cli.files import describe, file_sources, skipped_in
+from ragbag.cli.files import describe, file_sources
 from ragbag.cli.opening import Opener
 from ragbag.cli.output import counted, say
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import CorruptFileError, Error
+from ragbag.reader import checking
 
 
 def verify(opener: Opener) -> None:
@@ -31,12 +32,12 @@ def verify(opener: Opener) -> None:
             files = describe(ds)
         except CorruptFileError as error:
             ds = _open_past_damage(opener, error)
-            places = tuple(message.partition(": ")[0] for message in skipped_in(ds))
+            places = tuple(message.partition(": ")[0] for message in ds.skipped)
             if not str(error).startswith(places):  # such as a missing shard
                 report([str(error)])
-        report(skipped_in(ds))
+        report(ds.skipped)
         for source in file_sources(ds):
-            report(source.verify())
+            report(checking.verify(source))
     except CorruptFileError as error:
         report([str(error)])
     if problems:

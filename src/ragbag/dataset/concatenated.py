@@ -18,9 +18,8 @@ from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.batch.tensors import is_tensor, to_numpy
 from ragbag.dataset.kernels.route import sort_by_part
 from ragbag.errors import SchemaError, place
-from ragbag.formats.residency import TooScatteredError
 from ragbag.kernels.memory import address_of
-from ragbag.schema import Field, Schema
+from ragbag.schema import Field, List, Schema
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.merge import widen
 from ragbag.source import Facts, Placement, Request, Route, Source, gather_across
@@ -36,6 +35,7 @@ class Concatenated(Source):
         self._facts = facts = [part.facts for part in parts]
         self._known = {
             "skipped": [message for each in facts for message in each.skipped],
+            "files": [source for each in facts for source in each.files],
             "is_random": any(each.is_random for each in facts),
             "has_map": any(each.has_map for each in facts),
             "origins": sum(each.origins for each in facts),
@@ -106,7 +106,7 @@ class Concatenated(Source):
     def read(self, request: Request) -> list[Batch]:
         if (layout := self.facts.layout) is not None:
             # Read apart, each part fills a missing value, or words an error, in its own way.
-            with contextlib.suppress(SchemaError, TooScatteredError):
+            with contextlib.suppress(SchemaError):
                 return gather_across(self, layout, request)
         return request.split_and_pad(self._read_apart(request))
 
@@ -209,25 +209,30 @@ def _share_of(request: Request, number: int, indices: Int64Array, rows: Int64Arr
 
 
 def _shared_layout(found: list[Layout | None]) -> Layout | None:
-    """If all parts gather alike, the layout with the fewest defaults, which all the others have."""
+    """If all parts gather alike, a layout with just the defaults that all of them have."""
     layouts = [layout for layout in found if layout is not None]
     if len(layouts) < len(found):
         return None
-    strictest = min(layouts, key=lambda layout: len(_defaults_of(layout)))
-    fields, defaults = list(strictest.fields.items()), _defaults_of(strictest).items()
-    is_alike = all(
-        list(layout.fields.items()) == fields and _defaults_of(layout).items() >= defaults
-        for layout in layouts
-    )
-    return strictest if is_alike else None
+    first = layouts[0]
+    if any(list(layout.fields.items()) != list(first.fields.items()) for layout in layouts):
+        return None
+    defaults = _defaults_of(first)
+    differing = {name for each in layouts for name, *_ in defaults ^ _defaults_of(each)}
+    return Layout({n: _plain(f) if n in differing else f for n, f in first.fields.items()})
 
 
-def _defaults_of(layout: Layout) -> dict[int, Any]:
+def _defaults_of(layout: Layout) -> set[tuple[Any, ...]]:
     return {
-        column.number: (column.default.shape, column.default.tobytes(), column.is_nullable)
-        for column in layout.columns
-        if column.default is not None
+        (layout.names[c.root], c.number, c.default.shape, c.default.tobytes(), c.is_nullable)
+        for c in layout.columns
+        if c.default is not None
     }
+
+
+def _plain(field: Field) -> Field:
+    """The field with no default at any depth."""
+    inner = {"item": _plain(field.item)} if isinstance(field, List) else {}
+    return field.replace(default=None, **inner)
 
 
 def _common_schema(schemas: list[Schema]) -> Schema:

@@ -10,12 +10,13 @@ from typing import Literal
 
 from ragbag.dataset.combine import concat
 from ragbag.dataset.dataset import Dataset
-from ragbag.dataset.salvage import salvage
+from ragbag.dataset.views import Selected
 from ragbag.errors import CorruptFileError, Error, SchemaError, UsageError, place
 from ragbag.formats.catalog import CATALOG
-from ragbag.formats.file_set import ReadOptions
-from ragbag.formats.registry import Format, formats_of
-from ragbag.formats.shared_index import with_summaries
+from ragbag.formats.registry import Registered, formats_of
+from ragbag.reader.backend import ReadOptions
+from ragbag.reader.checking import sound_records
+from ragbag.reader.shared_index import with_summaries
 from ragbag.schema.merge import FieldsArgument, parse_fields
 from ragbag.source import Source
 from ragbag.storage.files import File, PathArgument
@@ -43,27 +44,40 @@ def open(
     if on_corrupt not in ("raise", "skip"):
         raise UsageError(f"on_corrupt must be 'raise' or 'skip', not {on_corrupt!r}.")
     options = ReadOptions(parse_fields(fields), raw, on_corrupt == "skip")
+    return open_with(path, options, split, config, storage_options, index)
+
+
+def open_with(
+    path: PathArgument | Iterable[PathArgument],
+    options: ReadOptions,
+    split: str | None,
+    config: str | None,
+    storage_options: StorageOptions,
+    index: PathArgument | None,
+) -> Dataset:
     check = not options.skip_corrupt
     files = find_files(
         path, storage_options, catalog=CATALOG, split=split, config=config, check=check
     )
-    formats = formats_of(files)
+    formats = formats_of(files, skip_corrupt=options.skip_corrupt)
     if isinstance(path, str | os.PathLike):
         _refuse_mixture(files, formats)
     if index is not None:
-        files = with_summaries(files, formats, options, locate(index, storage_options))
+        backends = {each: each.backend(files, ReadOptions()) for each in set(formats)}
+        own = [backends[format] for format in formats]
+        files = with_summaries(files, own, options, locate(index, storage_options))
     runs = itertools.groupby(zip(formats, files, strict=True), key=lambda pair: pair[0])
     sources = [_source(format, [file for _, file in run], options) for format, run in runs]
     if skipped := [message for source in sources for message in source.facts.skipped]:
         warnings.warn(
             f"skipped {len(skipped)} damaged place(s), all listed in ds.skipped. "
             f"The first: {skipped[0]}",
-            stacklevel=2,
+            stacklevel=3,
         )
     return Dataset(sources[0]) if len(sources) == 1 else concat(map(Dataset, sources))
 
 
-def _source(format: Format, files: list[File], options: ReadOptions) -> Source:
+def _source(format: Registered, files: list[File], options: ReadOptions) -> Source:
     try:
         source = format.source(files, options)
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -73,10 +87,11 @@ def _source(format: Format, files: list[File], options: ReadOptions) -> Source:
             f"{place(files[0].name)}: what a manifest or index says of these files makes no sense "
             f"({error!r}). Delete it, to read the files without it."
         ) from error
-    return salvage(source) if options.skip_corrupt and not source.skips_records else source
+    sound = sound_records(source) if options.skip_corrupt else None
+    return source if sound is None else Selected(source, sound)
 
 
-def _refuse_mixture(files: list[File], formats: list[Format]) -> None:
+def _refuse_mixture(files: list[File], formats: list[Registered]) -> None:
     """In one folder, a second format is usually a converted copy of the same records."""
     for file, format in zip(files, formats, strict=True):
         if format != formats[0]:

@@ -5,57 +5,107 @@ from __future__ import annotations
 import dataclasses
 import functools
 import importlib
+import math
 import re
+from collections.abc import Sequence
+from typing import Any
 
-from ragbag.errors import UsageError, place
-from ragbag.formats.files import FileSource
+from ragbag.errors import CorruptFileError, UsageError, place
 from ragbag.formats.sink import Sink
+from ragbag.reader import compression
+from ragbag.reader.backend import Backend, ReadOptions
+from ragbag.reader.file_source import FileSource
+from ragbag.reader.format import USERS_FORMATS, Format
+from ragbag.reader.spans import SpanBackend
 from ragbag.storage.files import File
 from ragbag.storage.threads import ask_each
 
 HEAD_BYTES = 4096
+COMPRESSED_HEAD_BYTES = 2**18
+"""zstd gives nothing until it has a whole block."""
+
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
 @dataclasses.dataclass(frozen=True)
-class Format:
-    """A folder here, whose package has `recognises(head, file)`, `SOURCE` and perhaps `SINK`."""
+class Registered:
+    """A format, which is imported only once a file may need it.
+
+    Its module here has `FORMAT`, an `rb.Format`. One that needs a Backend of its own has
+    `BACKEND` and `recognises(head)` instead. One that can be written has `SINK` too.
+    """
 
     name: str
     suffixes: str
     """A pattern for the names that its files usually have."""
 
-    @property
-    def source(self) -> type[FileSource]:
-        found: type[FileSource] = self._member("SOURCE")  # type: ignore[assignment]
-        return found
+    weight: float = math.inf
+    """What each file counts for, in a folder that has several formats. See `find.Kind`."""
+
+    may_be_compressed: bool = False
+    users_format: Format | None = None
+    read_as: Registered | None = None
+    """The format whose reader takes these files too, so that the two may lie in one folder."""
+
+    def backend(self, files: Sequence[File], options: ReadOptions) -> Backend:
+        if self.read_as:
+            return self.read_as.backend(files, options)
+        own: type[Backend] | None = self._member("BACKEND")
+        return own(files, options) if own else SpanBackend(self._format, files, options)
+
+    def source(self, files: Sequence[File], options: ReadOptions) -> FileSource:
+        return FileSource(self.name, self.backend, files, options)
 
     @property
     def sink(self) -> type[Sink]:
-        found: type[Sink] | None = self._member("SINK")  # type: ignore[assignment]
+        found: type[Sink] | None = self._member("SINK")
         if found is None:
             raise UsageError(f"ragbag reads {self.name} files, but writes .arrow or .tfrecord.")
         return found
 
-    def recognises(self, head: bytes, file: File) -> bool:
-        return bool(self._member("recognises")(head, file))  # type: ignore[operator]
+    def recognises(self, head: bytes) -> bool:
+        if self.read_as:
+            return False
+        return bool((self._member("recognises") or self._format.recognises)(head))
 
-    def _member(self, name: str) -> object:
+    @property
+    def _format(self) -> Format:
+        format: Format = self.users_format or self._member("FORMAT")
+        return format
+
+    def _member(self, name: str) -> Any:
+        if self.users_format:
+            return None
         return getattr(_package(f"ragbag.formats.{self.name}"), name, None)
 
 
 _package = functools.cache(importlib.import_module)
 
-TFRECORD = Format("tfrecord", r"\.(tfrecords?|tfrec|tfr)(-\d+-of-\d+)?(\.gz|\.zlib|\.z)?$")
-ARROW = Format("arrow", r"\.(arrow|feather|ipc)$")
-BETON = Format("beton", r"\.beton$")
-TFDS = Format("tfds", r"(?!)")  # known by its folder, and never by a name
-FORMATS = (ARROW, BETON, TFRECORD, TFDS)
+TFRECORD = Registered(
+    "tfrecord",
+    r"\.(tfrecords?|tfrec|tfr)(-\d+-of-\d+)?(\.gz|\.zlib|\.z)?$",
+    may_be_compressed=True,
+)
+ARROW = Registered("arrow", r"\.(arrow|feather|ipc)$")
+PARQUET = Registered("parquet", r"\.(parquet|parq|pq)$", read_as=ARROW)
+BETON = Registered("beton", r"\.beton$")
+TFDS = Registered("tfds", r"(?!)")  # known by its folder, and never by a name
+BUILT_IN = (ARROW, PARQUET, BETON, TFRECORD, TFDS)
 
 
-def format_by_name(path: str, name: str | None = None) -> Format | None:
+def all_formats() -> list[Registered]:
+    return [*map(_registered, USERS_FORMATS.values()), *BUILT_IN]
+
+
+def _registered(format: Format) -> Registered:
+    endings = "|".join(map(re.escape, format.suffixes)) or "(?!)"
+    return Registered(format.name, f"({endings}){compression.SUFFIXES}$", 1.0, True, format)
+
+
+def format_by_name(path: str, name: str | None = None) -> Registered | None:
     """The format called `name` or, without one, the one that the path's suffix implies."""
     last_part = path.rstrip("/").rpartition("/")[2]
-    for known in FORMATS:
+    for known in all_formats():
         if known.name == name or (not name and re.search(known.suffixes, last_part, re.I)):
             return known
     if name:
@@ -63,19 +113,47 @@ def format_by_name(path: str, name: str | None = None) -> Format | None:
     return None
 
 
-def formats_of(files: list[File]) -> list[Format]:
-    is_remote = any(file.is_remote and not file.format for file in files)
-    return list(ask_each(format_of, files, remote=is_remote))
-
-
-def format_of(file: File) -> Format:
-    """When no format knows the content, the likeliest one is left to say what is wrong."""
-    named = format_by_name(file.name, file.format)
-    if not file.size and file.name.endswith(".parquet"):  # only a TFRecord file can be empty
-        return ARROW
-    # A remote file's suffix is trusted, which spares a request for each.
-    if not file.size or (named and (file.format or file.is_remote)):
-        return named or TFRECORD
+def format_by_content(file: File, likeliest: Registered | None = None) -> Registered | None:
+    """`likeliest` is asked first, which spares importing the others."""
     head = file.read(0, HEAD_BYTES)
-    likeliest = named or TFRECORD  # asked first, which spares importing the others
-    return next((each for each in (likeliest, *FORMATS) if each.recognises(head, file)), likeliest)
+    if head.startswith(LFS_POINTER):
+        raise UsageError(
+            f"{place(file.name)} is a Git LFS pointer, and not the data that it stands for. "
+            "Install git-lfs, and run `git lfs pull` in that repository."
+        )
+    formats = [likeliest, *all_formats()] if likeliest else all_formats()
+    found = next((each for each in formats if each.recognises(head)), None)
+    if found is None and (codec := compression.codec_of(head)):
+        head = compression.inflated_head(file.read(0, COMPRESSED_HEAD_BYTES), codec, HEAD_BYTES)
+        found = next((f for f in formats if f.may_be_compressed and f.recognises(head)), None)
+    return found
+
+
+def formats_of(files: list[File], *, skip_corrupt: bool = False) -> list[Registered]:
+    is_remote = any(file.is_remote and not file.format for file in files)
+    ask = functools.partial(format_of, skip_corrupt=skip_corrupt)
+    return list(ask_each(ask, files, remote=is_remote))
+
+
+def format_of(file: File, *, skip_corrupt: bool = False) -> Registered:
+    """When no format knows the content, the one that the name implies says what is wrong."""
+    named = format_by_name(file.name, file.format)
+    named = named and (named.read_as or named)
+    if not file.size:  # TensorFlow leaves empty shards, under any name
+        return named or TFRECORD
+    # A remote file's suffix is trusted, which spares a request for each. No LFS pointer is large.
+    if named and (file.format or (file.is_remote and not 100 < file.size < 200)):
+        return named
+    if found := format_by_content(file, named) or named:
+        return found
+    if skip_corrupt and _package("ragbag.formats.tfrecord").holds_a_record(file):
+        return TFRECORD
+    raise UnknownFormatError(
+        f"{place(file.name)} is of an unknown format: it is not a file that ragbag reads. If it is "
+        "of one that ragbag knows, give it the usual suffix. Other data goes through rb.write(), "
+        "or a format of your own: see help(rb.Format)."
+    )
+
+
+class UnknownFormatError(CorruptFileError):
+    """No format knows a file. It is a CorruptFileError, as its first bytes may be at fault."""

@@ -7,8 +7,8 @@ import itertools
 import numpy as np
 
 from ragbag.batch.ragged import offsets_of, row_holding, runs
-from ragbag.loader.memory import usable_memory
 from ragbag.loader.order import Order, Shuffled, Stretches, key_of, shuffle
+from ragbag.memory import usable_memory
 from ragbag.schema.dtypes import Int64Array
 from ragbag.source import Placement, Source
 

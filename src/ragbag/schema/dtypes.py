@@ -93,6 +93,22 @@ def is_integer(dtype: DType) -> bool:
     return dtype.kind in "biu"
 
 
+def common_dtype(first: DType, second: DType) -> DType:
+    """The dtype that is likeliest to hold the values of both exactly."""
+    common = np.promote_types(
+        *(np.float32 if is_ml_dtype(each) else each for each in (first, second))
+    )
+    # NumPy joins uint64 and a signed type as floats, though few values need the top bit.
+    return INT64 if is_integer(first) and is_integer(second) and common.kind == "f" else common
+
+
+def _holds_all(narrow: DType, wide: DType) -> bool:
+    """NumPy also calls int64 to float64 safe, which rounds."""
+    rounds = narrow.kind in "iu" and narrow.itemsize == 8 and not is_integer(wide)
+    is_plain = not (is_ml_dtype(narrow) or is_ml_dtype(wide))
+    return is_plain and not rounds and narrow.kind in "biufc" and np.can_cast(narrow, wide)
+
+
 def as_bits(array: Array) -> Array:
     """View ml_dtypes values as unsigned integers, which other libraries accept."""
     return array.view(f"uint{8 * array.itemsize}") if is_ml_dtype(array.dtype) else array
@@ -105,6 +121,8 @@ def convert(array: Array, dtype: DType, *, rounding: bool = False) -> Array:
     """
     if array.dtype == dtype:
         return array
+    if _holds_all(array.dtype, dtype):
+        return array.astype(dtype)
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
         wide = _widen(array)

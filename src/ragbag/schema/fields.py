@@ -161,7 +161,9 @@ class Json(Field):
 
     @property
     def storage(self) -> Field:
-        return Text(default=None if self.default is None else json.dumps(self.default))
+        if self.default is None or self.default is NULL_TEXT:
+            return Text(default=None if self.default is None else "null")
+        return Text(default=json.dumps(self.default))
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from ragbag.errors import LimitError, SchemaError, place
 from ragbag.limits import MAX_FIELDS
-from ragbag.schema.dtypes import DType, is_integer
+from ragbag.schema.dtypes import DType, common_dtype
 from ragbag.schema.fields import (
     UNTYPED,
     Bytes,
@@ -19,6 +19,8 @@ from ragbag.schema.fields import (
     Tensor,
     Text,
     can_be_empty,
+    leaf_of,
+    with_leaf,
 )
 from ragbag.schema.image import Image, channels_for_both
 
@@ -99,6 +101,16 @@ def widen(first: Field, second: Field) -> Field | None:
     return first if first == second else None
 
 
+def widen_dtypes(first: Field, second: Field) -> Field | None:
+    """`widen`, for values that will be converted, if each of them can be exactly."""
+    mine, theirs = leaf_of(first), leaf_of(second)
+    if isinstance(mine, Tensor) and isinstance(theirs, Tensor) and mine.dtype != theirs.dtype:
+        dtype = common_dtype(mine.dtype, theirs.dtype)
+        first = with_leaf(first, mine.replace(dtype=dtype))
+        second = with_leaf(second, theirs.replace(dtype=dtype))
+    return widen(first, second)
+
+
 def reading_field(stored: Field, wanted: Field) -> Field | None:
     """What to gather so as to deliver `wanted` from `stored`, or None if that cannot be done.
 
@@ -116,8 +128,6 @@ def reading_field(stored: Field, wanted: Field) -> Field | None:
         return None if isinstance(wanted, List) else wanted
     if not (isinstance(stored, Tensor) and isinstance(wanted, Tensor)):
         return None
-    if is_integer(stored.dtype) != is_integer(wanted.dtype):
-        return None
     if len(stored.shape) > 1:  # a flat list may take any shape; an array keeps its axes
         pairs = zip(stored.shape, wanted.shape, strict=False)
         clash = any(None not in pair and pair[0] != pair[1] for pair in pairs)
@@ -130,6 +140,12 @@ def in_dtype(field: Tensor, dtype: DType) -> Tensor:
     """The field before its conversion from `dtype`, with a default that converts exactly."""
     default = None if field.default is None else field.default_array()
     return field.replace(dtype=dtype, default=default)
+
+
+def default_needed(field: Field) -> str:
+    declared = repr(field.replace(default=None))[:-1].removesuffix("(")
+    example = f"{declared}{', ' if '(' in declared else '('}default=...)"
+    return f"To fill it, declare {example} in fields=."
 
 
 def cannot_read_as(file: object, name: str, stored: Field, wanted: Field) -> SchemaError:

@@ -102,6 +102,12 @@ class File:
             f"{place(self.name)} changed since {since}. {remedy} the data again."
         )
 
+    def miscounted(self, found: int, told: int) -> CorruptFileError:
+        return CorruptFileError(
+            f"{place(self.name)} has {found} records, but was said to have {told}. It changed or "
+            "was cut short: fetch it, and open the data again."
+        )
+
     def refreshed(self) -> Self:
         """The file that has this name now, for a caller that checks the whole of its content."""
         now = local_file(self.name)

@@ -11,9 +11,9 @@ import weakref
 from ragbag.batch.columns import Batch
 from ragbag.errors import SchemaError, UsageError, place
 from ragbag.formats.catalog import CATALOG
-from ragbag.formats.file_set import ReadOptions
-from ragbag.formats.registry import ARROW, TFRECORD, Format, format_by_name, format_of
+from ragbag.formats.registry import ARROW, TFRECORD, Registered, format_by_name, format_of
 from ragbag.formats.sink import WriteOptions, plain_metadata
+from ragbag.reader.backend import ReadOptions
 from ragbag.schema import Field, Schema
 from ragbag.schema.merge import widen
 from ragbag.schema.notation import format_schema, parse_schema
@@ -130,7 +130,7 @@ def _comparable(schema: Schema) -> dict[str, Field]:
     return parse_schema(format_schema(schema))
 
 
-def _format_in(folder: Folder, beside: Beside) -> Format | None:
+def _format_in(folder: Folder, beside: Beside) -> Registered | None:
     if folder.contents.format:
         return format_by_name("", folder.contents.format)
     return format_of(beside.files[0]) if beside.files else None

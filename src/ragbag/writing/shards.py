@@ -10,10 +10,10 @@ from concurrent.futures import Future, wait
 
 from ragbag.batch.columns import Batch, batch_length, column_bytes
 from ragbag.batch.flat import split_by_bytes
-from ragbag.formats.file_set import ReadOptions
-from ragbag.formats.registry import Format
-from ragbag.formats.shard import Unseen
+from ragbag.formats.registry import Registered
 from ragbag.formats.sink import Sink, WriteOptions
+from ragbag.progress import Unseen
+from ragbag.reader.backend import ReadOptions
 from ragbag.schema import Schema
 from ragbag.storage.files import local_file
 from ragbag.storage.job import StagingArea
@@ -34,7 +34,7 @@ class Sharding:
     """How one job makes its shards. Any process or machine may be given it."""
 
     staging: StagingArea
-    format: Format
+    format: Registered
     suffix: str
     options: WriteOptions
     size: int
@@ -108,8 +108,7 @@ class ShardTarget(Target):
     def _store(self, name: str, pending: PendingFile) -> Entry:
         try:
             file = local_file(pending.path).replace(inode=0)
-            summary = self._sharding.format.source.summarise(file, ReadOptions(), Unseen())
-            assert summary is not None
+            summary = self._sharding.format.backend([file], ReadOptions()).look(file, Unseen())[0]
             self._sharding.staging.put(name, pending)
         finally:
             pending.discard()

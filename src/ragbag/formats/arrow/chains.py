@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ragbag.batch.ragged import offsets_of
 from ragbag.formats.arrow.columns import CODECS, Column, Step
 from ragbag.formats.arrow.contents import VALIDITY, Contents
+from ragbag.formats.arrow.extents import extents_of
 from ragbag.formats.arrow.kernels import levels
 from ragbag.formats.arrow.kernels.locate import DESCRIPTOR
 from ragbag.formats.arrow.kernels.place import NO_NODE, place_levels
 from ragbag.formats.arrow.seal import block_counts
-from ragbag.formats.shard import Shard
 from ragbag.kernels.gather import VARIES
 from ragbag.kernels.memory import address_of
+from ragbag.reader.backend import Shard
 from ragbag.schema import Field, List, Tensor
 from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.schema.fields import UNTYPED, Nothing, leaf_of
@@ -30,15 +32,25 @@ _LEVEL_WORDS = levels.LEVEL.names or ()
 @dataclasses.dataclass
 class ArrowShard(Shard):
     contents: Contents
-    tables: tuple[object, ...]
-    """What the descriptor points into."""
-
+    names: list[str]
     checked: Array
     """A bit for each block that has matched its checksum."""
 
-    def distrust(self) -> bool:
+    def extents(self, first: int, stop: int) -> list[tuple[int, int]]:
+        return extents_of(self.contents, self.names, first, stop)
+
+    def distrust(self) -> None:
         self.checked[:] = 0
-        return bool(self.contents.sums)
+
+    @cached_property
+    def batch_starts(self) -> list[int]:
+        starts: list[int] = offsets_of(self.contents.rows).tolist()
+        return starts
+
+    @cached_property
+    def arrays(self) -> dict[tuple[str, int], Any]:
+        """pyarrow's arrays of the fields that it reads, by name and batch, once checked."""
+        return {}
 
 
 def gathered_field(stored: Field, wanted: Field) -> Field | None:
@@ -161,7 +173,7 @@ class ShardMaker:
     """Makes each file's shard. Files with like columns share the work that depends on no file."""
 
     def __init__(self, gathered: dict[str, Field]) -> None:
-        self._gathered = gathered
+        self._gathered, self._names = gathered, list(gathered)
         self._last: tuple[dict[str, Column], bytes, _Program] | None = None
 
     def _program_for(self, contents: Contents) -> _Program:
@@ -187,9 +199,7 @@ class ShardMaker:
             )
             tables = starts, guide, table, program
         descriptor = np.array(words, np.int64)
-        return ArrowShard(
-            count, contents.digest, descriptor, contents.data, contents, tables, checked
-        )
+        return ArrowShard(descriptor, contents.data, tables, contents, self._names, checked)
 
 
 def _levels(contents: Contents, program: _Program) -> tuple[Array, Array]:

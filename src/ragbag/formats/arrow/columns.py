@@ -18,11 +18,12 @@ from ragbag.errors import SchemaError
 from ragbag.formats.arrow.kernels import levels
 from ragbag.formats.arrow.types import COMPRESSION_KEY, TYPE_KEY, arrow_type
 from ragbag.limits import MAX_RANK
-from ragbag.schema import Bytes, Field, List, Tensor, Text
+from ragbag.schema import Bytes, Field, Json, List, Tensor, Text
 from ragbag.schema.fields import Nothing, leaf_of, shared_tensor, with_leaf
 from ragbag.schema.notation import parse_field
 
 CODECS = (None, "zstd", "lz4")
+MAP = "map"
 EXTENSION_NAME, EXTENSION_METADATA = b"ARROW:extension:name", b"ARROW:extension:metadata"
 
 
@@ -109,6 +110,8 @@ def _of_type(kind: Any, nodes: _NodeCounter) -> Iterator[tuple[str, Column]]:
             "",
             Column(Text() if "string" in str(kind) else Bytes(), (Step(levels.VIEWS, node, 16),)),
         )
+    elif types.is_map(kind):
+        yield "", Column(Json(), (Step(levels.VALUES, node),), MAP)
     elif types.is_null(kind):
         yield "", Column(Nothing(), (Step(levels.ABSENT, node),))
     elif types.is_boolean(kind):

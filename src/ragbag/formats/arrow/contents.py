@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,18 @@ class Contents:
 
     viewed: list[Int64Array] = dataclasses.field(default_factory=list)
     """The tables of buffers that VIEWED gives the addresses of."""
+
+    all_batches: Callable[[], list[Any]] | None = None
+    """pyarrow's own view of the batches, if it is not simply that of an IPC file in `data`."""
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+    def batch(self, number: int) -> Any:
+        if self.all_batches:
+            return self.all_batches()[number]
+        return pa.ipc.open_file(pa.py_buffer(self.data)).get_batch(number)
 
 
 class NotInPlaceError(Exception):

@@ -9,7 +9,7 @@ import numpy as np
 from ragbag.formats.arrow.columns import Column
 from ragbag.formats.arrow.contents import DATA, LENGTH, SIZE, Contents
 from ragbag.formats.arrow.kernels import levels
-from ragbag.formats.arrow.kernels.blocks import BLOCK_BYTES
+from ragbag.formats.arrow.kernels.checksums import BLOCK_BYTES
 
 
 def extents_of(

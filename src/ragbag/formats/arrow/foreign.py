@@ -29,7 +29,7 @@ END_OF_STREAM = MESSAGE_MARK + bytes(4)
 COPY_BATCH_BYTES = 32 * 2**20
 
 
-def recognises(head: bytes, file: File) -> bool:
+def recognises(head: bytes) -> bool:
     return head.startswith((MAGIC, MESSAGE_MARK, PARQUET_MAGIC))
 
 
@@ -140,9 +140,10 @@ def _in_place(data: Array, digest: str) -> Contents:
         batch.validate()  # that each buffer is large enough; the kernel checks what they hold
         rows.append(batch.num_rows)
         nodes.append(nodes_of(batch, data, viewed))
-    return Contents(
-        data, columns, np.array(rows, np.int64), node_table(nodes), digest, viewed=viewed
-    )
+    all_batches = functools.cache(lambda: list(_open(data)[1]))
+    contents = Contents(data, columns, np.array(rows, np.int64), node_table(nodes), digest)
+    contents.viewed, contents.all_batches = viewed, all_batches
+    return contents
 
 
 @functools.lru_cache(maxsize=16)

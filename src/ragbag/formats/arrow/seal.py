@@ -18,7 +18,7 @@ import numpy as np
 from ragbag.errors import CorruptFileError, Error, place
 from ragbag.formats.arrow.columns import CODECS, Column, columns_of
 from ragbag.formats.arrow.contents import DATA, LENGTH, NODE_WORDS, SIZE, VALIDITY, Contents
-from ragbag.formats.arrow.kernels.blocks import BLOCK_BYTES, SUM_BYTES, write_sums
+from ragbag.formats.arrow.kernels.checksums import BLOCK_BYTES, SUM_BYTES, write_sums
 from ragbag.formats.arrow.types import arrow_field
 from ragbag.kernels.crc import checksum
 from ragbag.kernels.memory import address_of

@@ -1,6 +1,6 @@
 """FFCV's .beton files, read where they lie and without FFCV."""
 
-from ragbag.formats.beton.layout import recognises
-from ragbag.formats.beton.source import BetonSource as SOURCE
+from ragbag.formats.beton.format import FORMAT
+from ragbag.formats.beton.format import BetonBackend as BACKEND
 
-__all__ = ["SOURCE", "recognises"]
+__all__ = ["BACKEND", "FORMAT"]

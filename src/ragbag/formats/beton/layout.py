@@ -16,10 +16,8 @@ from typing import NoReturn
 import numpy as np
 
 from ragbag.errors import CorruptFileError, LimitError, SchemaError, place
-from ragbag.formats.beton import kernels
 from ragbag.schema import Bytes, Field, Image, Json, Tensor
 from ragbag.schema.dtypes import Array, is_supported
-from ragbag.storage.files import File
 
 REMEDY = "Copy the file again, or write it again."
 
@@ -32,6 +30,17 @@ BLOB = np.dtype([("record", "<i8"), ("pointer", "<i8"), ("size", "<i8")])
 
 FLOAT, INT, IMAGE, BYTES, ARRAY, JSON, TENSOR, CUSTOM = 0, 1, 2, 3, 4, 5, 6, 255
 
+# What a field has in a row.
+IN_ROW = 1  # its value
+FIXED = 2  # a pointer
+SIZED = 3  # a pointer and a size
+TERMINATED = 4  # likewise, and the size counts a last NUL
+PICTURE = 5  # u8 mode, u16 width, u16 height and a pointer
+
+JPEG_MODE, RAW_MODE = 0, 1
+WIDTH_AT, HEIGHT_AT, PICTURE_POINTER_AT = 1, 3, 5
+CHANNELS = 3
+
 # NumPy's description of a plain dtype, as JSON: [["", "<f2"]]. Object arrays do not match.
 _DTYPE_TEXT = re.compile(rb'\[\["", "([<>|][biufcmMSUV][0-9]{1,9}(?:\[\w+\])?)"\]\]')
 
@@ -42,7 +51,7 @@ class Stored:
 
     field: Field
     kind: int
-    """How the kernel finds the value."""
+    """What it has in a row."""
 
     size: int = 0
     """The bytes in each value, if the row does not say."""
@@ -52,23 +61,23 @@ class Stored:
 
 
 _PLAIN = {
-    FLOAT: Stored(Tensor("float64"), kernels.IN_ROW, 8),
-    INT: Stored(Tensor("int64"), kernels.IN_ROW, 8),
-    IMAGE: Stored(Tensor("uint8", (None, None, kernels.CHANNELS)), kernels.IMAGE),
-    BYTES: Stored(Bytes(), kernels.SIZED),
-    JSON: Stored(Json(), kernels.TERMINATED),
+    FLOAT: Stored(Tensor("float64"), IN_ROW, 8),
+    INT: Stored(Tensor("int64"), IN_ROW, 8),
+    IMAGE: Stored(Tensor("uint8", (None, None, CHANNELS)), PICTURE),
+    BYTES: Stored(Bytes(), SIZED),
+    JSON: Stored(Json(), TERMINATED),
 }
 # The size and alignment of an entry in a row, by NumPy's rule for aligned structs.
 _ENTRIES = {
-    kernels.IN_ROW: (8, 8),
-    kernels.FIXED: (8, 8),
-    kernels.SIZED: (16, 1),
-    kernels.TERMINATED: (16, 1),
-    kernels.IMAGE: (13, 1),
+    IN_ROW: (8, 8),
+    FIXED: (8, 8),
+    SIZED: (16, 1),
+    TERMINATED: (16, 1),
+    PICTURE: (13, 1),
 }
 
 
-def recognises(head: bytes, file: File) -> bool:
+def recognises(head: bytes) -> bool:
     """The first 8 bytes would be a TFRecord's length only if it were past two petabytes."""
     return len(head) >= HEADER.size and _is_plausible(*HEADER.unpack_from(head)[:3])
 
@@ -102,7 +111,7 @@ class Beton:
         if self.rows_end > self.table_start:
             self._damaged(self.rows_start, f"{self.count} records do not fit in the file")
 
-        self.blob_names = [n for n, stored in self.fields.items() if stored.kind != kernels.IN_ROW]
+        self.blob_names = [n for n, stored in self.fields.items() if stored.kind != IN_ROW]
         table_end = self.table_start + self.count * len(self.blob_names) * BLOB.itemsize
         if table_end != len(data):
             problem = f"the file has {len(data)} bytes, but its records need exactly {table_end}"
@@ -111,7 +120,7 @@ class Beton:
         """Each record's blobs in field order. The records are in the order they were written."""
         self._check_array_sizes()
         for name, stored in self.fields.items():
-            if stored.kind == kernels.IMAGE and self._are_jpegs(stored).any():
+            if stored.kind == PICTURE and self.are_jpegs(stored).any():
                 self.fields[name] = dataclasses.replace(stored, field=Image())
 
     def _damaged(self, offset: int, problem: str, field: str | None = None) -> NoReturn:
@@ -156,13 +165,13 @@ class Beton:
             field = Tensor(dtype, shape) if is_supported(dtype) else Bytes()
         except (TypeError, ValueError, LimitError):
             self._damaged(offset, "the array's dtype or shape cannot be read", name)
-        return Stored(field, kernels.FIXED, min(size, len(self.data)))
+        return Stored(field, FIXED, min(size, len(self.data)))
 
     def _check_array_sizes(self) -> None:
         """Rows give no size for arrays, so a wrong shape would go unnoticed but for the table."""
         for name, sizes in zip(self.blob_names, self.blobs["size"].T, strict=True):
             stored = self.fields[name]
-            if stored.kind != kernels.FIXED or not self.count or sizes[0] == stored.size:
+            if stored.kind != FIXED or not self.count or sizes[0] == stored.size:
                 continue
             if sizes.any() or not isinstance(stored.field, Tensor):
                 problem = f"{stored.field} cannot take {sizes[0]} bytes"
@@ -172,24 +181,47 @@ class Beton:
             self.fields[name] = dataclasses.replace(stored, field=empty, size=0)
 
     def blobs_by_record(self) -> Array:
-        """`blobs` in record order. This sorts the whole table, so opening does not call it."""
+        """`blobs` in record order."""
         blobs: Array = self.blobs[np.argsort(self.blobs["record"][:, 0], kind="stable")]
         wrong = (blobs["record"] != np.arange(self.count)[:, None]).any(axis=1)
         if wrong.any():
             self._damaged(self.table_start, f"the table of blobs lacks record {wrong.argmax()}")
         return blobs
 
-    def listed_sizes(self, name: str) -> Array:
-        """The size of a field's blob in each record. For a JPEG, only the table has it."""
-        return self.blobs_by_record()["size"][:, self.blob_names.index(name)].copy()
+    def checked_blobs(self, name: str) -> tuple[Array, Array]:
+        """The offset and the size of a field's value in each record."""
+        stored = self.fields[name]
+        has_jpegs = stored.field == Image()  # only the table has their sizes
+        listed = self.blobs_by_record()["size"][:, self.blob_names.index(name)] if has_jpegs else 0
+        pointers, claimed = self._claimed(stored, listed)
+        sizes = np.broadcast_to(claimed, self.count)
+        starts = np.where(sizes == 0, self.rows_end, pointers)  # FFCV's pointer can be anywhere
+        is_outside = (sizes < 0) | (starts < self.rows_end) | (sizes > self.table_start - starts)
+        self._refuse(name, is_outside, "its row puts its value outside the pages")
+        if stored.kind == PICTURE:
+            self._refuse(name, self._column(stored, "u1") > RAW_MODE, "its image mode is unknown")
+        if stored.kind != TERMINATED:
+            return starts, sizes
+        is_open = (sizes == 0) | (self.data[starts + sizes - 1] != 0)
+        self._refuse(name, is_open, "its JSON lacks the closing NUL")
+        return starts, sizes - 1
+
+    def _refuse(self, name: str, is_wrong: Array, problem: str) -> None:
+        if is_wrong.any():
+            where = place(self.name, int(is_wrong.argmax()), name)
+            raise CorruptFileError(f"{where}: {problem}. {REMEDY}")
+
+    def picture_shapes(self, stored: Stored) -> Array:
+        sides = [self._column(stored, "<u2", offset) for offset in (HEIGHT_AT, WIDTH_AT)]
+        return np.stack([*sides, np.full(self.count, CHANNELS)], 1)
 
     def _column(self, stored: Stored, dtype: str, offset: int = 0) -> Array:
         """One number from each row."""
         start = self.rows_start + stored.offset + offset if self.count else 0
         return np.ndarray(self.count, dtype, self.data, start, (self.row_size,))
 
-    def _are_jpegs(self, stored: Stored) -> Array:
-        are_jpegs: Array = self._column(stored, "u1") == kernels.JPEG_MODE
+    def are_jpegs(self, stored: Stored) -> Array:
+        are_jpegs: Array = self._column(stored, "u1") == JPEG_MODE
         return are_jpegs
 
     def conflicts(self) -> Iterator[str]:
@@ -211,12 +243,10 @@ class Beton:
                     "blobs disagree about where it lies"
                 )
 
-    def _claimed(self, stored: Stored, listed_sizes: Array) -> tuple[Array, Array | int]:
+    def _claimed(self, stored: Stored, listed_sizes: Array | int) -> tuple[Array, Array | int]:
         """The pointers and sizes that the rows give for a field."""
         column = functools.partial(self._column, stored)
-        if stored.kind != kernels.IMAGE:
-            return column("<i8"), stored.size if stored.kind == kernels.FIXED else column("<i8", 8)
-        widths, heights = column("<u2", kernels.WIDTH_AT), column("<u2", kernels.HEIGHT_AT)
-        raw_sizes = widths.astype(np.int64) * heights * kernels.CHANNELS
-        is_jpeg = self._are_jpegs(stored)
-        return column("<i8", kernels.IMAGE_POINTER_AT), np.where(is_jpeg, listed_sizes, raw_sizes)
+        if stored.kind != PICTURE:
+            return column("<i8"), stored.size if stored.kind == FIXED else column("<i8", 8)
+        is_jpeg, raw_sizes = self.are_jpegs(stored), self.picture_shapes(stored).prod(1)
+        return column("<i8", PICTURE_POINTER_AT), np.where(is_jpeg, listed_sizes, raw_sizes)

@@ -10,13 +10,13 @@ from typing import Any
 
 from ragbag.batch.columns import Batch
 from ragbag.batch.ragged import Ragged
-from ragbag.formats.decode import Decoder, Reading, decoder, each_item
 from ragbag.formats.tfds import unpack
 from ragbag.formats.tfds.features import NONE, ZLIB, Leaf
 from ragbag.formats.tfrecord.bind import Bound, Encoding
 from ragbag.formats.tfrecord.infer import NATIVE_DTYPES
 from ragbag.formats.tfrecord.kernels import example
 from ragbag.formats.tfrecord.kernels.keys import FEATURE
+from ragbag.reader.decode import Decoder, Reading, decoder, each_item
 from ragbag.schema import Bytes, Field, List, Tensor, Text
 from ragbag.schema.dtypes import is_integer
 from ragbag.schema.fields import can_be_empty, leaf_of

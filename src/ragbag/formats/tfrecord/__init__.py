@@ -1,7 +1,7 @@
 """TFRecord files of Examples, SequenceExamples, serialized tensors or anything else."""
 
-from ragbag.formats.tfrecord.compression import recognises
+from ragbag.formats.tfrecord.backend import TFRecordBackend as BACKEND
+from ragbag.formats.tfrecord.compression import holds_a_record, recognises
 from ragbag.formats.tfrecord.sink import TFRecordSink as SINK
-from ragbag.formats.tfrecord.source import TFRecordSource as SOURCE
 
-__all__ = ["SINK", "SOURCE", "recognises"]
+__all__ = ["BACKEND", "SINK", "holds_a_record", "recognises"]

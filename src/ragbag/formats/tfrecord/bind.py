@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 
 from ragbag.errors import SchemaError, place
-from ragbag.formats.decode import Reading, reading
 from ragbag.formats.tfrecord.infer import (
     NATIVE_DTYPES,
     NATIVE_KINDS,
@@ -19,6 +18,7 @@ from ragbag.formats.tfrecord.kernels.keys import FEATURE, FEATURE_LIST
 from ragbag.formats.tfrecord.kernels.tensor_proto import PROTO_DTYPES, STRINGS
 from ragbag.formats.tfrecord.survey import KIND_NAMES, Key, Survey, Usage
 from ragbag.formats.tfrecord.tag import parse_tag, shape_feature
+from ragbag.reader.decode import Reading, reading
 from ragbag.schema import Bytes, Field, List, Schema, Shape, Tensor
 from ragbag.schema.dtypes import as_dtype, is_integer
 from ragbag.schema.fields import UNTYPED, can_be_empty, leaf_of, with_leaf

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from ragbag.errors import Error
-from ragbag.formats.tfrecord.compression import DamagedStreamError, compression_of, inflate
+from ragbag.formats.tfrecord.compression import compression_of
 from ragbag.formats.tfrecord.scanner import Scanner
 from ragbag.formats.tfrecord.survey import Survey
+from ragbag.reader.compression import DamagedStreamError, inflate
 from ragbag.schema import Field, Schema, Tensor
 from ragbag.schema.fields import UNTYPED, leaf_of
 from ragbag.storage.files import File

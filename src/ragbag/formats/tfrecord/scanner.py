@@ -34,7 +34,7 @@ PROBLEMS = {
     framing.BAD_LENGTH_CRC: "the record's length does not match its checksum",
     framing.BAD_PAYLOAD_CRC: "the record's data does not match its checksum",
 }
-NOT_RECORDS = "this is not a file that ragbag reads, or its first bytes are damaged"
+NOT_RECORDS = "this is not a TFRecord file, as its name says, or its first bytes are damaged"
 REMEDY = 'Fetch or write the file again, or pass on_corrupt="skip" to read what is sound.'
 
 
@@ -99,8 +99,7 @@ class Scanner:
         if not self._skip:
             if offset == 0 and problem == PROBLEMS[framing.BAD_LENGTH_CRC]:
                 raise CorruptFileError(
-                    f"{damage(self._file, record, offset, NOT_RECORDS)}. Data that is not Arrow, "
-                    f"Parquet, TFRecord or .beton goes through rb.write(). If it is one: {REMEDY}"
+                    f"{damage(self._file, record, offset, NOT_RECORDS)}. If it is one: {REMEDY}"
                 )
             raise CorruptFileError(f"{damage(self._file, record, offset, problem)}. {REMEDY}")
         if data is not None:

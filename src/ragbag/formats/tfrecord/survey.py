@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, TypeAlias
 
-from ragbag.formats.tfrecord.compression import WINDOW_BITS
 from ragbag.formats.tfrecord.kernels import example
 from ragbag.formats.tfrecord.kernels.scan import MIXED, STATISTICS, UNSET
 from ragbag.formats.tfrecord.kernels.tensor_proto import PROTO_DTYPES, STRINGS
+from ragbag.reader.compression import MAGICS, WINDOW_BITS
 from ragbag.schema import Shape
 
 Key: TypeAlias = tuple[str, int]
@@ -93,7 +93,8 @@ def check_facts(facts: dict[str, Any]) -> None:
     texts += [problem for _, _, problem in facts["skipped"]]
     "".join(texts).encode(), "".join(facts["tags"]).encode("latin-1")
     is_sound = (
-        facts["compression"] in (None, *WINDOW_BITS) and len(facts["tags"]) <= facts["tagged"]
+        facts["compression"] in (None, *WINDOW_BITS, *MAGICS)
+        and len(facts["tags"]) <= facts["tagged"]
     )
     for _, space, words in [*facts["keys"], ("", 0, facts["whole"])]:
         named = dict(zip(_WORD_NAMES, words, strict=False))

@@ -13,7 +13,6 @@ import numpy as np
 
 import ragbag
 from ragbag.errors import CorruptFileError, Error, NotFoundError, place
-from ragbag.formats.files import FileSource
 from ragbag.kernels.memory import view_at
 from ragbag.schema import Bytes
 from ragbag.schema.dtypes import Array, Int64Array
@@ -74,9 +73,8 @@ class PageFile(Pages):
         super().__init__(len(self.records) - 1)
 
     def _locate(self, numbers: Int64Array) -> Int64Array:
-        source = self.records.source
-        assert isinstance(source, FileSource)
-        spans = source.spans(FIELD, numbers)
+        (files,) = self.records.source.facts.files
+        spans: Int64Array = files.spans(FIELD, numbers)
         with self.checking():
             require(self.fits(numbers, spans[:, 1]).all(), "a record has the wrong size")
         return spans

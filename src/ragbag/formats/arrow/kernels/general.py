@@ -36,8 +36,8 @@ from ragbag.kernels.memory import (
     struct,
     word_at,
 )
-from ragbag.kernels.shards import row_for
 from ragbag.limits import MAX_BATCH_BYTES, MAX_RANK
+from ragbag.reader.kernels.shards import row_for
 
 VIEW_BYTES = 16
 MAX_INLINE_BYTES = 12

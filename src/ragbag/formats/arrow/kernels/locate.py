@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ragbag.formats.arrow.kernels.blocks import is_checked
+from ragbag.formats.arrow.kernels.checksums import is_checked
 from ragbag.formats.arrow.kernels.levels import (
     DECLINED,
     LEVEL_BYTES,
@@ -27,7 +27,7 @@ from ragbag.kernels.memory import (
     struct,
     word_at,
 )
-from ragbag.kernels.shards import find_shard, row_for
+from ragbag.reader.kernels.shards import find_shard, row_for
 
 PREFETCH_ROWS = 32
 PREFETCH_BYTES = 8192
@@ -44,7 +44,7 @@ DESCRIPTOR, descriptor_at = struct(
 RUN, run_at = struct("levels", "chains", "row", "count", "position")
 RUN_BYTES = RUN.itemsize
 
-# A plan is a list of these, for each field that it reads.
+# A locator is a list of these, for each field that it reads.
 FIELD, field_at = struct("number", "column")
 FIELD_BYTES = FIELD.itemsize
 
@@ -90,11 +90,11 @@ def first_level(run: Any, number: int) -> int:
 @kernel
 def locate(
     table: int, fields: int, field_count: int, shards: int, indices: int, rows: int, count: int
-) -> int:
-    """Returns DECLINED, with the column as it was, at the first field that is not usual."""
+) -> tuple[int, int]:
+    """A status, and how many fields were put. The first that is not usual is left as it was."""
     header = header_at(table)
     if not has_scratch(table, count * RUN_BYTES):
-        return NO_SCRATCH
+        return NO_SCRATCH, 0
     runs = header.scratch
     runs_end = find_runs(shards, indices, count, runs)
     for place in range(field_count):
@@ -115,10 +115,10 @@ def locate(
             level = first_level(run, field.number)
             status = put_rows(table, column, level, run.row, run.count, run.position, rows)
             if status != OK:
-                column.total, header.expected = total, place
-                return DECLINED
+                column.total = total
+                return OK, place
             address += RUN_BYTES
-    return OK
+    return OK, field_count
 
 
 @helper

@@ -17,9 +17,9 @@ from ragbag.formats.tfrecord.kernels.values import (
 from ragbag.kernels.gather import NO_SCRATCH, VARIES, column_of, has_scratch, header_at
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import WORD, fill_bytes, prefetch_range, struct, word_at
-from ragbag.kernels.shards import find_shard, row_for
 from ragbag.kernels.span import Span, size_of
 from ragbag.kernels.status import OK
+from ragbag.reader.kernels.shards import find_shard, row_for
 
 NO_KEY = -1
 WALK_BYTES = example.WALK.itemsize

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ragbag.batch.gather import Gather
+from ragbag.batch.gather import Fault, Gather
 from ragbag.errors import CorruptFileError, Error, SchemaError, place
-from ragbag.formats.plan import Plan
-from ragbag.formats.shard import Shard
 from ragbag.formats.tfrecord.bind import Bound, Encoding
 from ragbag.formats.tfrecord.kernels import example, locate
 from ragbag.formats.tfrecord.kernels.keys import FEATURE, FEATURE_LIST, KeyTable
@@ -17,18 +15,30 @@ from ragbag.formats.tfrecord.scanner import PROBLEMS, REMEDY, damage
 from ragbag.formats.tfrecord.survey import KIND_NAMES, Key, Survey
 from ragbag.formats.tfrecord.tag import TAG_NAME
 from ragbag.kernels.gather import VARIES
-from ragbag.kernels.memory import address_of, load_word
-from ragbag.schema import List, Shape, Tensor
+from ragbag.kernels.memory import address_of
+from ragbag.reader.backend import Derive, Locator, Place, Shard
+from ragbag.schema import List, Schema, Shape, Tensor
 from ragbag.schema.dtypes import Array
 from ragbag.schema.fields import leaf_of
-from ragbag.storage.files import File
 
 
-class TFRecordPlan(Plan):
-    def __init__(self, bound: dict[str, Bound], survey: Survey) -> None:
-        super().__init__({name: field.reading for name, field in bound.items()})
-        self.bound = bound
-        self.raw_fields = {n for n, f in bound.items() if f.encodings[-1].kind == example.BYTES}
+class TFRecordShard(Shard):
+    """It holds the offsets of its records."""
+
+    def extents(self, first: int, stop: int) -> list[tuple[int, int]]:
+        return [(int(self.held[first]), int(self.held[stop]))]
+
+
+class TFRecordLocator(Locator):
+    def __init__(
+        self,
+        bound: dict[str, Bound],
+        survey: Survey,
+        derived: dict[str, Derive] | None = None,
+        schema: Schema | None = None,
+    ) -> None:
+        super().__init__({name: field.reading for name, field in bound.items()}, derived, schema)
+        self.bound, self._survey = bound, survey
         self._key_numbers: dict[Key, int] = {(TAG_NAME, FEATURE): example.TAG_KEY}
         self._shapes: dict[Shape, Array] = {}
         is_whole_record = any(field.key is None for field in bound.values())
@@ -46,13 +56,13 @@ class TFRecordPlan(Plan):
         self._bindings = np.array(sets, BINDING)
         self._keys = KeyTable([(name.encode(), space) for name, space in self._key_numbers])
         self._tags = KeyTable([(tag, FEATURE) for tag in survey.tags])
-        self._plan = np.zeros((), locate.PLAN)
-        self._plan["keys"] = 0 if is_whole_record else self._keys.address
-        self._plan["key_count"] = len(self._keys)
-        self._plan["tags"] = self._tags.address if any(row != sets[0] for row in sets) else 0
-        self._plan["untagged"], self._plan["fields"] = len(sets) - 1, len(bound)
-        self._plan["bindings"] = address_of(self._bindings)
-        self._address = address_of(self._plan)
+        self._table = np.zeros((), locate.PLAN)
+        self._table["keys"] = 0 if is_whole_record else self._keys.address
+        self._table["key_count"] = len(self._keys)
+        self._table["tags"] = self._tags.address if any(row != sets[0] for row in sets) else 0
+        self._table["untagged"], self._table["fields"] = len(sets) - 1, len(bound)
+        self._table["bindings"] = address_of(self._bindings)
+        self._address = address_of(self._table)
 
     def _binding(self, field: Bound, encoding: Encoding, column: int) -> tuple[int, ...]:
         gathered = field.reading.gathered
@@ -82,21 +92,26 @@ class TFRecordPlan(Plan):
     def _number(self, key: Key) -> int:
         return self._key_numbers.setdefault(key, len(self._key_numbers))
 
-    def run(self, gather: Gather, shards: int, indices: int, rows: int, count: int) -> int:
+    def only(self, name: str) -> Locator:
+        return TFRecordLocator({name: self.bound[name]}, self._survey)
+
+    def is_raw(self, name: str) -> bool:
+        return self.bound[name].encodings[-1].kind == example.BYTES
+
+    def locate(self, gather: Gather, shards: int, indices: int, rows: int, count: int) -> int:
         return locate.locate(gather.address, self._address, shards, indices, rows, count)
 
-    def explain(self, status: int, gather: Gather, file: File, shard: Shard, record: int) -> Error:
+    def explain(self, status: int, fault: Fault, where: Place) -> Error:
+        file, record, shard = where
         if status in PROBLEMS:
-            offset = load_word(int(shard.descriptor["offsets"]), record)
-            return CorruptFileError(
-                f"{damage(file.name, record, offset, PROBLEMS[status])}. {REMEDY}"
-            )
+            offset = int(shard.held[record])
+            return CorruptFileError(f"{damage(file, record, offset, PROBLEMS[status])}. {REMEDY}")
         if status in (example.MALFORMED, example.OTHER_MESSAGE):
             return SchemaError(
-                f"{place(file.name, record)}: it is not a well-formed tf.train.Example. "
+                f"{place(file, record)}: it is not a well-formed tf.train.Example. "
                 "Pass raw=True to get each record's bytes."
             )
-        _, name, found, expected = gather.fault
+        _, name, found, expected = fault
         if status == example.WRONG_KIND and expected == example.NO_KIND:
             problem = (
                 "it is not of the type that other records say they have. Declare it in fields="
@@ -112,4 +127,4 @@ class TFRecordPlan(Plan):
             problem = "it is not a well-formed serialized tensor. Declare rb.Bytes() for its bytes"
         else:
             problem = f"its shape feature is missing, or has fewer than {expected} sizes for it"
-        return SchemaError(f"{place(file.name, record, name)}: {problem}.")
+        return SchemaError(f"{place(file, record, name)}: {problem}.")

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ragbag.errors import NotFoundError, UsageError
-from ragbag.formats.file_set import ReadOptions
-from ragbag.formats.registry import Format
 from ragbag.progress import Progress
+from ragbag.reader.backend import Backend, ReadOptions
 from ragbag.storage.files import File
 from ragbag.storage.location import Location
 from ragbag.storage.manifest import Entry, decode, decode_entries, encode, encode_entries
@@ -17,7 +16,7 @@ REMEDY = "If it is an index, delete it to have it built again; if not, give inde
 
 
 def with_summaries(
-    files: list[File], formats: Sequence[Format], options: ReadOptions, location: Location
+    files: list[File], backends: Sequence[Backend], options: ReadOptions, location: Location
 ) -> list[File]:
     """The files, each with its summary. Those that the index lacks are added to it."""
     if options.skip_corrupt:
@@ -29,13 +28,12 @@ def with_summaries(
     known = {entry.name: entry for entry in entries}
     missing = [n for n, file in enumerate(files) if not file.summary and _name(file) not in known]
 
-    def summarise(number: int) -> Entry | None:
+    def summarise(number: int) -> Entry:
         file = files[number]
-        summary = formats[number].source.summarise(file, options, progress)
-        return Entry(_name(file), file.size, summary) if summary else None
+        return Entry(_name(file), file.size, backends[number].look(file, progress).summary)
 
     with Progress("indexing", sum(files[number].size for number in missing)) as progress:
-        added = list(filter(None, in_parallel(summarise, missing, remote=files[0].is_remote)))
+        added = list(in_parallel(summarise, missing, remote=files[0].is_remote))
     if added:
         known |= {entry.name: entry for entry in added}
         location.put_bytes(encode(encode_entries(list(known.values()))), overwrite=True)

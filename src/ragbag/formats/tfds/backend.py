@@ -2,40 +2,36 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-
-import numpy as np
+from typing import Any
 
 from ragbag.batch.columns import Batch
-from ragbag.batch.pad import pad_batches
-from ragbag.errors import BadValueError, SchemaError, place
-from ragbag.formats.file_set import ReadOptions
+from ragbag.errors import SchemaError, place
 from ragbag.formats.tfds.bind import Binding, bind_leaf
 from ragbag.formats.tfds.features import Leaf, leaves_of
+from ragbag.formats.tfrecord.backend import TFRecordBackend
 from ragbag.formats.tfrecord.bind import bind_fields
 from ragbag.formats.tfrecord.infer import field_keys
-from ragbag.formats.tfrecord.plan import TFRecordPlan
-from ragbag.formats.tfrecord.source import TFRecordSource
+from ragbag.formats.tfrecord.locator import TFRecordLocator
 from ragbag.formats.tfrecord.survey import Survey
 from ragbag.progress import Progress
+from ragbag.reader.backend import Derive, ReadOptions
 from ragbag.schema import Field, Tensor
-from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.fields import leaf_of
 from ragbag.schema.merge import Declared, cannot_read_as, unknown_field
 from ragbag.source import Request
-from ragbag.storage.files import File
+from ragbag.storage.files import File, Summary
 from ragbag.storage.threads import in_parallel
 
 CHECKED_AT_ONCE_BYTES = 64 * 2**20
 """A larger split's shards are indexed, and their counts checked, only when they are first read."""
 
-MEASURED_AT_ONCE = 64
 
-
-class TFDSSource(TFRecordSource):
+class TFDSBackend(TFRecordBackend):
     """Its files come from `tfds_files`, which gives them their counts and the description."""
+
+    may_start_early = False  # with the counts known, every file is added at once
 
     def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
         features = (files[0].metadata or {}).get("features")
@@ -46,31 +42,28 @@ class TFDSSource(TFRecordSource):
                     "datasets apart, and join them with rb.concat()."
                 )
         self._leaves = {leaf.name: leaf for leaf in leaves_of(features)} if features else {}
-        self._bindings: dict[str, Binding] = {}
         if options.skip_corrupt:  # what is sound has to be counted
             files = [file.replace(summary=None) for file in files]
         super().__init__(files, options)
-        is_small = sum(file.size for file in files) <= CHECKED_AT_ONCE_BYTES
-        for number, file in enumerate(files):
-            # No read would ever reach a shard that is said to be empty.
-            if (is_small and not file.is_remote) or (file.size and not self.shards[number].count):
-                self.shard(number)
+        self._is_small = sum(file.size for file in files) <= CHECKED_AT_ONCE_BYTES
 
-    def _may_start_early(self) -> bool:
-        return False  # with the counts known, every file is added at once
+    def add(self, file: File, summary: Summary) -> int:
+        # No read would ever reach a shard that is said to be empty.
+        if (self._is_small and not file.is_remote) or (file.size and not summary.count):
+            self.load(file, summary, 0)
+        return super().add(file, summary)
 
-    def bind(self) -> TFRecordPlan:
+    def _locator(self) -> TFRecordLocator:
         if self.options.raw:
-            return super().bind()
+            return super()._locator()
         wanted = self.options.fields or dict.fromkeys(self._names())
         described = {name: self._bind_described(name, field) for name, field in wanted.items()}
         others = self._bind_others({n: field for n, field in wanted.items() if not described[n]})
-        self._bindings = {name: described[name] or others[name] for name in wanted}
-        parts = {n: part for each in self._bindings.values() for n, part in each.parts.items()}
-        plan = TFRecordPlan(parts, Survey())
-        plan.schema = {name: binding.field for name, binding in self._bindings.items()}
-        plan.is_random = any(field.is_random for field in plan.schema.values())
-        return plan
+        bindings = {name: described[name] or others[name] for name in wanted}
+        parts = {n: part for each in bindings.values() for n, part in each.parts.items()}
+        joins = {name: _derived(each.join) for name, each in bindings.items() if each.join}
+        schema = {name: binding.field for name, binding in bindings.items()}
+        return TFRecordLocator(parts, Survey(), joins, schema)
 
     def _names(self) -> list[str]:
         """A feature that ragbag does not know is given as the keys that it is stored under."""
@@ -109,49 +102,14 @@ class TFDSSource(TFRecordSource):
     def _whole_survey(self) -> Survey:
         return self._survey_of(self.files)
 
-    def _survey_of(self, files: list[File]) -> Survey:
+    def _survey_of(self, files: Sequence[File]) -> Survey:
         survey = Survey()
         with Progress("indexing", sum(file.size for file in files)) as progress:
-            found = in_parallel(lambda file: self.summarise(file, self.options, progress), files)
+            found = in_parallel(lambda file: self.look(file, progress).summary, files)
             for file, summary in zip(files, found, strict=True):
                 survey.add(file.name, summary.facts)
         return survey
 
-    def read(self, request: Request) -> list[Batch]:
-        if len(self.plan.names) == len(self.plan.schema):
-            return super().read(request)
-        batches = super().read(request.replace(pad=False))
-        for number, batch in enumerate(batches):
-            self._join_parts(batch, _one_batch_of(request, number))
-        return pad_batches(batches, request.pad)
 
-    def _join_parts(self, batch: Batch, request: Request) -> None:
-        for name, binding in self._bindings.items():
-            if binding.join:
-                try:
-                    batch[name] = binding.join(batch, request)
-                except BadValueError as error:
-                    where = self.where(int(request.indices[error.row]), name)
-                    raise SchemaError(f"{where}: {error}") from None
-                for part in binding.parts.keys() - {name}:
-                    del batch[part]
-
-    def lengths(self, name: str, indices: Int64Array) -> Int64Array:
-        binding = self._bindings.get(name)
-        if binding is None or binding.join is None:
-            return super().lengths(name, indices)
-        lengths = np.empty(len(indices), np.int64)
-        for start in range(0, len(indices), MEASURED_AT_ONCE):
-            part = indices[start : start + MEASURED_AT_ONCE]
-            column = self.read(Request(part, (0, len(part)), encoded=True))[0][name]
-            found = list(map(len, column)) if isinstance(column, list) else column.lengths
-            lengths[start : start + len(part)] = found
-        return lengths
-
-
-def _one_batch_of(request: Request, number: int) -> Request:
-    indices = request.indices[request.bounds[number] : request.bounds[number + 1]]
-    positions = request.positions[number : number + 1]
-    return dataclasses.replace(
-        request, indices=indices, bounds=(0, len(indices)), positions=positions
-    )
+def _derived(join: Callable[[Batch, Request], Any]) -> Derive:
+    return lambda columns, request, records: join(columns, request)

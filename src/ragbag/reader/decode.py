@@ -149,3 +149,13 @@ def _stack(wanted: Tensor | Video, decode: Decoder | None, steps: Nested, reques
     if shapes is not None:
         shapes[counts > 0, 1:] = step_shapes[firsts[counts > 0]]
     return Ragged.unchecked(items.values, items.offsets[steps.offsets], shapes, field.shape)
+
+
+def is_measured_by_spans(reading: Reading) -> bool:
+    """Whether a field's lengths follow from the sizes of what is gathered, with no decoding."""
+    field, gathered = reading.field.delivered, reading.gathered
+    if not isinstance(field, Tensor):
+        return isinstance(gathered, List) or reading.decode is None
+    if isinstance(gathered, List):
+        return field.varying_axes == (0,)
+    return isinstance(gathered, Tensor) and len(field.varying_axes) == 1

@@ -1,0 +1,109 @@
+"""Running the Arrow kernels for some fields, and their statuses as errors."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ragbag.batch.gather import Fault, Gather
+from ragbag.errors import CorruptFileError, Error, SchemaError, place
+from ragbag.formats.arrow.chains import ShardMaker
+from ragbag.formats.arrow.columns import CODECS
+from ragbag.formats.arrow.kernels import general, levels, locate
+from ragbag.formats.arrow.objects import BY_PYARROW, read_objects
+from ragbag.formats.arrow.seal import REMEDY
+from ragbag.kernels.memory import address_of, load_word, view_at
+from ragbag.kernels.status import OK
+from ragbag.reader.backend import Derive, Locator, Place
+from ragbag.reader.decode import Reading
+from ragbag.schema import List, Tensor
+from ragbag.schema.dtypes import Array
+
+
+class ArrowLocator(Locator):
+    def __init__(self, readings: dict[str, Reading], first_chain: int = 0) -> None:
+        """A shard has a chain of levels for each gathered field. These begin at `first_chain`."""
+        derived: dict[str, Derive] = {
+            name: functools.partial(read_objects, name, each.field)
+            for name, each in readings.items()
+            if each.gathered is BY_PYARROW
+        }
+        gathered = {name: each for name, each in readings.items() if name not in derived}
+        super().__init__(gathered, derived, {name: each.field for name, each in readings.items()})
+        self.shard_maker = ShardMaker(self.layout.fields)
+        columns = [column.number for column in self.layout.roots]
+        self._fields = np.array(list(enumerate(columns, first_chain)), locate.FIELD)
+        self._address, self._count = address_of(self._fields), len(columns)
+
+    def only(self, name: str) -> Locator:
+        return ArrowLocator({name: self.readings[name]}, self.layout.names.index(name))
+
+    def locate(self, gather: Gather, shards: int, indices: int, rows: int, count: int) -> int:
+        """The quick kernel takes all the fields that it can, and the general one the rest."""
+        records, done = (shards, indices, rows, count), 0
+        while done < self._count:
+            fields = self._address + done * locate.FIELD_BYTES
+            status, taken = locate.locate(gather.address, fields, self._count - done, *records)
+            done += taken
+            if status == OK and done < self._count:
+                status, done = self._locate_unusual(gather, done, *records), done + 1
+            if status != OK:
+                return status
+        return OK
+
+    def _locate_unusual(
+        self, gather: Gather, number: int, shards: int, indices: int, rows: int, count: int
+    ) -> int:
+        field, packed = self._address + number * locate.FIELD_BYTES, np.zeros(count, general.PACKED)
+        status = general.locate_field(
+            gather.address, field, shards, indices, rows, count, address_of(packed)
+        )
+        if status != OK or not packed["codec"].any():
+            return status
+        return _unpack(gather, self.layout.roots[number].number, packed[packed["codec"] > 0])
+
+    def explain(self, status: int, fault: Fault, where: Place) -> Error:
+        at, wanted = place(where.file, where.record, fault.field), self.schema[fault.field]
+        if status == levels.BAD_CHECKSUM:
+            offset = fault.found - address_of(where.shard.data)
+            return CorruptFileError(
+                f"{at}, offset {offset}: the data does not match its checksum. {REMEDY}"
+            )
+        if status == levels.UNEVEN and isinstance(wanted, Tensor):
+            lists = List(wanted.replace(shape=(None, *wanted.shape[2:]), default=None))
+            return SchemaError(
+                f"{at}: its lists differ in length, so they are no array. Declare {lists}."
+            )
+        return CorruptFileError(
+            f"{at}: its offsets, sizes or compressed data are damaged. {REMEDY}"
+        )
+
+
+def _unpack(gather: Gather, column: int, packed: Array) -> int:
+    """Decompress values, and put them. pyarrow lets other threads run meanwhile."""
+    codecs = {number: pa.Codec(CODECS[number]) for number in set(packed["codec"].tolist())}
+    addresses = packed["address"]
+    for row, (address, size, codec, header, _, _, position) in enumerate(packed.tolist()):
+        raw_size = load_word(header, 0)
+        if size != raw_size and not gather.is_measuring:
+            try:
+                raw = _decompressed(codecs[codec], pa.py_buffer(view_at(address, size)), raw_size)
+            except (pa.ArrowException, OSError):
+                gather.blame(position)
+                return levels.OUT_OF_BOUNDS
+            gather.held.append(values := np.frombuffer(raw, np.uint8))
+            addresses[row] = address_of(values)
+    return general.put_unpacked(gather.address, column, address_of(packed), len(packed))
+
+
+def _decompressed(codec: Any, frame: Any, size: int) -> Any:
+    if codec.name != "lz4":
+        return codec.decompress(frame, size)
+    # `decompress` would not say that an LZ4 frame fell short, and would leave the rest unwritten.
+    raw = pa.CompressedInputStream(pa.BufferReader(frame), codec.name).read_buffer(size + 1)
+    if raw.size != size:
+        raise pa.ArrowInvalid("the frame has another size")
+    return raw

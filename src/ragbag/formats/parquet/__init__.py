@@ -1,0 +1,1 @@
+"""Parquet, which is read by decoding it to Arrow."""

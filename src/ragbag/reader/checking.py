@@ -1,0 +1,108 @@
+"""Reading whole files to find what is damaged: to report it, or to leave it out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ragbag.errors import CorruptFileError, Error, SchemaError
+from ragbag.progress import Progress
+from ragbag.reader.file_list import for_each
+from ragbag.reader.file_source import PASS_BYTES, FileSource
+from ragbag.schema.dtypes import Int64Array
+from ragbag.source import Request
+from ragbag.storage.files import File
+
+
+def describe(source: FileSource) -> list[dict[str, Any]]:
+    """Facts about each file, as plain JSON."""
+    len(source)
+    return [
+        {"file": file.name, "format": source.format, "records": summary.count, "bytes": file.size}
+        | source.list.backend.describe(summary)
+        for file, summary in zip(source.files, source.list.summaries, strict=True)
+    ]
+
+
+def verify(source: FileSource) -> Iterator[str]:
+    """Read everything afresh, and say where each damaged place is."""
+    len(source)
+    parts: dict[int, list[int]] = {}
+    for number, entry in enumerate(source.shards.entries):
+        parts.setdefault(id(entry.file), []).append(number)
+
+    def problems_in(file: File) -> list[str]:
+        numbers = parts[id(file)]
+        summary = source.shards.entries[numbers[0]].summary
+        try:
+            return source.list.backend.problems(file, summary, _read_through(source, numbers))
+        except Error as error:
+            return [str(error)]
+        finally:
+            progress.advance(file.size)
+
+    with Progress("verifying", sum(file.size for file in source.files)) as progress:
+        for problems in for_each(problems_in, source.files):
+            yield from problems
+
+
+def _read_through(source: FileSource, numbers: list[int]) -> Iterator[str]:
+    for number in numbers:
+        for indices in _steps_through(source, number):
+            try:
+                source.read(Request.for_batch(indices))
+            except Error as error:
+                yield str(error)
+
+
+def _steps_through(source: FileSource, number: int) -> Iterator[Int64Array]:
+    """One part's records, a few megabytes at a time."""
+    first, stop = source.shards.starts[number : number + 2].tolist()
+    step = 1 + PASS_BYTES * (stop - first) // (source.shards.entries[number].part.size + 1)
+    return (np.arange(start, min(start + step, stop)) for start in range(first, stop, step))
+
+
+def sound_records(source: FileSource) -> Int64Array | None:
+    """The records that can be read, or None for all. Each loss is added to the source's skipped."""
+    if not source.list.backend.checks_lazily:
+        return None
+    is_sound = np.ones(len(source), bool)
+    for number in range(len(source.shards.entries)):
+        stretches: list[tuple[str, list[int]]] = []
+        for index, problem in _damage_in_part(source, number):
+            if not stretches or stretches[-1][1][-1] != index - 1:
+                stretches.append((problem, []))
+            stretches[-1][1].append(index)
+        for problem, lost in stretches:
+            is_sound[lost] = False
+            source.list.skipped.append(f"{problem} Skipped {len(lost)} record(s) from here on.")
+    return None if is_sound.all() else np.flatnonzero(is_sound)
+
+
+def _damage_in_part(source: FileSource, number: int) -> Iterator[tuple[int, str]]:
+    first, stop = source.shards.starts[number : number + 2].tolist()
+    try:
+        _held = first < stop and source.shards.get(number)
+    except CorruptFileError as error:
+        problem = str(error)
+        yield from ((index, problem) for index in range(first, stop))
+        return
+    for indices in _steps_through(source, number):
+        yield from _damaged(source, number, indices)
+
+
+def _damaged(source: FileSource, number: int, indices: Int64Array) -> Iterator[tuple[int, str]]:
+    try:
+        source.gather(source.shards.entries[number].locator, indices)
+        return
+    except CorruptFileError as error:
+        problem = str(error)
+    except SchemaError:  # that is no damage, and reading will report it
+        return
+    if len(indices) == 1:
+        yield int(indices[0]), problem
+    else:
+        for half in np.array_split(indices, 2):
+            yield from _damaged(source, number, half)

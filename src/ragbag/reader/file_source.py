@@ -1,0 +1,295 @@
+"""The one Source of records in files, whatever their format."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import socket
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ragbag.batch.columns import Batch, join_columns, take_rows
+from ragbag.batch.gather import OUT_OF_ROOM, Gather
+from ragbag.errors import BadValueError, CorruptFileError, Error, SchemaError, place
+from ragbag.kernels.gather import FIRST_FORMAT_STATUS
+from ragbag.kernels.memory import address_of
+from ragbag.reader.backend import Backend, Locator, Place, ReadOptions, Shard
+from ragbag.reader.decode import is_measured_by_spans
+from ragbag.reader.file_list import FileList
+from ragbag.schema import List, Schema
+from ragbag.schema.dtypes import Int64Array
+from ragbag.schema.merge import unknown_field
+from ragbag.source import Facts, Origin, Placement, Request, Source
+from ragbag.storage.files import File
+
+PASS_BYTES = 4 * 2**20
+"""How much is touched at a time in a pass over many records."""
+
+MakeBackend = Callable[[Sequence[File], ReadOptions], Backend]
+
+
+class Piece(NamedTuple):
+    """Some of a request's records that one gather can take."""
+
+    locator: Locator
+    rows: Int64Array
+
+
+class FileSource(Origin):
+    def __init__(
+        self, format: str, make_backend: MakeBackend, files: Sequence[File], options: ReadOptions
+    ) -> None:
+        self.format, self._make_backend, self.options = format, make_backend, options
+        self.list = FileList(make_backend(files, options))
+        self.shards = self.list.shards
+        self._single_fields: dict[tuple[Locator, str], Locator] = {}
+        self._lent: dict[int, Shard] = {}
+        self._digest: str | None = None
+        self._probe()
+
+    def _probe(self) -> None:
+        """Read one record, so that a wrong declaration shows at once and not inside a worker."""
+        if self.shards.records and any((self.options.fields or {}).values()):
+            passed_over = (Error,) if self.options.skip_corrupt else ()
+            with contextlib.suppress(*passed_over):
+                self.read(Request.for_batch(np.zeros(1, np.int64)))
+
+    @property
+    def files(self) -> list[File]:
+        return self.list.files
+
+    @property
+    def schema(self) -> Schema:
+        return self.list.locators[0].schema
+
+    @property
+    def facts(self) -> Facts:
+        locator, is_counted = self.list.locators[0], self.list.is_counted
+        is_plain = not (locator.decoders or locator.derived) and self._is_one_piece()
+        return Facts(
+            self._fingerprint,
+            self._placement,
+            self._metadata,
+            count_up_to=None if is_counted else self.list.count_up_to,
+            skipped=self.list.skipped,
+            is_random=bool(locator.random_fields),
+            layout=locator.layout if is_plain else None,
+            files=[self],
+        )
+
+    def __len__(self) -> int:
+        return self.list.count_all()
+
+    def read(self, request: Request) -> list[Batch]:
+        pieces = self._pieces(request.indices)
+        locator = pieces[0].locator
+        if len(pieces) == 1:
+            is_direct = not locator.derived  # or else padding must wait for the finished columns
+            left = locator.layout.padded(is_direct and request.pad).difference(locator.decoders)
+            columns = self._columns(locator, request, left)
+        else:
+            columns = self._columns_in_pieces(pieces, request)
+        # Random numbers are drawn for whole batches, so these wait until the pieces are joined.
+        self._decode(locator, columns, request, locator.random_fields)
+        if locator.derived:
+            return request.split_and_pad({name: columns[name] for name in locator.schema})
+        return locator.layout.batches(columns, request.bounds, request.pad)
+
+    def _is_one_piece(self) -> bool:
+        locators = self.list.locators
+        return self.shards.fit_at_once and locators.count(locators[0]) == len(locators)
+
+    def _pieces(self, indices: Int64Array) -> list[Piece]:
+        """Files that differ in a dtype, or are too many to hold at once, are gathered apart."""
+        locators = self.list.locators
+        if self._is_one_piece() or not len(indices):
+            return [Piece(locators[0], np.arange(len(indices)))]
+        distinct = list(dict.fromkeys(locators))
+        numbers, inverse = np.unique(self.shards.numbers_of(indices), return_inverse=True)
+        own = [locators[self.list.locator_numbers[number]] for number in numbers.tolist()]
+        keys = np.array([distinct.index(locator) for locator in own])[inverse]
+        if not self.shards.fit_at_once:
+            keys += len(distinct) * self.shards.groups_that_fit(indices)
+        order = np.argsort(keys, kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+        return [Piece(distinct[keys[rows[0]] % len(distinct)], rows) for rows in groups]
+
+    def _columns_in_pieces(self, pieces: list[Piece], request: Request) -> Batch:
+        parts = []
+        for locator, rows in pieces:
+            own = request.replace(indices=request.indices[rows], bounds=(0, len(rows)))
+            parts.append(self._columns(locator, own, ()))
+        places = np.argsort(np.concatenate([rows for _, rows in pieces]))
+        shared = [name for name in parts[0] if all(name in part for part in parts)]
+        return {n: take_rows(join_columns([part[n] for part in parts]), places) for n in shared}
+
+    def _columns(self, locator: Locator, request: Request, left: Collection[str]) -> Batch:
+        """Gather records, and decode all but the random fields."""
+        gather = self.gather(locator, request.indices)
+        try:
+            columns = gather.finish(left, request.bounds)
+        except BadValueError as error:
+            raise self._bad_value(error, request, locator.layout.names[error.column]) from None
+        if locator.decoders or locator.derived:
+            names = (locator.decoders | locator.derived).keys() - locator.random_fields
+            self._decode(locator, columns, request, names)
+        return columns
+
+    def _decode(
+        self, locator: Locator, columns: Batch, request: Request, names: Collection[str]
+    ) -> None:
+        name = ""
+        try:
+            for name, decode in locator.decoders.items():
+                if name in names:
+                    columns[name] = decode(columns[name], request)
+            for name, derive in locator.derived.items():
+                if name in names:
+                    columns[name] = derive(columns, request, self._records(request.indices))
+        except BadValueError as error:
+            raise self._bad_value(error, request, name) from None
+
+    def _records(self, indices: Int64Array) -> Iterator[tuple[Shard, int]]:
+        numbers = self.shards.numbers_of(indices)
+        shards = {number: self.shards.get(number) for number in set(numbers.tolist())}
+        records = indices - self.shards.starts[numbers]
+        yield from zip(map(shards.__getitem__, numbers.tolist()), records.tolist(), strict=True)
+
+    def _bad_value(self, error: BadValueError, request: Request, name: str) -> SchemaError:
+        return SchemaError(f"{self.where(int(request.indices[error.row]), name)}: {error}")
+
+    def gather(self, locator: Locator, indices: Int64Array, *, measuring: bool = False) -> Gather:
+        """Put records into a new Gather, and start again until that has room for them."""
+        while True:
+            gather = Gather(locator.layout, len(indices))
+            if measuring:
+                gather.only_measure()
+            if self.locate(gather, indices, None, locator):
+                return gather
+
+    def locate(
+        self,
+        gather: Gather,
+        indices: Int64Array,
+        rows: Int64Array | None,
+        locator: Locator | None = None,
+    ) -> bool:
+        locator, shards = locator or self.list.locators[0], self.shards
+        refetches, row_table = shards.refetches, 0 if rows is None else address_of(rows)
+        gather.held.append(shards.pin(indices))
+        status = locator.locate(
+            gather, shards.address, address_of(indices), row_table, len(indices)
+        )
+        if status in OUT_OF_ROOM:
+            gather.ask_for_more_room(status)
+        elif status:
+            number, record = shards.find(int(indices[gather.fault.position]))
+            where = Place(shards.entries[number].file.name, record, shards.get(number))
+            error = _error_for(status, gather, locator, where)
+            is_damage = isinstance(error, CorruptFileError)
+            if not (is_damage and (shards.refetches > refetches or shards.refetch(number))):
+                raise error
+        return not status
+
+    def _only(self, locator: Locator, name: str) -> Locator:
+        if (locator, name) not in self._single_fields:
+            self._single_fields[locator, name] = locator.only(name)
+        return self._single_fields[locator, name]
+
+    def lengths(self, name: str, indices: Int64Array) -> Int64Array:
+        if name not in self.schema:
+            raise unknown_field(name, self.schema)
+        self.list.count_all()  # a locator is made for the files that are known by then
+        sizes = sum(summary.size for summary in self.list.summaries)
+        step = 1 + PASS_BYTES * self.shards.records // (sizes + 1)
+        lengths = np.empty(len(indices), np.int64)
+        for start in range(0, len(indices), step):
+            part = indices[start : start + step]
+            for locator, rows in self._pieces(part):
+                lengths[start + rows] = self._measure(locator, name, part[rows])
+        return lengths
+
+    def _measure(self, locator: Locator, name: str, indices: Int64Array) -> Int64Array:
+        if name not in locator.derived and is_measured_by_spans(locator.readings[name]):
+            return self.gather(self._only(locator, name), indices, measuring=True).lengths()
+        if not isinstance(self.schema[name], List):
+            return super().lengths(name, indices)
+        column = self.read(Request(indices, (0, len(indices)), encoded=True))[0][name]
+        return np.fromiter(map(len, column), np.int64)
+
+    def spans(self, name: str, indices: Int64Array) -> Int64Array:
+        """Each checked value's (address, bytes), for kernels that read it where it lies.
+
+        The field must vary in size and be stored raw. The addresses last as long as this source.
+        """
+        numbers = set(self.shards.numbers_of(indices).tolist())
+        self._lent |= {number: self.shards.get(number) for number in numbers}
+        return self.gather(self._only(self.list.locators[0], name), indices).spans()
+
+    def narrowed(self, names: Sequence[str]) -> Source:
+        if list(names) == list(self.schema):
+            return self
+        declared = self.options.fields or {}
+        options = self.options.replace(fields={name: declared.get(name) for name in names})
+        narrow = FileSource(self.format, self._make_backend, self.files, options)
+        narrow.list.skipped = self.list.skipped
+        return narrow
+
+    def where(self, index: int, field: str | None = None) -> str:
+        number, record = self.shards.find(index)
+        return place(self.shards.entries[number].file.name, record, field)
+
+    def expect(self, indices: Int64Array) -> None:
+        self.shards.expect(indices)
+
+    def _metadata(self) -> dict[str, Any]:
+        own = list(map(self.list.backend.metadata, self.list.summaries))
+        given = {id(file.metadata): file.metadata or {} for file in self.files}
+        return {key: value for each in (*own, *given.values()) for key, value in each.items()}
+
+    def _placement(self) -> Placement:
+        self.list.count_all()
+        return self.shards.placement()
+
+    def _fingerprint(self) -> str:
+        if self._digest is None:
+            self.list.count_all()
+            digests = "".join(f"{each.count}:{each.digest};" for each in self.list.summaries)
+            self._digest = hashlib.sha256(digests.encode()).hexdigest()
+        return self._digest
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fingerprint, backend = self._fingerprint(), self.list.backend
+        unchecked = [not backend.has_checksums(summary) for summary in self.list.summaries]
+        arguments = self.format, self._make_backend, self.files, self.options
+        return _reopen, (*arguments, fingerprint, unchecked, socket.gethostname())
+
+
+def _reopen(
+    format: str,
+    make_backend: MakeBackend,
+    files: list[File],
+    options: ReadOptions,
+    fingerprint: str,
+    unchecked: list[bool],
+    machine: str,
+) -> FileSource:
+    """Another machine may have its own copies. Here, only checksums show a file to be the same."""
+    is_here = machine == socket.gethostname()
+    pairs = zip(files, unchecked, strict=True)
+    files = [file if is_here and is_unchecked else file.refreshed() for file, is_unchecked in pairs]
+    source = FileSource(format, make_backend, files, options)
+    if source.facts.fingerprint() != fingerprint:
+        others = " or a file after it" if len(files) > 1 else ""
+        raise Error(f"{place(files[0].name)}{others} changed since it was opened. Open it again.")
+    return source
+
+
+def _error_for(status: int, gather: Gather, locator: Locator, where: Place) -> Error:
+    fault = gather.fault
+    if status >= FIRST_FORMAT_STATUS:
+        return locator.explain(status, fault, where)
+    problem = gather.problem(status, is_raw=locator.is_raw(fault.field))
+    return SchemaError(f"{place(where.file, where.record, fault.field)}: {problem}")

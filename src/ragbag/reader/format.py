@@ -1,0 +1,103 @@
+"""`rb.Format`: a file format is a way to recognise a file, and an index of its values."""
+
+from __future__ import annotations
+
+import abc
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, TypeAlias
+
+from ragbag.schema import Field
+from ragbag.schema.dtypes import Array
+from ragbag.storage.files import File
+
+
+@dataclasses.dataclass(frozen=True)
+class Spans:
+    """Where one field's values lie, when each record has its own place and size.
+
+    Args:
+        field: the type of the values. A Tensor's are raw, little-endian and in C order.
+        starts: for each record, the offset of its value in bytes.
+        sizes: for each record, the bytes in its value, or -1 if it has none. One number is for all.
+        shapes: `(records, axes)`, for a Tensor whose shapes do not follow from the sizes.
+        data: bytes that the format has made and that the offsets count in, in place of the file's.
+    """
+
+    field: Field
+    starts: Any
+    sizes: Any
+    shapes: Any = None
+    data: Any = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Strided:
+    """Where one field's values lie, when they have one shape and are evenly spaced.
+
+    Args:
+        field: a Tensor with no varying axis. Its values are raw, little-endian and in C order.
+        count: the number of records.
+        start: the offset of the first value in bytes.
+        stride: the bytes from the start of one value to that of the next; by default, its size.
+        data: an array that the format has made and that holds the values, in place of the file.
+    """
+
+    field: Field
+    count: int
+    start: int = 0
+    stride: int | None = None
+    data: Any = None
+
+
+Places: TypeAlias = Mapping[str, Spans | Strided]
+
+
+@dataclasses.dataclass(frozen=True)
+class Index:
+    """The places of a file's fields, with more than most formats have to say."""
+
+    places: Places
+    metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
+    digest: str | None = None
+    """Tells this file from others. By default it covers the places and samples of the data."""
+
+    skipped: Sequence[str] = ()
+    """With on_corrupt="skip", a message for each damaged place that was left out."""
+
+
+class Format(abc.ABC):
+    """A file format. Subclass it, and call `register()` on an instance.
+
+    ragbag does the rest: it finds, fetches and decompresses files, caches the index, checks every
+    place against the file's size, and builds batches. docs/your-own-format.md has an example.
+    """
+
+    name: ClassVar[str]
+    """For messages, such as "npy"."""
+
+    suffixes: ClassVar[Sequence[str]] = ()
+    """How the names of its files end, such as `[".npy"]`. ".gz" or ".zst" may follow."""
+
+    def recognises(self, head: bytes) -> bool:
+        """Whether a file that begins with these bytes is of this format, whatever its name.
+
+        A format whose files have no such mark leaves this as it is, and is known by its suffixes.
+        """
+        return False
+
+    @abc.abstractmethod
+    def index(self, data: Array, file: File) -> Places | Index:
+        """Say where each field's values lie. Raise `rb.CorruptFileError` if the file is damaged.
+
+        Args:
+            data: the whole file as a read-only uint8 array, decompressed if need be.
+            file: has the file's `name`, for messages.
+        """
+
+    def register(self) -> None:
+        """Let `rb.open` read this format in this process. It is asked before the built-in ones."""
+        USERS_FORMATS[self.name] = self
+
+
+USERS_FORMATS: dict[str, Format] = {}
