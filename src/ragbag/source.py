@@ -111,6 +111,9 @@ class Facts:
     streams: int = 0
     """How many of a request's streams of random numbers are taken by maps."""
 
+    spans_records: bool = False
+    """Whether a record may hold parts of several stored ones, of which `route` names only one."""
+
     origins: int = 1
     """How many origins a read may have to ask, each at a fixed cost."""
 

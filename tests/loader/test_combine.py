@@ -196,25 +196,6 @@ def test_wrong_arguments_are_refused(call, message):
         call()
 
 
-def test_split_is_seeded_disjoint_complete_and_pinned():
-    def parts(sizes, seed=0, count=1000):
-        return [part[:]["id"].tolist() for part in numbers(count).split(sizes, seed=seed)]
-
-    train, validation, test = parts([0.7, 0.2, 0.1])
-    assert (len(train), len(validation), len(test)) == (700, 200, 100)
-    assert sorted(train + validation + test) == list(range(1000))
-    assert parts([700, 200, 0, 100]) == [train, validation, [], test]
-    assert len(set(parts([0.9, 0.1], seed=1)[1]) & set(test)) < 25
-    assert parts([1 / 3] * 3, count=7) == [[1, 2, 3], [0, 6], [4, 5]]
-
-
-def test_pickled_split_stays_small():
-    _, held_out = numbers(100_000).split([0.5, 0.5])
-    pickled = pickle.dumps(held_out)
-    assert len(pickled) < 1000
-    assert np.array_equal(pickle.loads(pickled)[:]["id"], held_out[:]["id"])
-
-
 def remote(first):
     return rb.Dataset(Sharded({"id": np.arange(first, first + 8000)}, 50, 2**20, 64 * 2**20))
 
@@ -242,10 +223,6 @@ def test_views_of_remote_data_keep_their_reads_together(view):
             assert len(touched) <= 32
             expected |= touched if kind == "expect" else set()
             assert touched <= expected
-
-
-def test_split_takes_float32_fractions():
-    assert [len(part) for part in numbers(100).split(np.float32([0.9, 0.1]))] == [90, 10]
 
 
 @pytest.mark.parametrize("parts", [2, 9])

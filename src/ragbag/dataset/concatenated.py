@@ -38,6 +38,7 @@ class Concatenated(Source):
             "files": [source for each in facts for source in each.files],
             "is_random": any(each.is_random for each in facts),
             "has_map": any(each.has_map for each in facts),
+            "spans_records": any(each.spans_records for each in facts),
             "origins": sum(each.origins for each in facts),
             "layout": _shared_layout([each.layout for each in facts]),
         }

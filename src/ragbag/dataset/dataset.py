@@ -128,7 +128,8 @@ class Dataset:
     def split(self, sizes: Sequence[float], *, seed: int = 0) -> list[Dataset]:
         """Disjoint random parts: `train, validation = ds.split([0.9, 0.1])`.
 
-        `sizes` are fractions or numbers of records. Each part keeps the records' order.
+        `sizes` are fractions or numbers of records. Each part keeps the records' order, and
+        `seed` decides which it gets. Records that repeat, as in a mix, all go to one part.
         """
         return [Dataset(part) for part in split(self.source, sizes, seed)]
 
