@@ -98,11 +98,12 @@ class _Hooks:
         self._is_training, self._is_resuming = False, False
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: Any) -> None:
-        self._is_resuming = True
+        self._is_resuming = trainer.state.fn == "fit"
         saved = checkpoint.get("loops", {}).get("fit_loop", {})
-        if any(map(_is_our_state, saved.get("state_dict", {}).get("combined_loader", ()))):
+        states = saved.get("state_dict", {}).get("combined_loader", ())
+        if self._is_resuming and any(map(_is_our_state, states)):
             with _private_parts(is_resuming=True):
-                _mend_counts(saved, counts_steps=trainer.max_steps != -1)
+                _mend_counts(saved, has_max_steps=trainer.max_steps != -1)
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._is_training = any(map(_is_ours, _flattened(trainer.train_dataloader)))
@@ -156,21 +157,26 @@ def _is_our_state(state: Any) -> bool:
     return isinstance(state, dict) and "legs" in state and "checksum" in state
 
 
-def _mend_counts(saved: dict[str, Any], *, counts_steps: bool) -> None:
-    """Make the fit loop's saved counts say truly whether their epoch was finished."""
+def _mend_counts(saved: dict[str, Any], *, has_max_steps: bool) -> None:
+    """Make a checkpoint's counts say plainly whether it lies within an epoch or between two."""
     epochs, batches = saved["epoch_progress"], saved["epoch_loop.batch_progress"]
     steps = batches["current"]
     if steps["ready"] > steps["processed"]:  # it was saved inside a step, which is done again
         batches["is_last_batch"] = False
-    if epochs["current"]["started"] > epochs["current"]["processed"] or not steps["ready"]:
-        return
-    for counts in epochs["current"], epochs["total"]:
-        if not batches["is_last_batch"]:  # a run that is stopped early counts its epoch as done
+    was_closed = epochs["current"]["started"] == epochs["current"]["processed"]
+    is_at_step_end = steps["completed"] < steps["processed"]
+    if was_closed and steps["ready"] and not batches["is_last_batch"]:
+        # A run that was stopped early, as by max_time, counted its epoch as finished.
+        for counts in epochs["current"], epochs["total"]:
             counts["processed"] = counts["completed"] = counts["started"] - 1
-        elif counts_steps:
-            counts["completed"] = counts["processed"]
-    if batches["is_last_batch"] and counts_steps:  # or the next epoch would end after one batch
+    elif batches["is_last_batch"] and (is_at_step_end or (was_closed and has_max_steps)):
+        # Lightning would begin the next epoch without its hook, or end it after one batch.
+        for counts in epochs["current"], epochs["total"]:
+            counts["processed"] = counts["completed"] = counts["started"]
+        batches["total"]["completed"] = batches["total"]["processed"]
         batches.update(current=dict.fromkeys(COUNTERS, 0), is_last_batch=False)
+        if not has_max_steps:  # the loggers' step, which it adds itself when it sees a restart
+            saved["epoch_loop.state_dict"]["_batches_that_stepped"] += 1
 
 
 def _resume(trainer: Any) -> None:
@@ -183,14 +189,6 @@ def _resume(trainer: Any) -> None:
     if not loop.restarted_mid_epoch:  # so `on_train_epoch_start` comes next
         return
     epoch, counts = loop.epoch_progress.current.processed, progress.current
-    if progress.is_last_batch and loop.epoch_loop.restarted_on_train_batch_end:
-        # Lightning starts the next epoch with no hook, if its count has reached that one's steps.
-        for loader in filter(_is_ours, combined.flattened):
-            loader.set_epoch(epoch)
-        _set_training_steps(trainer, _steps_of(combined, trainer.limit_train_batches))
-        change = loop.max_batches - counts.processed
-        _assign(counts, **{name: getattr(counts, name) + change for name in COUNTERS})
-        return
     if loop._data_fetcher.length is None and not progress.is_last_batch:
         raise UsageError(
             "Lightning reads one batch ahead when a loader has no length, so this checkpoint from "
