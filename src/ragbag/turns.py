@@ -56,6 +56,11 @@ def call_out_of_turn(function: Callable[..., Result], *arguments: Any) -> Result
         _this_thread.seconds_out_of_turn += time.perf_counter() - began
 
 
+def add_seconds(seconds: float) -> None:
+    """Count the time that another process spent in users' functions for this thread."""
+    _this_thread.seconds_in_turn += seconds
+
+
 def take_seconds() -> tuple[float, float]:
     """This thread's time in users' functions since it last asked: in turn, and out of turn."""
     seconds = _this_thread.seconds_in_turn, _this_thread.seconds_out_of_turn

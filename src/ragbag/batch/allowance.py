@@ -6,6 +6,7 @@ first, and a read that would pass its limit ends before it has taken the memory.
 
 from __future__ import annotations
 
+import math
 import threading
 
 
@@ -31,6 +32,12 @@ class _ThisThread(threading.local):
 
 
 _this_thread = _ThisThread()
+
+
+def remaining() -> float:
+    """The bytes that this thread may still allocate."""
+    allowance = _this_thread.allowance
+    return allowance.limit - allowance.used if allowance else math.inf
 
 
 def charge(size: int) -> None:

@@ -16,6 +16,7 @@ Getting them:
     epochs                  which epoch the next loop runs, after peeks and abandoned loops
     run, prefetch, pool     one loop over an epoch, with threads that read ahead
     reader                  what such a thread does: read, pack or pad, and deliver
+    workers                 has other processes do the reading and the maps
     fetch_ahead             tells the source which files are needed next
     ranks, agreement        this process's place in a job, and checks that all follow one order
 """

@@ -25,7 +25,8 @@ class Costs(NamedTuple):
 class CostCache:
     """Each entry is kept with the source that it is true of, as a mix may change every epoch."""
 
-    def __init__(self) -> None:
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
         self._lengths: dict[tuple[str, int], tuple[Source, Array]] = {}
         self._costs: dict[tuple[Batching, int], tuple[Source, Costs]] = {}
 
@@ -50,7 +51,7 @@ class CostCache:
     def _read(self, owner: Source, source: Source, name: str, version: int) -> Array:
         key = name, version
         if key not in self._lengths or self._lengths[key][0] is not owner:
-            self._lengths[key] = owner, read_lengths(source, name, version)
+            self._lengths[key] = owner, read_lengths(source, name, version, self._workers)
         return self._lengths[key][1]
 
 

@@ -15,6 +15,9 @@ from ragbag.loader.window_shuffle import (
 from ragbag.schema.dtypes import Int64Array
 from ragbag.source import Source, expect, is_counted
 
+Announcement = tuple[int, Int64Array]
+"""The number of a window, and records that show all its files."""
+
 
 class FetchAhead:
     """Announces each window once: when reading reaches it, or the one before it.
@@ -26,6 +29,8 @@ class FetchAhead:
         self._source, self._given, self._is_as_stored = source, windows, is_as_stored
         self._announced: set[int] = set()
         self._lock = threading.Lock()
+        self.latest: tuple[Announcement, ...] = ()
+        """The last two for files that pass through the cache, which worker processes repeat."""
 
     @cached_property
     def _windows(self) -> Windows | None:
@@ -53,6 +58,11 @@ class FetchAhead:
             if window not in self._announced:
                 with self._lock:
                     if window not in self._announced:
-                        expect(self._source, windows.sample(window))
-                        self._announced.add(window)
+                        self._announce(window, windows.sample(window))
         return None if is_alone else windows.size(reached)
+
+    def _announce(self, window: int, sample: Int64Array) -> None:
+        expect(self._source, sample)
+        if placement_of(self._source).room is not None:
+            self.latest = (*self.latest[-1:], (window, sample))
+        self._announced.add(window)

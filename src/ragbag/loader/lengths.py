@@ -17,6 +17,7 @@ from ragbag.progress import Progress
 from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.schema.merge import unknown_field
 from ragbag.source import Request, Source, lengths_in
+from ragbag.workers import WorkerPool
 
 CHUNK_RECORDS = 2**16
 MAPPED_RECORDS = 64
@@ -28,7 +29,7 @@ NEIGHBOURS = 16
 Measure = Callable[[Int64Array], Int64Array]
 
 
-def read_lengths(source: Source, name: str, version: int) -> Array:
+def read_lengths(source: Source, name: str, version: int, workers: int) -> Array:
     """Each record's length or, under a random map, one that it very seldom passes.
 
     `version` is that of the state in which the epoch began.
@@ -42,8 +43,8 @@ def read_lengths(source: Source, name: str, version: int) -> Array:
             f"{field}. Declare that axis as None in fields=, or give batch_size a number."
         )
     if version > 1 and source.facts.has_map and source.facts.is_random and len(source):
-        return _upper_bounds(source, name)
-    return _for_every_record(source, functools.partial(source.lengths, name))
+        return _upper_bounds(source, name, workers)
+    return _for_every_record(source, functools.partial(source.lengths, name), workers)
 
 
 @dataclasses.dataclass
@@ -65,14 +66,17 @@ class _Chunk(Job):
         self.progress.advance(len(found))
 
 
-def _for_every_record(source: Source, measure: Measure) -> Array:
+def _for_every_record(source: Source, measure: Measure, workers: int) -> Array:
     count = len(source)
-    lengths = np.empty(count, np.uint32)
+    lengths, starts = np.empty(count, np.uint32), range(0, count, CHUNK_RECORDS)
+    processes, threads = WorkerPool(measure, min(workers, len(starts))), usable_cpus()
+    if workers and source.facts.has_map and len(starts) > 1:
+        measure, threads = processes.call, processes.capacity
     with (
         Progress("reading lengths", count, "records") as progress,
-        ThreadPool(usable_cpus()) as pool,
+        processes,
+        ThreadPool(threads) as pool,
     ):
-        starts = range(0, count, CHUNK_RECORDS)
         chunks = [_Chunk(measure, start, lengths, progress) for start in starts]
         for chunk in chunks:
             pool.submit(chunk)
@@ -83,18 +87,18 @@ def _for_every_record(source: Source, measure: Measure) -> Array:
     return lengths
 
 
-def _upper_bounds(source: Source, name: str) -> Array:
+def _upper_bounds(source: Source, name: str, workers: int) -> Array:
     """Measure every record once, and add as much as a sample shows that other draws can."""
     reported, sample = None, _evenly(len(source))
     if (_longest_drawn(source, name, sample, QUICK_DRAWS) <= source.lengths(name, sample)).all():
         # The source then reports the stored lengths, or lengths that chance has no say in.
-        reported = _for_every_record(source, functools.partial(source.lengths, name))
+        reported = _for_every_record(source, functools.partial(source.lengths, name), workers)
         sample = _by_length(reported)
         seeds = range(1, QUICK_DRAWS + 1)
         if all((_drawn(source, name, seed, sample) == reported[sample]).all() for seed in seeds):
             return reported
 
-    measured = _for_every_record(source, functools.partial(_drawn, source, name, 0))
+    measured = _for_every_record(source, functools.partial(_drawn, source, name, 0), workers)
     sample = _by_length(measured)
     longest = _longest_drawn(source, name, sample, SAMPLE_DRAWS)
     bounds = _with_margin(measured, measured[sample].astype(np.int64), longest)

@@ -25,7 +25,9 @@ from ragbag.loader.sizes import MAX_SIZE, Budget, Pack
 from ragbag.loader.stats import Stats
 from ragbag.loader.weights import Weights
 from ragbag.loader.window_shuffle import overflows
+from ragbag.loader.workers import SourceInWorkers
 from ragbag.source import Placement
+from ragbag.workers import MAX_WORKERS
 
 MAX_DEFAULT_THREADS = 16
 
@@ -44,6 +46,8 @@ class Loader:
         rank, world_size: by default, those of `torch.distributed`.
         weights: one for each record; an epoch then draws `len(dataset)` records in proportion.
         threads: by default, one for each CPU that this rank may use.
+        workers: processes that read the batches and run the maps, for maps that spend their time in
+            Python. They change only the speed, and take the place of `threads`.
     """
 
     def __init__(
@@ -61,6 +65,7 @@ class Loader:
         world_size: int | None = None,
         weights: Any = None,
         threads: int | None = None,
+        workers: int = 0,
     ) -> None:
         if not isinstance(dataset, Dataset):
             raise UsageError(
@@ -81,7 +86,11 @@ class Loader:
             _refuse_thrashing(dataset.source.facts.placement())
 
         draws = None if weights is None else Weights(weights, len(dataset))
-        self._scheduler = Scheduler(dataset.source, order, whole_number("seed", seed, 0), draws)
+        seed, workers = (
+            whole_number("seed", seed, 0),
+            whole_number("workers", workers, 0, MAX_WORKERS),
+        )
+        self._scheduler = Scheduler(dataset.source, order, seed, draws, workers=workers)
         self._batch_size, self._to, self._device = batch_size, to, device
         self._pad = dict(pad) if isinstance(pad, Mapping) else pad
         self._batching = _batching_for(batch_size, pad, drop_last=bool(drop_last))
@@ -150,8 +159,9 @@ class Loader:
             agreement.on_leaving(ranks, scheduler, before)
         agreement.on_starting(ranks, scheduler, start, name)
         epoch = scheduler.epoch(start)
+        in_workers = SourceInWorkers(epoch.source, epoch.fetch_ahead, scheduler.workers)
         reader = Reader(
-            epoch.source,
+            in_workers if scheduler.workers else epoch.source,
             epoch,
             ranks.rank,
             scheduler.seed,
@@ -161,8 +171,10 @@ class Loader:
             delivery_for(self._to, self._device),
             scheduler.heaviest_record(),
         )
-        epochs.begin(cursor, run := Run(start, reader))
-        yield from run.batches(self._threads or min(usable_cpus(), MAX_DEFAULT_THREADS))
+        epochs.begin(cursor, run := Run(start, reader, scheduler.workers))
+        threads = in_workers.threads or self._threads or min(usable_cpus(), MAX_DEFAULT_THREADS)
+        with in_workers:
+            yield from run.batches(threads)
         if before and moves_on and is_nested:  # only now is this more than a peek
             agreement.on_leaving(ranks, scheduler, before)
         agreement.on_leaving(ranks, scheduler, run)

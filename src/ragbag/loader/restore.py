@@ -75,9 +75,8 @@ def _with_weights(
     now: Scheduler, mix: Mixed, change: Change | None, delivered: RecordCounts
 ) -> Scheduler:
     reweighted = Reweighted(mix, change, delivered) if change else None
-    return Scheduler(
-        now.source.replace_mixes(lambda _: mix), now.shuffle, now.seed, None, reweighted
-    )
+    source = now.source.replace_mixes(lambda _: mix)
+    return Scheduler(source, now.shuffle, now.seed, None, reweighted, now.workers)
 
 
 def _mix_in(scheduler: Scheduler, cursor: Cursor) -> Mixed:

@@ -14,8 +14,8 @@ from ragbag.loader.stats import Stats
 
 
 class Run:
-    def __init__(self, start: Cursor, reader: Reader) -> None:
-        self.start, self._reader = start, reader
+    def __init__(self, start: Cursor, reader: Reader, workers: int) -> None:
+        self.start, self._reader, self._workers = start, reader, workers
         self._first = self._step = start.stages[-1].steps
         self.is_running = True
         self.is_complete = False
@@ -75,6 +75,5 @@ class Run:
     def stats(self) -> Stats:
         records = self._records_before + sum(self._task_sizes[: self._step - self._task_first])
         seconds = (self._ended or time.perf_counter()) - self._began
-        return Stats(
-            records, self.delivered, seconds, self._waited, self._in_turn, self._in_threads
-        )
+        in_maps = self._in_turn, self._in_threads
+        return Stats(records, self.delivered, seconds, self._waited, *in_maps, self._workers)

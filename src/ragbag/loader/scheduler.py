@@ -54,18 +54,20 @@ class Scheduler:
         seed: int,
         weights: Weights | None,
         reweighted: Reweighted | None = None,
+        workers: int = 0,
     ) -> None:
         self.source, self.shuffle, self.seed = source, shuffle, seed
         self._weights, self.reweighted = weights, reweighted
         self.mix = None if weights else whole_mix(source)
         """The mix whose weights may change at a checkpoint."""
-        self._costs = CostCache()
+        self.workers, self._costs = workers, CostCache(workers)
         self._epoch_source: tuple[int, Source] | None = None
         self._groups: tuple[Batching, Array, Groups] | None = None
         self._latest: tuple[Any, Source, Schedule, Windows | None] | None = None
 
     def __reduce__(self) -> Any:
-        return Scheduler, (self.source, self.shuffle, self.seed, self._weights, self.reweighted)
+        order = self.shuffle, self.seed, self._weights, self.reweighted
+        return Scheduler, (self.source, *order, self.workers)
 
     @cached_property
     def identity(self) -> dict[str, Any]:

@@ -22,6 +22,8 @@ class Stats:
     """How long maps ran that take turns, as they do by default."""
     seconds_in_threaded_maps: float = 0.0
     """How long each thread spent, on average, in maps with `threads=True`."""
+    workers: int = 0
+    """The processes that ran the maps. All their time in maps counts as `seconds_in_maps`."""
 
     @property
     def records_per_second(self) -> float:
@@ -37,6 +39,9 @@ class Stats:
         """What to pass if a map is the bottleneck. Otherwise it is empty."""
         if self.waiting < NOTICEABLE_WAITING:
             return ""
+        if self.workers:
+            is_busy = self.seconds_in_maps >= BUSY_MAP * self.seconds * self.workers
+            return "A map is the bottleneck. Use more workers, if CPUs are free." if is_busy else ""
         if self.seconds_in_maps >= BUSY_MAP * self.seconds:
             return (
                 "A map is the bottleneck, as maps run one at a time. Pass workers= to the Loader "
