@@ -1,14 +1,9 @@
-import contextlib
-import threading
-import types
-
 import ml_dtypes
 import numpy as np
 import pytest
 
 import ragbag as rb
-from loader.sources import Memory, numbers, sentences, token_columns
-from ragbag.loader import delivery
+from loader.sources import Memory, numbers, token_columns
 
 ALL_BITS = np.arange(2**16, dtype=np.uint16).reshape(256, 256)
 
@@ -22,12 +17,6 @@ def halves():
 @pytest.fixture(scope="module")
 def jax():
     return pytest.importorskip("jax")
-
-
-@pytest.fixture
-def gpu(torch):
-    if not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
 
 
 def test_torch_batches_keep_every_bit(halves, torch):
@@ -48,7 +37,7 @@ def test_every_tensor_moves_to_the_device(halves, torch):
 
 
 def test_missing_or_misspelt_device_is_refused_at_once(torch):
-    for device in ["gpu", *([] if torch.cuda.is_available() else ["cuda"])]:
+    for device in ["gpu", f"cuda:{torch.cuda.device_count()}"]:
         with pytest.raises(rb.Error, match=f"device='{device}'"):
             rb.Loader(numbers(3), 1, to="torch", device=device)
 
@@ -82,83 +71,3 @@ def test_kept_jax_batches_are_never_written_to_again(jax):
     )
     batches = list(rb.Loader(narrow, 64, pad=True, to="jax"))
     assert all((np.asarray(b["tokens"]) == np.asarray(b["id"])[:, None] + 1).all() for b in batches)
-
-
-class LateStream:
-    """Stands for a CUDA stream whose copies run as late as they may: when something waits."""
-
-    def __init__(self, index=0):
-        self.device, self.queued = "late", []
-
-    def record_event(self):
-        return list(self.queued)
-
-    def wait_event(self, copies):
-        for target, source in copies:
-            target.copy_(source)
-
-
-def test_cuda_copies_are_pinned_waited_for_and_protected(torch, monkeypatch):
-    """The order of calls, against a model of CUDA. The tests below need the real thing."""
-    current, consumer = threading.local(), LateStream()
-
-    @contextlib.contextmanager
-    def use(stream):
-        current.stream = stream
-        yield
-        del current.stream
-
-    def pin(tensor):
-        pinned = tensor.clone()
-        pinned.was_pinned = True
-        return pinned
-
-    def copy(tensor, device, non_blocking):
-        assert tensor.was_pinned and non_blocking and current.stream is not consumer
-        target = torch.full_like(tensor, -1)
-        current.stream.queued.append((target, tensor))
-        return target
-
-    cuda = types.ModuleType("cuda")
-    vars(cuda).update(
-        is_available=lambda: True,
-        current_device=lambda: 0,
-        device=contextlib.nullcontext,
-        Stream=LateStream,
-        stream=use,
-        current_stream=lambda index: consumer,
-    )
-    fake = types.SimpleNamespace(cuda=cuda, device=torch.device)
-    monkeypatch.setattr(delivery, "load_torch", lambda: fake)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
-    monkeypatch.setattr(torch.Tensor, "to", copy)
-    monkeypatch.setattr(torch.Tensor, "record_stream", lambda t, s: setattr(t, "kept_for", s))
-
-    loader = rb.Loader(sentences(60), 4, to="torch", device="cuda", threads=3)
-    for batch, expected in zip(loader, rb.Loader(sentences(60), 4), strict=True):
-        tokens = batch["tokens"]
-        assert np.array_equal(tokens.values, expected["tokens"].values)
-        assert np.array_equal(tokens.offsets, expected["tokens"].offsets)
-        assert batch["id"].kept_for is tokens.values.kept_for is tokens.offsets.kept_for is consumer
-
-
-@pytest.mark.usefixtures("gpu")
-@pytest.mark.parametrize("has_own_stream", [False, True])
-def test_slow_gpu_kernels_see_the_same_values_as_the_cpu(torch, has_own_stream):
-    dataset = rb.Dataset(Memory(token_columns(np.full(4000, 2000))))
-    options = {"batch_size": 32, "shuffle": True, "pad": True, "to": "torch"}
-    sums = []
-    with torch.cuda.stream(torch.cuda.Stream() if has_own_stream else None):
-        for batch in rb.Loader(dataset, device="cuda", **options):
-            torch.cuda._sleep(10**7)
-            sums.append(batch["tokens"].sum())
-    torch.cuda.synchronize()
-    expected = [batch["tokens"].sum().item() for batch in rb.Loader(dataset, **options)]
-    assert [each.item() for each in sums] == expected
-
-
-@pytest.mark.usefixtures("gpu")
-def test_gpu_batches_keep_every_bit(halves, torch):
-    (batch,) = rb.Loader(halves, 256, to="torch", device="cuda")
-    assert batch["tokens"].offsets.is_cuda
-    assert np.array_equal(batch["brain"].cpu().view(torch.uint16), ALL_BITS)

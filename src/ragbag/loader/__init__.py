@@ -17,6 +17,8 @@ Getting them:
     run, prefetch, pool     one loop over an epoch, with threads that read ahead
     reader                  what such a thread does: read, pack or pad, and deliver
     workers                 has other processes do the reading and the maps
+    packing, model_inputs   packed rows, and the masks and labels that transformers needs
+    delivery                to NumPy, torch or JAX, on a device or under a sharding
     fetch_ahead             tells the source which files are needed next
     ranks, agreement        this process's place in a job, and checks that all follow one order
 """

@@ -42,8 +42,9 @@ class Loader:
         seed: with the epoch, decides the order and every random map. The same on all ranks.
         drop_last: leave out the last step of an epoch if it is not full.
         pad: True, an `rb.Pad` or one for each field, to get dense arrays with their lengths.
-        to, device: the library and the device of the arrays.
-        rank, world_size: by default, those of `torch.distributed`.
+        to, device: the library and the device of the arrays. "transformers" gives torch tensors
+            with the masks and labels that `model(**batch)` needs.
+        rank, world_size: by default, those of `torch.distributed` or `jax.distributed`.
         weights: one for each record; an epoch then draws `len(dataset)` records in proportion.
         threads: by default, one for each CPU that this rank may use.
         workers: processes that read the batches and run the maps, for maps that spend their time in
@@ -59,7 +60,7 @@ class Loader:
         seed: int = 0,
         drop_last: bool = False,
         pad: PadArgument = False,
-        to: Literal["numpy", "torch", "jax"] = "numpy",
+        to: Literal["numpy", "torch", "transformers", "jax"] = "numpy",
         device: Any = None,
         rank: int | None = None,
         world_size: int | None = None,
@@ -81,7 +82,7 @@ class Loader:
             raise UsageError(f"pad must be a bool, an rb.Pad or a dict of them, not {pad!r}.")
         if not isinstance(batch_size, Budget | Pack):
             batch_size = whole_number("batch_size", batch_size, 1, MAX_SIZE)
-        delivery_for(to, device)  # to refuse a wrong one now
+        delivery_for(to, device, batch_size, pad)  # to refuse a wrong one now
         if order is True:
             _refuse_thrashing(dataset.source.facts.placement())
 
@@ -168,8 +169,9 @@ class Loader:
             self._batch_size,
             self._batching,
             self._pad,
-            delivery_for(self._to, self._device),
+            delivery_for(self._to, self._device, self._batch_size, self._pad),
             scheduler.heaviest_record(),
+            is_for_model=self._to == "transformers",
         )
         epochs.begin(cursor, run := Run(start, reader, scheduler.workers))
         threads = in_workers.threads or self._threads or min(usable_cpus(), MAX_DEFAULT_THREADS)
@@ -218,6 +220,11 @@ class Loader:
     def __repr__(self) -> str:
         shuffle = self._scheduler.shuffle
         return f"<ragbag.Loader: batch_size={self._batch_size}, shuffle={shuffle!r}>"
+
+
+def delivery_and_ranks(loader: Loader) -> tuple[str, Ranks]:
+    """A loader's `to=` and its place in the job, for a trainer to check against its own."""
+    return loader._to, find_ranks(loader._given_ranks)
 
 
 def _batching_for(size: int | Budget | Pack, pad: PadArgument, *, drop_last: bool) -> Batching:

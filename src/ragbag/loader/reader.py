@@ -12,6 +12,7 @@ from ragbag.errors import MisfitError, SchemaError, place
 from ragbag.loader.cursor import Batching
 from ragbag.loader.delivery import Delivery
 from ragbag.loader.grouping import padded_lengths
+from ragbag.loader.model_inputs import packed_inputs, padded_inputs
 from ragbag.loader.order import key_of
 from ragbag.loader.packing import GrownError, pack_batches
 from ragbag.loader.prefetch import Task
@@ -38,6 +39,7 @@ class Reader:
     pad: PadArgument
     delivery: Delivery
     heaviest_record: int
+    is_for_model: bool
 
     def __call__(self, task: Task) -> None:
         try:
@@ -64,12 +66,13 @@ class Reader:
             # Reading more than half a window ahead would need more of the cache than was planned.
             records = len(steps.indices) * schedule.partition_ranks
             task.most_ahead = max(1, window * len(steps.positions) // (2 * records))
-        batches = self._shaped(steps, self.seed) if stop - first > 1 else self._one_batch(steps)
+        with self.delivery.on_device():
+            batches = self._shaped(steps, self.seed) if stop - first > 1 else self._one_batch(steps)
         measured = batches[:: -(-len(batches) // BATCHES_MEASURED)]
         nbytes = sum([column_bytes(column) for batch in measured for column in batch.values()])
         task.makes_objects = list in map(type, batches[0].values())
         task.origins = self.source.facts.origins
-        task.batches += self.delivery.prepare(batches)
+        task.batches += self.delivery.prepare(batches, first)
         task.nbytes += nbytes * len(batches) // len(measured) + steps.indices.nbytes
         task.possible_bytes += self.heaviest_record * len(steps.indices)
         task.sizes += [stop - start for start, stop in itertools.pairwise(steps.bounds)]
@@ -92,14 +95,16 @@ class Reader:
         request = Request(steps.indices, steps.bounds, seed, self.epoch.number, steps.positions)
         if isinstance(size, Pack) and steps.rows:
             batches = self.source.read(request)
+            if self.is_for_model:
+                return packed_inputs(batches, steps.bounds, size, steps.rows, self.pad)
             pack_batches(batches, steps.bounds, size, steps.rows)
             return pad_batches(batches, self.pad)
-        request.pad = self.pad
+        request.pad = False if self.is_for_model else self.pad
         batches = self.source.read(request)
         if isinstance(size, Budget) and self.source.facts.has_map:
             for batch in batches:
                 _check_budget(batch, self.batching)
-        return batches
+        return [padded_inputs(each, self.pad) for each in batches] if self.is_for_model else batches
 
 
 def _check_budget(batch: Batch, budget: Batching) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from ragbag.batch.columns import Batch
 from ragbag.loader.cursor import Cursor
+from ragbag.loader.delivery import Share
 from ragbag.loader.prefetch import read_ahead
 from ragbag.loader.reader import Reader
 from ragbag.loader.stats import Stats
@@ -30,7 +31,8 @@ class Run:
         reader, asked = self._reader, self._began
         tasks = read_ahead(reader, self._first, reader.epoch.schedule.known_steps, threads)
         try:
-            reader.delivery.start()
+            ranks = self.start.stages[-1].batching.ranks
+            reader.delivery.start(Share(reader.rank, ranks, reader.epoch.schedule.ends_full))
             with contextlib.closing(tasks):
                 for task in tasks:
                     self._waited += time.perf_counter() - asked
@@ -48,6 +50,7 @@ class Run:
             self.is_complete = True
         finally:
             self.is_running, self._ended = False, time.perf_counter()
+            reader.delivery.stop()
 
     @property
     def delivered(self) -> int:

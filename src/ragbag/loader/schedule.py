@@ -82,6 +82,10 @@ class Schedule:
         indices = self._order.records(consecutive(starts, sizes))
         return Steps(indices, [0, *itertools.accumulate(sizes)], self._positions(starts))
 
+    def ends_full(self) -> bool:
+        """Whether the last batches of every rank have as many records, or rows, as the others."""
+        return self.steps * self._batching.size * self._batching.ranks <= self._order.count
+
     def taken_by_all(self, steps: int) -> Iterator[Int64Array]:
         """The records that the ranks take in their first `steps`, some at a time."""
         for rank in range(self._batching.ranks):
@@ -129,6 +133,9 @@ class StoredSchedule(Schedule):
                 bounds = list(range(0, len(starts) * size + 1, size))
                 return Steps(consecutive(starts, [size] * len(starts)), bounds, starts)
         return self._counted().take(rank, first, stop)
+
+    def ends_full(self) -> bool:
+        return self._counted().ends_full()
 
     def rest(self, steps: int) -> tuple[Order, int]:
         return self._counted().rest(steps)
