@@ -103,7 +103,9 @@ def test_convert_publishes_nothing_from_a_damaged_file_unless_asked(ragbag, dama
     assert rb.open(target)[:]["label"].tolist() == sorted(set(range(20)) - {3, 11})
 
 
-@pytest.mark.parametrize("name", ["out.arrow", "out.tfrecord", "out.tfrecord.gz", "shards/"])
+@pytest.mark.parametrize(
+    "name", ["out.arrow", "out.parquet", "out.tfrecord", "out.tfrecord.gz", "shards/"]
+)
 def test_convert_keeps_every_value(ragbag, sample, tmp_path, name):
     target = f"{tmp_path}/{name}"
     assert "100 records" in ragbag("convert", sample, target).out

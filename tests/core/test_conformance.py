@@ -21,6 +21,7 @@ FORMATS = {
     "arrow": ("data.arrow", {}),
     "arrow-zstd": ("data.arrow", {"compression": "zstd"}),
     "arrow-lz4": ("data.arrow", {"compression": "lz4"}),
+    "parquet": ("data.parquet", {}),
     "tfrecord": ("data.tfrecord", {}),
     "tfrecord-gzip": ("data.tfrecord.gz", {}),
     "tfrecord-zlib": ("data.tfrecord", {"compression": "zlib"}),

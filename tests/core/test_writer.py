@@ -13,7 +13,7 @@ import ragbag as rb
 from ragbag.storage.publish import PendingFile
 
 
-@pytest.fixture(params=["data.arrow", "data.tfrecord"])
+@pytest.fixture(params=["data.arrow", "data.parquet", "data.tfrecord"])
 def path(request, tmp_path):
     return tmp_path / request.param
 
@@ -289,7 +289,7 @@ def test_a_failed_write_of_the_last_piece_publishes_nothing(path, monkeypatch):
     sound = PendingFile.write_at
     monkeypatch.setattr(PendingFile, "write_at", write_at)
     with pytest.raises(rb.Error, match="No space"):
-        rb.write(path, {"x": np.zeros((1, 2**20), "uint8")})
+        rb.write(path, {"x": [np.random.default_rng(0).bytes(2**20)]})
     assert not list(path.parent.iterdir())
 
 

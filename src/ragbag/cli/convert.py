@@ -21,25 +21,27 @@ def convert(
         str,
         typer.Argument(
             metavar="TARGET",
-            help="Ends in `.arrow`, `.tfrecord` or `.tfrecord.gz`, or in `/` for shards.",
+            help="Ends in `.arrow`, `.parquet`, `.tfrecord[.gz]`, or in `/` for shards.",
         ),
     ],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the target.")] = False,
     format: Annotated[
-        str | None, typer.Option(metavar="arrow|tfrecord", help="If the name does not tell it.")
+        str | None,
+        typer.Option(metavar="arrow|parquet|tfrecord", help="If the name does not tell it."),
     ] = None,
     compression: Annotated[
         list[str] | None,
         typer.Option(
             metavar="[NAME=]CODEC",
-            help="`gzip` for TFRecord. `zstd` or `lz4` for Arrow, for all fields or a named one.",
+            help="`zstd` or `lz4` for Arrow, for all fields or a named one. `gzip` for TFRecord. "
+            "`snappy`, `gzip` or `none` for Parquet, in place of `zstd`.",
         ),
     ] = None,
     append: Annotated[bool, typer.Option("--append", help="Add shards to a folder.")] = False,
     shard_size: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Of each shard in a folder, such as `1GB`.")
     ] = None,
-    workers: Annotated[int, typer.Option(min=0, help="Processes that write in parallel.")] = 0,
+    workers: Annotated[int, typer.Option(min=0, help="Processes that read in parallel.")] = 0,
     target_storage: Annotated[
         list[str] | None,
         typer.Option(
@@ -53,7 +55,7 @@ def convert(
         typer.Option("--skip-corrupt", help="Salvage the sound records, and list what was lost."),
     ] = False,
 ) -> None:
-    """Copy any readable data to Arrow or TFRecord. The target appears only when it is complete."""
+    """Copy any readable data to Arrow, Parquet or TFRecord. The target appears once complete."""
     opener = dataclasses.replace(opener, skip_corrupt=skip_corrupt)
     options: dict[str, Any] = {
         "format": format,

@@ -60,7 +60,9 @@ class Registered:
     def sink(self) -> type[Sink]:
         found: type[Sink] | None = self._member("SINK")
         if found is None:
-            raise UsageError(f"ragbag reads {self.name} files, but writes .arrow or .tfrecord.")
+            raise UsageError(
+                f"ragbag reads {self.name} files, but writes .arrow, .parquet or .tfrecord."
+            )
         return found
 
     def recognises(self, head: bytes) -> bool:
@@ -109,7 +111,9 @@ def format_by_name(path: str, name: str | None = None) -> Registered | None:
         if known.name == name or (not name and re.search(known.suffixes, last_part, re.I)):
             return known
     if name:
-        raise UsageError(f"{place(path)}: the format must be 'arrow' or 'tfrecord', not {name!r}.")
+        raise UsageError(
+            f"{place(path)}: the format must be arrow, parquet or tfrecord, not {name!r}."
+        )
     return None
 
 

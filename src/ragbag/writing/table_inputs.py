@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ from ragbag.batch.columns import Batch, grouped, map_arrays
 from ragbag.batch.flat import conform, copy_flat
 from ragbag.batch.nested import Nested
 from ragbag.errors import BadValueError, SchemaError, place
-from ragbag.formats.arrow.types import METADATA_KEY
+from ragbag.formats.interchange.to_arrow import noted_metadata
 from ragbag.images.encode import field_of_picture
 from ragbag.images.pillow import open_picture
 from ragbag.schema import Audio, Field, Image, Tensor
@@ -65,8 +64,7 @@ class StreamInput(_TableInput):
         self._reader = frame if is_reader else pa.RecordBatchReader.from_stream(frame)
 
     def metadata(self) -> dict[str, Any] | None:
-        text = (self._reader.schema.metadata or {}).get(METADATA_KEY)
-        return dict(json.loads(text)) if text else None
+        return noted_metadata(self._reader.schema)
 
     def _empty_table(self) -> Any:
         return pa.Table.from_batches([], self._reader.schema)

@@ -39,7 +39,8 @@ class FileTarget(Target):
         if known is None:
             raise UsageError(
                 f"{place(location.name)}: the suffix picks the format. End the name with .arrow, "
-                ".tfrecord or .tfrecord.gz, or with / for a folder of shards; or pass format=."
+                ".parquet, .tfrecord or .tfrecord.gz, or with / for a folder of shards; or pass "
+                "format=."
             )
         sink, name = known.sink, location.name
         if isinstance(location, LocalLocation) and location.path.exists():

@@ -17,6 +17,7 @@ import pyarrow as pa
 from ragbag.errors import SchemaError
 from ragbag.formats.arrow.kernels import levels
 from ragbag.formats.arrow.types import COMPRESSION_KEY, TYPE_KEY, arrow_type
+from ragbag.formats.interchange.to_arrow import public_type
 from ragbag.limits import MAX_RANK
 from ragbag.schema import Bytes, Field, Json, List, Tensor, Text
 from ragbag.schema.fields import Nothing, leaf_of, shared_tensor, with_leaf
@@ -77,7 +78,7 @@ def _columns(arrow_field: Any, nodes: _NodeCounter) -> Iterator[tuple[str, Colum
     found = dict(_of_type(storage_type(arrow_field.type), nodes))
     if found.keys() == {"/bytes", "/path"}:  # how Hugging Face stores images and audio
         found = {"": found["/bytes"]}
-    elif (whole := _as_one(found)) and (told := _told(arrow_field, whole)):
+    if (whole := _as_one(found)) and (told := _told(arrow_field, whole)):
         found = {"": told}
     return ((arrow_field.name + suffix, column) for suffix, column in found.items())
 
@@ -217,9 +218,8 @@ def _told_by_ragbag(metadata: dict[bytes, bytes], column: Column) -> Column | No
         is_packed = column.field == Bytes() and not isinstance(field, List)
         return Column(field, column.path, compression=compression) if is_packed else None
     # Another tool may have rewritten the file, and changed the column but not its metadata.
-    written = _as_one(dict(_of_type(arrow_type(field), _NodeCounter())))
-    return (
-        dataclasses.replace(column, field=field)
-        if written and written.field == column.field
-        else None
-    )
+    for kind in (arrow_type(field), public_type(field)):
+        written = _as_one(dict(_of_type(storage_type(kind), _NodeCounter())))
+        if written and written.field == column.field:
+            return dataclasses.replace(column, field=field)
+    return None

@@ -16,6 +16,7 @@ from ragbag.formats.arrow.columns import Column, columns_of
 from ragbag.formats.arrow.contents import Contents, NotInPlaceError, node_table, nodes_of
 from ragbag.formats.arrow.seal import MAGIC, REMEDY, footer_start
 from ragbag.formats.arrow.stream import OPTIONS, as_stream
+from ragbag.formats.interchange.to_arrow import noted_metadata
 from ragbag.kernels.crc import sampled_digest
 from ragbag.progress import Progress
 from ragbag.schema.dtypes import Array, Int64Array
@@ -143,6 +144,7 @@ def _in_place(data: Array, digest: str) -> Contents:
     all_batches = functools.cache(lambda: list(_open(data)[1]))
     contents = Contents(data, columns, np.array(rows, np.int64), node_table(nodes), digest)
     contents.viewed, contents.all_batches = viewed, all_batches
+    contents.metadata = noted_metadata(schema)
     return contents
 
 

@@ -87,6 +87,14 @@ def noted_field(arrow_field: Any) -> Field | None:
     return field if with_small_offsets(arrow_field.type) in map(with_small_offsets, kinds) else None
 
 
+def noted_metadata(arrow_schema: Any) -> dict[str, Any]:
+    """The user's metadata that ragbag noted on a schema."""
+    try:
+        return dict(json.loads((arrow_schema.metadata or {})[METADATA_KEY]))
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return {}
+
+
 def public_schema(schema: Schema, types: Mapping[str, Any], metadata: Mapping[str, Any]) -> Any:
     """Columns of these types, with notes of their fields for ragbag and for Hugging Face."""
     notes = {METADATA_KEY: json.dumps(metadata)} if metadata else {}
