@@ -17,7 +17,7 @@ LAYERS = [
     ["formats"],
     ["dataset"],
     ["loader", "writing"],
-    ["genomics", "ray"],
+    ["genomics", "ray", "transformers"],
     ["cli"],
     ["__init__", "__main__"],
 ]

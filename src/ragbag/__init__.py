@@ -49,10 +49,11 @@ __all__ = [
 if TYPE_CHECKING:
     from ragbag import genomics as genomics
     from ragbag import ray as ray
+    from ragbag import transformers as transformers
 else:
 
     def __getattr__(name):
         """The extras' modules load at first use."""
-        if name in ("genomics", "ray"):
+        if name in ("genomics", "ray", "transformers"):
             return importlib.import_module(f"ragbag.{name}")
         raise AttributeError(f"module 'ragbag' has no attribute {name!r}")

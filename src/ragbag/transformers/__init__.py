@@ -1,0 +1,20 @@
+"""transformers' `Trainer`, on `rb.Loader`.
+
+trainer     the subclass, which makes the loaders and chooses the fields that the model takes
+training    a loader's epochs as the Trainer's, and its position in each checkpoint
+evaluation  batches and gathering that count each record once, on any number of ranks
+packing     a check that a model keeps packed records apart
+"""
+
+from ragbag.errors import MissingExtraError, import_extra
+
+import_extra("accelerate", "transformers")
+if not hasattr(import_extra("transformers", "transformers").Trainer, "get_resumed_dataloader"):
+    raise MissingExtraError(
+        "this version of transformers cannot resume a Loader. "
+        'In your clone of ragbag, run: pip install ".[transformers]"'
+    )
+
+from ragbag.transformers.trainer import Trainer
+
+__all__ = ["Trainer"]
