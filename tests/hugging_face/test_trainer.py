@@ -174,6 +174,23 @@ def test_a_dataset_trains_in_the_stock_trainer_as_a_list_of_its_records_does(fix
     assert results[0] == results[1]
 
 
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_a_tokenizer_pads_a_dataset_as_it_does_in_the_stock_trainer(classes, tmp_path, side):
+    from tokenizers import Tokenizer, models
+
+    words = Tokenizer(models.WordLevel({"a": 0, "<pad>": 1}))
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, pad_token="<pad>", padding_side=side
+    )
+    ours, stock = (
+        next(iter(trainer.get_eval_dataloader(classes)))
+        for kind in (Trainer, transformers.Trainer)
+        for trainer in [kind(tiny("bert"), arguments(tmp_path), processing_class=tokenizer)]
+    )
+    assert set(stock) == {"input_ids", "attention_mask", "labels"}
+    assert all(torch.equal(ours[name], stock[name]) for name in stock)
+
+
 def test_a_checkpoint_of_the_stock_trainer_resumes_only_when_told_to_skip_nothing(fixed, tmp_path):
     options = {"max_steps": 3, "save_strategy": "steps", "save_steps": 2}
     transformers.Trainer(tiny("bert"), arguments(tmp_path, **options), None, fixed).train()

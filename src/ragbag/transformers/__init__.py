@@ -15,6 +15,6 @@ if not hasattr(import_extra("transformers", "transformers").Trainer, "get_resume
         'In your clone of ragbag, run: pip install ".[transformers]"'
     )
 
-from ragbag.transformers.trainer import Trainer
+from ragbag.transformers.trainer import Trainer  # noqa: E402
 
 __all__ = ["Trainer"]

@@ -54,7 +54,8 @@ class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
         return self._steps
 
     def __iter__(self) -> Iterator[Batch]:
-        self._losses, batch = [], {}
+        batch: Batch = {}
+        self._losses = []
         self._loader.set_epoch(0)
         batches = iter(self._loader)
         self.begin()  # so that `batch_eval_metrics` is told of the last step
@@ -73,7 +74,7 @@ class EvaluationBatches(DataLoaderStateMixin):  # type: ignore[misc]
         """This step's results from all ranks, in the order of the ranks."""
 
         def gather_one(tensor: Any) -> Any:
-            tensor, accelerator = torch.atleast_1d(tensor), self._accelerator
+            tensor, accelerator = tensor if tensor.ndim else tensor[None], self._accelerator
             if len(tensor) == full_rows:  # the Trainer repeats a loss as if the batch were full
                 tensor = tensor[: self._rows]
             count = torch.tensor([0 if self._is_repeat else len(tensor)], device=accelerator.device)

@@ -184,7 +184,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         holders = tokenizer, getattr(self._bare_model, "config", None)
         tokens = [getattr(holder, "pad_token_id", None) for holder in holders]
         fill = next((token for token in tokens if token is not None and token >= 0), 0)
-        return Pad(fill, side=getattr(tokenizer, "padding_side", "right"))
+        is_left = getattr(tokenizer, "padding_side", None) == "left"
+        return Pad(fill, side="left" if is_left else "right")
 
     def _finish(self, batch: Batch) -> Batch:
         """A loader's batch, as the model is to get it."""

@@ -63,7 +63,7 @@ class TrainingBatches:
         self._stream = None
 
 
-class RagbagPosition(TrainerCallback, ExportableState):
+class RagbagPosition(TrainerCallback, ExportableState):  # type: ignore[misc]
     """Keeps the loader's state in a checkpoint's `trainer_state.json`, under this class's name."""
 
     def __init__(self, position: dict[str, Any] | None = None) -> None:

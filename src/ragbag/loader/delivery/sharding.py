@@ -7,6 +7,7 @@ host must bring arrays of one shape, and anything else is refused before the fir
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,7 @@ class Sharder:
 
     def put(self, batch: Batch) -> Batch:
         placed: Batch = {}
+        put: Callable[[Any], Any]
         for name, column in batch.items():
             if isinstance(column, self._jax.Array):  # made by a map
                 column = np.asarray(column)
