@@ -84,6 +84,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def prediction_step(self, model: Any, inputs: Batch, *others: Any, **options: Any) -> Any:
         self._check_packing(model, inputs)
         labels = inputs.get("labels")
+        if self._predicts_next_token and labels is not None:
+            labels = labels[..., 1:]
         results = super().prediction_step(model, inputs, *others, **options)
         if self._evaluation is not None and results[0] is not None:
             self._evaluation.note_loss(results[0], labels)
@@ -195,7 +197,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             inputs = {name: value for name, value in batch.items() if name in used}
         if self._has_collator:
             return dict(self.data_collator(records_of(inputs, batch_length(inputs))))
-        if self._predicts_next_token and "labels" in inputs:
+        if self._predicts_next_token and "labels" in inputs and self.compute_loss_func is None:
             # Nothing predicts a row's first label, yet for some models the Trainer would count it.
             inputs["labels"] = inputs["labels"].clone()
             inputs["labels"][..., :1] = IGNORED_LABEL
