@@ -1,5 +1,6 @@
 """What each rank of test_training.py's torchrun jobs does: `job.py FOLDER PART...`."""
 
+import functools
 import hashlib
 import itertools
 import json
@@ -12,6 +13,7 @@ import torch
 import torch.distributed as dist
 
 import ragbag as rb
+from ragbag.loader import agreement
 
 EPOCHS, KILL_AT_STEP = 3, 17
 FOLDER = Path(sys.argv[1])
@@ -76,15 +78,62 @@ def train(name, loader, checkpoint=None):
 
 def drift():
     """Rank 0 alone abandons an epoch, so the ranks start different ones."""
-    loader = make_loader()
-    if RANK == 0:
-        list(itertools.islice(loader, 3))
+    errors = {}
+    for name in ("first loop", "later loop", "loops at different lines"):
+        loader = make_loader()
+        if name != "first loop":
+            list(loader)
+        dist.barrier()
+        if RANK == 0:
+            list(itertools.islice(loader, 3))
+        if name != "loops at different lines":
+            errors[name] = error_of(functools.partial(next, iter(loader)))
+        elif RANK == 0:
+            errors[name] = error_of(functools.partial(list, (dist.barrier() for _ in loader)))
+        else:
+            errors[name] = error_of(functools.partial(list, (dist.barrier() for _ in loader)))
+    report("drift", **errors)
+
+
+def error_of(action):
     try:
-        for _ in loader:
-            dist.barrier()
-        report("drift", error=None)
+        action()
     except rb.Error as error:
-        report("drift", error=str(error))
+        return str(error)
+    return None
+
+
+def disagree():
+    """The last rank differs from the others in one way at a time."""
+    odd, dataset, errors, states = RANK == WORLD - 1, rb.open(FOLDER / "data.arrow"), {}, {}
+    cut = dataset.map(lambda batch: {"x": [x[: 2 + odd] for x in batch["x"]]})
+    differences = {
+        "nothing": {},
+        "unused seed": {"seed": RANK, "shuffle": False},
+        "own data": {"dataset": dataset.select(range(RANK, 50)), "rank": 0, "world_size": 1},
+        "seed": {"seed": int(odd)},
+        "data": {"dataset": dataset.split([0.9, 0.1], seed=int(odd))[0]},
+        "data as stored": {"dataset": dataset.select(range(odd, 50 + odd)), "shuffle": False},
+        "shuffle": {"shuffle": odd},
+        "weights": {"weights": [1 + odd] + [1] * (len(dataset) - 1)},
+        "batching": {"batch_size": 4 + odd},
+        "batching by drop_last": {"drop_last": odd, "rank": RANK, "world_size": WORLD},
+        "lengths": {"dataset": cut, "batch_size": rb.Budget("x", 12)},
+        "position": {},
+    }
+    for name, options in differences.items():
+        loader = rb.Loader(**{"dataset": dataset, "batch_size": 4, "shuffle": True} | options)
+        if name == "position" and odd:
+            loader.load_state_dict(states["nothing"])
+        if name == "nothing" and RANK == 0:  # one rank alone may look at another loader
+            agreement.WAIT_SECONDS = 0
+            next(iter(rb.Loader(dataset, 7, shuffle=True, seed=5)))
+        agreement.WAIT_SECONDS = 200
+        dist.barrier()
+        errors[name] = error_of(functools.partial(next, iter(loader)))
+        states[name] = loader.state_dict()
+    agreement.WAIT_SECONDS = 0
+    report("disagree", **errors)
 
 
 def with_accelerate():
@@ -161,6 +210,7 @@ def with_lightning():
 
 
 if __name__ == "__main__":
+    agreement.WAIT_SECONDS = 0  # or each peek by one rank alone would wait
     built_early = make_loader()
     dist.init_process_group("gloo")
     PARTS = {
@@ -169,6 +219,7 @@ if __name__ == "__main__":
         "resumed": lambda: train("resumed", make_loader(), f"{WORLD}.pt"),
         "resized": lambda: train("resized", make_loader(), f"{5 - WORLD}.pt"),
         "drift": drift,
+        "disagree": disagree,
         "accelerate": with_accelerate,
         "lightning": with_lightning,
     }

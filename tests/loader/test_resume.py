@@ -8,7 +8,16 @@ import numpy as np
 import pytest
 
 import ragbag as rb
-from loader.sources import Memory, Sharded, flat, ids, lognormal_lengths, numbers, token_columns
+from loader.sources import (
+    Memory,
+    Sharded,
+    flat,
+    ids,
+    lognormal_lengths,
+    numbers,
+    sentences,
+    token_columns,
+)
 from ragbag.loader import cursor
 
 COUNT = 61
@@ -143,6 +152,33 @@ def test_resume_reads_nothing_that_was_delivered():
 def test_state_from_another_order_is_refused(other, message):
     with pytest.raises(rb.Error, match=message):
         other().load_state_dict(rb.Loader(numbers(20), 2, shuffle=True).state_dict())
+
+
+@pytest.mark.parametrize("size", [SIZES["budget"], SIZES["pack"]], ids=["budget", "pack"])
+@pytest.mark.parametrize("next_size", [None, 5])
+def test_state_is_refused_once_the_lengths_behind_it_have_changed(size, next_size):
+    def cut_to(length, size):
+        cut = sentences(COUNT).map(lambda b: b | {"tokens": [row[:length] for row in b["tokens"]]})
+        return rb.Loader(cut, size, shuffle=True)
+
+    loader = cut_to(30, size)
+    seen = flat(itertools.islice(loader, 2))
+    changed = cut_to(29, next_size or size)
+    with pytest.raises(rb.Error, match="lengths of 'tokens' are not those"):
+        changed.load_state_dict(loader.state_dict())
+    assert changed.state_dict()["legs"] == []
+    same = restored(cut_to(30, next_size or size), loader.state_dict())
+    assert sorted(seen + flat(same)) == list(range(COUNT))
+    assert restored(changed, same.state_dict()).epoch == 1  # between epochs, anything may change
+
+
+def test_steps_left_count_down_and_follow_a_restored_state():
+    loader = make(shuffle=True)
+    assert loader.steps_left() == len(loader) == 9
+    states = {loader.steps_left(): loader.state_dict() for _ in loader}
+    assert list(states) == list(range(8, -1, -1))
+    resumed = restored(make(20, shuffle=True), states[5])
+    assert (resumed.steps_left(), len(resumed), len(list(resumed))) == (2, 4, 2)
 
 
 def test_pickled_loader_goes_on_where_the_original_is():

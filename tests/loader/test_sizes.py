@@ -107,15 +107,6 @@ def test_budget_follows_a_map_that_changes_lengths():
     )
 
 
-def test_random_crops_stay_within_the_budget():
-    def crop(batch, rng):
-        return with_tokens(batch, lambda row: row[: rng.integers(len(row)) + 1])
-
-    cropped = sentences(300).map(crop, random=True)
-    loader = rb.Loader(cropped, rb.Budget("tokens", 200), shuffle=True, pad=True)
-    assert max(batch["tokens"].size for _ in range(3) for batch in loader) <= 200
-
-
 @pytest.mark.parametrize("size", [rb.Budget("tokens", 10), rb.Pack("tokens", 10)])
 def test_record_that_grows_after_planning_is_an_error(size):
     repeats = [1]

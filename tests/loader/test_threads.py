@@ -17,7 +17,9 @@ from storage.records import records, run_python, wide
 
 import ragbag as rb
 from loader.sources import Counting, Memory, Sharded, flat, ids, numbers, sentences, token_columns
+from ragbag.batch import buffers
 from ragbag.loader import prefetch
+from ragbag.loader.pool import ThreadPool
 
 SHARDS = {"arrow": {}, "gzip": {"format": "tfrecord", "compression": "gzip"}}
 
@@ -26,8 +28,7 @@ def descriptors():
     return len(list(Path("/dev/fd").iterdir()))
 
 
-def start(code):
-    prelude = "import os, sys, time, ragbag as rb\nfrom loader.sources import *\n"
+def start(code, prelude="import os, ragbag as rb\nfrom loader.sources import *\n"):
     return subprocess.Popen(
         [sys.executable, "-c", prelude + textwrap.dedent(code)],
         cwd=Path(__file__).parents[1],
@@ -46,9 +47,9 @@ def assert_flat(action, times):
     gc.collect()
     grown = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    deadline = time.monotonic() + 5
-    while threading.active_count() > threads and time.monotonic() < deadline:
-        time.sleep(0.01)
+    for thread in threading.enumerate():
+        if thread.name.startswith("ragbag"):
+            thread.join(60)
     assert threading.active_count() <= threads
     assert descriptors() <= files
     assert grown < 100 * times
@@ -65,16 +66,15 @@ def test_a_thousand_epochs_keep_memory_threads_and_descriptors_flat():
 
 
 SOAK = """
-    import gc, json, re, time
+    import gc, json, re, threading
 
     def usage():
         gc.collect()
-        time.sleep(0.1)  # a thread that has been joined may still be leaving
         status = Path("/proc/self/status").read_text()
         mappings = Path("/proc/self/maps").read_text().splitlines()
         return {
             "kB": int(re.search(r"RssAnon:\\s*(\\d+)", status)[1]),
-            "threads": len(os.listdir("/proc/self/task")),
+            "threads": threading.active_count(),
             "descriptors": len(os.listdir("/proc/self/fd")),
             "mappings": len(mappings),
             "mapped files": sum("/" in line for line in mappings),
@@ -148,13 +148,56 @@ def test_padding_error_names_the_record():
         list(rb.Loader(dataset, 4, shuffle=True, pad=rb.Pad(length=8)))
 
 
-def test_reading_ahead_is_bounded_in_bytes(monkeypatch):
+@pytest.fixture
+def tasks(monkeypatch):
+    """Every task that is given to a thread."""
+    given, submit = [], ThreadPool.submit
+    monkeypatch.setattr(
+        ThreadPool, "submit", lambda pool, job: given.append(job) or submit(pool, job)
+    )
+    return given
+
+
+def test_reading_ahead_is_bounded_in_bytes(monkeypatch, tasks):
     monkeypatch.setattr(prefetch, "MAX_BYTES_AHEAD", 25 * 2**20)
-    source = Memory({"id": np.arange(100)})
-    large = rb.Dataset(source).map(lambda batch: batch | {"x": np.empty((1, 10 * 2**20), "u1")})
+    large = numbers(100).map(lambda batch: batch | {"x": np.empty((1, 10 * 2**20), "u1")})
     for delivered, _ in enumerate(itertools.islice(rb.Loader(large, 1, threads=8), 10), 1):
-        time.sleep(0.01)
-        assert source.records_read <= delivered + 2
+        assert tasks[-1].stop <= delivered + 2
+
+
+SMALL, LARGE, LARGE_BYTES = 20_000, 400, 2**17
+
+
+def value_of(number):
+    return bytes([number % 251]) * (1 if number < SMALL else LARGE_BYTES)
+
+
+def add_value(batch):
+    return batch | {"x": [value_of(number) for number in batch["id"].tolist()]}
+
+
+@pytest.mark.parametrize("kind", ["array", "bytes", "compressed", "tfrecord", "map"])
+def test_large_records_after_small_ones_keep_to_that_bound(tmp_path, monkeypatch, kind):
+    dataset = numbers(SMALL + LARGE).map(add_value)
+    if kind != "map":
+        path = tmp_path / ("a.tfrecord" if kind == "tfrecord" else "a.arrow")
+        as_arrays = dataset.map(lambda b: b | {"x": [np.frombuffer(x, "u1") for x in b["x"]]})
+        options = {"compression": "zstd"} if kind == "compressed" else {}
+        rb.write(path, dataset if kind == "bytes" else as_arrays, **options)
+        dataset = rb.open(path)
+    monkeypatch.setattr(prefetch, "MAX_BYTES_AHEAD", 4 * 2**20)
+    monkeypatch.setattr(buffers, "_idle", {})
+    next(iter(rb.Loader(dataset, 4)))
+    tracemalloc.start()
+    count = 0
+    for batch in rb.Loader(dataset, 4, threads=2):
+        assert batch["id"][0] == count
+        assert bytes(batch["x"][0]) == value_of(count)
+        count += 4
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == SMALL + LARGE
+    assert peak < LARGE * LARGE_BYTES / 3
 
 
 def test_huge_records_after_small_ones_are_not_read_by_the_hundred():
@@ -164,16 +207,22 @@ def test_huge_records_after_small_ones_are_not_read_by_the_hundred():
     assert max(len(files) for kind, files in huge.events if kind == "read") <= 3
 
 
-def test_slow_maps_run_in_several_threads_at_once():
+def test_maps_that_are_safe_in_threads_run_in_several_at_once(monkeypatch):
+    monkeypatch.setattr(prefetch, "MAX_TASK_STEPS", 1)
     together = threading.Barrier(3, timeout=20)
 
     def meet(batch):
-        time.sleep(0.02)
         if batch["id"][0]:
             together.wait()
         return batch
 
     assert flat(rb.Loader(numbers(4).map(meet, threads=True), 1, threads=3)) == [0, 1, 2, 3]
+
+
+def test_map_may_run_a_loader_of_its_own():
+    inner = numbers(5).map(lambda batch: batch)
+    outer = numbers(3).map(lambda batch: batch | {"sum": [sum(flat(rb.Loader(inner, 2)))]})
+    assert [batch["sum"] for batch in rb.Loader(outer, 1)] == [[10]] * 3
 
 
 def test_stored_order_starts_before_the_records_are_counted():
@@ -197,32 +246,87 @@ def test_files_that_are_still_being_indexed_give_the_same_batches(tmp_path, cach
     assert ids(rb.Loader(rb.open(tmp_path), **options)) == ids(rb.Loader(numbers(60), **options))
 
 
-def test_stats_show_who_waits():
-    slow_source = rb.Loader(numbers(43).map(lambda b: time.sleep(0.02) or b), 4, threads=1)
-    assert slow_source.stats().records_per_second == 0
-    list(slow_source)
-    assert (slow_source.stats().records, slow_source.stats().batches) == (43, 11)
-    assert "43 records" in str(slow_source.stats())
-
-    slow_consumer = rb.Loader(numbers(400), 4)
-    for step, _ in enumerate(itertools.islice(slow_consumer, 20), 1):
-        time.sleep(0.02)
-        assert slow_consumer.stats().records == 4 * step
-    assert slow_consumer.stats().waiting < 0.5 < slow_source.stats().waiting
+@pytest.fixture
+def spend(monkeypatch):
+    """Stops the clock. `spend(value)` moves it on by a second, and returns the value."""
+    ticks = [None]
+    monkeypatch.setattr(time, "perf_counter", lambda: float(len(ticks)))
+    return lambda value: ticks.append(None) or value
 
 
-def test_ctrl_c_interrupts_a_wait_for_a_stuck_thread():
-    process = start("""
-        import signal
+def test_stats_show_that_the_consumer_is_slow(spend):
+    loader = rb.Loader(numbers(43).map(lambda batch: batch), 4)
+    assert loader.stats().records_per_second == 0
+    for step, batch in enumerate(loader, 1):
+        spend(batch)
+        assert loader.stats().records == min(4 * step, 43)
+    stats = loader.stats()
+    assert (stats.batches, stats.seconds, stats.waiting, stats.advice) == (11, 11, 0, "")
+    assert str(stats).startswith("43 records in 11.00 s: 4 records/s, 0%")
+
+
+@pytest.mark.parametrize(("threads", "advice"), [(False, "threads=True"), (True, "workers=")])
+def test_stats_say_what_to_pass_for_a_slow_map(spend, threads, advice):
+    loader = rb.Loader(numbers(4).map(spend, threads=threads), 4, threads=1)
+    list(loader)
+    assert loader.stats().waiting == 1
+    assert "A map is the bottleneck" in str(loader.stats())
+    assert advice in loader.stats().advice
+    assert ("threads=True" in loader.stats().advice) != threads
+
+
+def test_stats_do_not_blame_a_map_for_slow_reads(spend):
+    class Slow(Counting):
+        def read(self, request):
+            return spend(super().read(request))
+
+    loader = rb.Loader(rb.Dataset(Slow(4)).map(lambda batch: batch), 4)
+    list(loader)
+    assert (loader.stats().waiting, loader.stats().advice) == (1, "")
+
+
+@pytest.mark.parametrize("size", ["1", "rb.Budget('tokens', 100)"])
+@pytest.mark.parametrize("work", ["threading.Event().wait()", "while True: np.ones(9999).sum()"])
+def test_ctrl_c_ends_the_process_during_reads_and_length_passes(size, work):
+    process = start(f"""
+        import signal, threading
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        stuck = numbers(9).map(lambda batch: time.sleep(1000 * int(batch["id"][0])) or batch)
-        for _ in rb.Loader(stuck, 1):
-            print(flush=True)
+        def endless(batch):
+            if 7 in batch["id"]:
+                print(flush=True)
+                {work}
+            return batch
+        list(rb.Loader(sentences(9).map(endless), {size}))
     """)
     process.stdout.readline()
-    time.sleep(0.2)
     process.send_signal(signal.SIGINT)
-    assert "KeyboardInterrupt" in process.communicate(timeout=60)[1]
+    assert process.communicate(timeout=60)[1].endswith("KeyboardInterrupt\n")
+    assert process.returncode == -signal.SIGINT
+
+
+@pytest.mark.parametrize("ending", ["pass", "batches.close()"])
+def test_no_thread_is_still_working_when_python_ends(ending):
+    """Exit handlers run last to first, so the one that is registered first sees the outcome."""
+    code = f"""
+        import atexit, threading
+        def report():
+            print([thread.name for thread in threading.enumerate()], flat(rb.Loader(numbers(3), 2)))
+        atexit.register(report)
+        import pyarrow.compute, ragbag as rb
+        from loader.sources import flat, numbers
+        has_begun = threading.Event()
+        def endless(batch):
+            while batch["id"][0]:
+                has_begun.set()
+                pyarrow.compute.sort_indices(pyarrow.compute.random(9999))
+            return batch
+        batches = iter(rb.Loader(numbers(9).map(endless), 1, threads=2))
+        next(batches)
+        has_begun.wait()
+        {ending}
+    """
+    process = start(code, prelude="")
+    assert process.communicate(timeout=60) == ("['MainThread'] [0, 1, 2]\n", "")
 
 
 def test_exit_and_fork_with_a_loader_running():

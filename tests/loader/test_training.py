@@ -6,12 +6,14 @@ import os
 import socket
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ragbag as rb
+from ragbag.integrations.torch_store import default_store
 
 COUNT, EPOCHS, KILL_AT_STEP = 97, 3, 17
 FRAMEWORKS = [name for name in ("accelerate", "lightning") if importlib.util.find_spec(name)]
@@ -35,7 +37,7 @@ def reports(tmp_path_factory, torch):
     for world in (2, 3):
         killed = torchrun(world, folder, "unbroken", "killed")
         assert "SIGKILL" in killed.stderr, killed.stderr
-    for world, more in ((2, FRAMEWORKS), (3, ["drift"])):
+    for world, more in ((2, FRAMEWORKS), (3, ["drift", "disagree"])):
         resumed = torchrun(world, folder, "resumed", "resized", *more)
         assert resumed.returncode == 0, resumed.stderr
     return lambda part, world: [
@@ -73,9 +75,24 @@ def test_job_resumed_on_other_ranks_sees_each_record_once(reports, before, after
 
 
 def test_ranks_that_drift_onto_different_epochs_are_caught(reports):
-    first, *others = reports("drift", 3)
-    assert first["error"] is None
-    assert all("set_epoch" in rank["error"] for rank in others)
+    first, *others = ranks = reports("drift", 3)
+    for name in ("first loop", "later loop"):
+        assert any("differ in their epoch" in (rank[name] or "") for rank in ranks)
+    assert first["loops at different lines"] is None
+    assert all("set_epoch" in rank["loops at different lines"] for rank in others)
+
+
+def test_ranks_that_differ_all_get_an_error_at_the_first_batch(reports):
+    for errors in reports("disagree", 3):
+        assert [errors.pop(name) for name in ("nothing", "unused seed", "own data")] == [None] * 3
+        assert len(errors) == 9
+        for name, error in errors.items():
+            assert f"the ranks differ in their {name.split()[0]} " in error
+
+
+def test_torch_that_hides_its_store_costs_only_the_check():
+    with pytest.warns(UserWarning, match="cannot check that the ranks agree"):
+        assert default_store(types.SimpleNamespace()) is None
 
 
 @pytest.mark.skipif("accelerate" not in FRAMEWORKS, reason="needs accelerate")

@@ -11,7 +11,7 @@ import inspect
 import json
 import time
 import traceback
-from typing import Any
+from typing import Any, NamedTuple
 
 from ragbag.cpus import process_group
 from ragbag.errors import UsageError
@@ -40,11 +40,11 @@ REMEDIES = {
     "window": "Give all machines the same cache and memory limits.",
 }
 
-_loaders_seen: collections.Counter[int] = collections.Counter()
+_loaders_seen: collections.Counter[str] = collections.Counter()
 _prefixes: dict[int, str] = {}
 
 
-def _numbered(kind: int) -> str:
+def _numbered(kind: str) -> str:
     """A name that the next loader of this kind has on every rank."""
     _loaders_seen[kind] += 1
     return f"{kind}/{_loaders_seen[kind]}"
@@ -79,71 +79,83 @@ def _notes_for(ranks: Ranks) -> Notes | None:
     return None if store is None else Notes(store, ranks)
 
 
+class Loop(NamedTuple):
+    """Where in the program a loop over a loader begins, which is how the ranks pair their loops.
+
+    The loaders' own settings cannot pair them, as those are what may differ. Nor can their order,
+    as one rank may peek at an extra loader. But all ranks run the same lines of the same program.
+    """
+
+    place: str
+    """A key for the lines that led here."""
+    loader: str
+    """That, and how many different loaders have had a loop there."""
+    number: int
+    """How many loops this loader has had there."""
+
+
 class Agreement:
     def __init__(self, batching: Batching) -> None:
         self._batching = batching
-        self._places: set[int] = set()
+        self._latest_loops: dict[str, Loop] = {}
         self._compared: list[str] = []
-        self._name = ""
+        self._agreed = self._unpaired_name = ""
         self._jumps = 0
 
-    def loop_name(self, ranks: Ranks) -> str | None:
-        """A name for the loop that is being made, if this loader has had none at its place yet.
-
-        The loaders' own settings cannot pair them across ranks, as those are what may differ. Nor
-        can their order, as one rank may peek at an extra loader. But ranks run the same program,
-        so their loops begin at the same lines of it.
-        """
+    def new_loop(self, ranks: Ranks) -> Loop | None:
+        """Call this from the thread and the line that make the loop."""
         if ranks.count == 1:
             return None
-        frames = traceback.walk_stack(inspect.currentframe())
         # A progress bar, which one rank alone may have, shows here as a generator.
         lines = [
             (frame.f_code.co_name, line)
-            for frame, line in frames
+            for frame, line in traceback.walk_stack(inspect.currentframe())
             if not frame.f_code.co_flags & inspect.CO_GENERATOR
         ]
-        place = key_of(lines)
-        if place in self._places:
-            return None
-        self._places.add(place)
-        return _numbered(place)
+        place = str(key_of(lines))
+        before = self._latest_loops.get(place) or Loop(place, _numbered(place), 0)
+        self._latest_loops[place] = before._replace(number=before.number + 1)
+        return self._latest_loops[place]
 
     def on_jumping(self) -> None:
         """The program has set the position, so an epoch may now run a second time."""
         self._jumps += 1
 
     def on_starting(
-        self, ranks: Ranks, scheduler: Scheduler, start: Cursor, loop: str | None
+        self, ranks: Ranks, scheduler: Scheduler, start: Cursor, loop: Loop | None
     ) -> None:
-        """Compare all that decides the order, until one loop has been compared with every rank."""
-        notes = _notes_for(ranks) if loop else None
-        if not notes or not loop or any(notes.has(f"{name}/agreed") for name in self._compared):
+        """Compare all that decides the order with the same loop on the other ranks."""
+        if not loop or not (notes := _notes_for(ranks)):
             return
-        self._compared.append(loop)
-        ours = _settings(scheduler, start)
-        theirs = notes.first_value(loop, ours)
-        for name, remedy in REMEDIES.items():
-            if name in ours and name in theirs and ours[name] != theirs[name]:
-                problem = (
-                    f"the ranks differ in their {name} ({theirs[name]} on one, {ours[name]} on "
-                    f"another), so they would repeat or miss records. {remedy}"
-                )
-                raise UsageError(notes.first_value(f"{loop}/problem", problem))
-        if notes.add(f"{loop}/count", 1) == ranks.count:
-            notes.add(f"{loop}/agreed", 1)
-        elif len(self._compared) == 1:
-            _wait_for_others(notes, loop)
+        if name := self._agreed_name(notes):
+            _compare(notes, f"{name}/{loop.place}/{loop.number}", _settings(scheduler, start))
+        elif loop.number == 1:
+            self._compared.append(loop.loader)
+            _compare(notes, loop.loader, _settings(scheduler, start))
+            if notes.add(f"{loop.loader}/count", 1) == ranks.count:
+                notes.add(f"{loop.loader}/agreed", 1)
+            elif len(self._compared) == 1:
+                _wait_for_others(notes, loop.loader)
+
+    def _agreed_name(self, notes: Notes) -> str:
+        """What every rank calls this loader, once all have agreed on one of its loops."""
+        agreed = (name for name in self._compared if notes.has(f"{name}/agreed"))
+        self._agreed = self._agreed or next(agreed, "")
+        return self._agreed
 
     def on_leaving(self, ranks: Ranks, scheduler: Scheduler, run: Run) -> None:
-        """A loop has ended, or is left for the next epoch with no `set_epoch`."""
+        """A loop has ended, or is left for the next epoch with no `set_epoch`.
+
+        This also catches ranks whose loops are at different lines, and so were never paired.
+        """
         may_drift = scheduler.shuffle and ranks.is_from_torch and not run.is_compared
         if not (notes := _notes_for(ranks) if may_drift else None):
             return
         run.is_compared = True
-        self._name = self._name or _numbered(key_of(scheduler.identity, self._batching))
+        if not (name := self._agreed_name(notes) or self._unpaired_name):
+            name = self._unpaired_name = _numbered(str(key_of(scheduler.identity, self._batching)))
         loop = key_of(self._jumps, run.start.epoch, run.start.stages)
-        theirs = notes.first_value(f"{self._name}/{loop}", [run.delivered, run.start.window])
+        theirs = notes.first_value(f"{name}/{loop}", [run.delivered, run.start.window])
         if theirs[1] != run.start.window:
             raise UsageError(f"the ranks used windows of different sizes. {REMEDIES['window']}")
         if theirs[0] != run.delivered:
@@ -161,7 +173,7 @@ def _settings(scheduler: Scheduler, start: Cursor) -> dict[str, Any]:
     settings = {
         "shuffle": shuffle,
         "seed": scheduler.seed if shuffle else None,
-        "batching": str(last.batching),
+        "batching": _described(last.batching),
         "epoch": start.epoch if has_moved else 0,
         "position": f"step {sum(stage.steps for stage in start.stages)}",
         "lengths": last.lengths,
@@ -174,6 +186,23 @@ def _settings(scheduler: Scheduler, start: Cursor) -> dict[str, Any]:
         if state.earlier:
             settings["position"] = f"{settings['position']} after {key_of(state.earlier):x}"
     return settings
+
+
+def _described(batching: Batching) -> str:
+    usual = Batching._field_defaults | {"ranks": batching.ranks, "drop_last": False}
+    parts = batching._asdict().items()
+    return ", ".join(f"{name}={value!r}" for name, value in parts if value != usual.get(name))
+
+
+def _compare(notes: Notes, loop: str, ours: dict[str, Any]) -> None:
+    theirs = notes.first_value(loop, ours)
+    for name, remedy in REMEDIES.items():
+        if name in ours and name in theirs and ours[name] != theirs[name]:
+            problem = (
+                f"the ranks differ in their {name} ({theirs[name]} on one; {ours[name]} on "
+                f"another), so they would repeat or miss records. {remedy}"
+            )
+            raise UsageError(notes.first_value(f"{loop}/problem", problem))
 
 
 def _wait_for_others(notes: Notes, loop: str) -> None:

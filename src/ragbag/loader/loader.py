@@ -12,7 +12,7 @@ from ragbag.cpus import usable_cpus
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import UsageError
 from ragbag.integrations.lightning import warn_if_unregistered
-from ragbag.loader.agreement import Agreement
+from ragbag.loader.agreement import Agreement, Loop
 from ragbag.loader.cursor import BUDGET, PACK, RECORDS, Batching, Cursor, State
 from ragbag.loader.delivery import delivery_for
 from ragbag.loader.epochs import Epochs
@@ -147,9 +147,9 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         ranks = find_ranks(self._given_ranks)
-        return self._loop(ranks, self._agreement.loop_name(ranks))
+        return self._loop(ranks, self._agreement.new_loop(ranks))
 
-    def _loop(self, ranks: Ranks, name: str | None) -> Iterator[Batch]:
+    def _loop(self, ranks: Ranks, loop: Loop | None) -> Iterator[Batch]:
         """A generator, so nothing here happens until the first batch is asked for."""
         scheduler, agreement, epochs = self._scheduler, self._agreement, self._epochs
         cursor, before = self._next_start(), epochs.current
@@ -158,7 +158,7 @@ class Loader:
         moves_on = before is not None and before.start.epoch != start.epoch
         if before and moves_on and not is_nested:
             agreement.on_leaving(ranks, scheduler, before)
-        agreement.on_starting(ranks, scheduler, start, name)
+        agreement.on_starting(ranks, scheduler, start, loop)
         epoch = scheduler.epoch(start)
         in_workers = SourceInWorkers(epoch.source, epoch.fetch_ahead, scheduler.workers)
         reader = Reader(

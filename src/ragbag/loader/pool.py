@@ -9,7 +9,14 @@ import queue
 import threading
 import time
 
-from ragbag.storage.threads import Interrupted, interrupt, is_exiting, join_all, start_thread
+from ragbag.storage.threads import (
+    POLL_SECONDS,
+    Interrupted,
+    interrupt,
+    is_exiting,
+    join_all,
+    start_thread,
+)
 from ragbag.turns import on_behalf
 
 STOP_SECONDS = 0.5
@@ -36,7 +43,9 @@ class Job:
             self.error = error
 
     def wait(self) -> None:
-        self.done.acquire()
+        # A Ctrl-C that comes just before the wait, or reaches another thread, does not end it.
+        while not self.done.acquire(timeout=POLL_SECONDS):
+            pass
 
 
 class ThreadPool:
