@@ -17,6 +17,7 @@ from ragbag.errors import BadValueError, LimitError
 from ragbag.kernels import gather as kernels
 from ragbag.kernels.memory import CACHE_LINE, WORD, address_of, load_word
 from ragbag.kernels.objects import fill_list
+from ragbag.kernels.status import OK
 from ragbag.limits import MAX_BATCH_BYTES
 from ragbag.schema import Field, List, Tensor, Text
 from ragbag.schema.dtypes import INT64, UINT8, Array, Int64Array, dtypes_that_fit
@@ -26,6 +27,9 @@ from ragbag.schema.merge import default_needed
 FIRST_SCRATCH_BYTES = 2**20
 MAX_KEPT_SCRATCH_BYTES = 32 * 2**20
 FIRST_LIST_ENTRIES = 256
+MAX_EARLY_BYTES = 32 * 2**20
+EARLY_MARGIN = 1.25
+"""The room for copying early, as a multiple of what the last read suggests."""
 
 OUT_OF_ROOM = (kernels.NO_SCRATCH, kernels.NO_ENTRIES)
 
@@ -41,6 +45,7 @@ POSITION, COLUMN, FOUND, EXPECTED = map(
 ENTRIES, SHAPES, CAPACITY, USED, TOTAL, VALUES, OFFSETS = map(
     _COLUMN_NAMES.index, ("entries", "shapes", "capacity", "used", "total", "values", "offsets")
 )
+EARLY_BYTES, EARLY_COUNT = map(_COLUMN_NAMES.index, ("early_bytes", "early_count"))
 
 _this_thread = threading.local()
 
@@ -77,6 +82,7 @@ class Column:
         self.field, self.number, self.root, self.is_item = field, number, root, is_item
         self.base = HEADER_WORDS + number * COLUMN_WORDS
         self.capacity = Estimate(FIRST_LIST_ENTRIES)
+        self.last_bytes_per_row = 0.0
         self.tensor = field if isinstance(field, Tensor) else None
         self.shape: Any = self.tensor.shape if self.tensor else ()
         self.dtype = self.tensor.dtype if self.tensor else UINT8
@@ -168,6 +174,7 @@ class Gather:
 
     __slots__ = (
         "_count",
+        "_early",
         "_entries",
         "_layout",
         "_scratch",
@@ -188,6 +195,7 @@ class Gather:
         words[SCRATCH_END] = start + len(self._scratch)
         self._entries: list[Any] = [None] * len(layout.columns)
         self._shapes: dict[int, Int64Array] = {}
+        self._early: dict[int, Array] = {}
         for column in layout.dense:  # there may be thousands, so the pool is asked only if need be
             is_small = count * column.fixed_bytes < buffers.SMALLEST_POOLED
             out = (np.empty if is_small else buffers.empty)((count, *column.shape), column.dtype)
@@ -233,6 +241,21 @@ class Gather:
         if expected == kernels.VARIES and not field.varying_axes:
             expected = field.fixed_size
         return _wrong_size(field, found, None if expected == kernels.VARIES else expected, is_raw)
+
+    def copy_early(self, left: Container[str]) -> None:
+        """Have arrays copied as they are put, while their record is still in the CPU's cache.
+
+        Their room is a guess, and `finish` copies them again if it was a bad one. Fields that are
+        named in `left` stay where they lie.
+        """
+        for column in self._layout.spanned:
+            size = int(EARLY_MARGIN * column.last_bytes_per_row * self._count)
+            is_wanted = self._layout.names[column.root] not in left
+            if is_wanted and buffers.SMALLEST_POOLED <= size <= MAX_EARLY_BYTES:
+                values = buffers.empty((size // column.dtype.itemsize,), column.dtype)
+                self._early[column.number] = values
+                self._words[column.base + VALUES] = address_of(values)
+                self._words[column.base + EARLY_BYTES] = values.nbytes
 
     def only_measure(self) -> None:
         """Promise to call `lengths`, and not `finish`."""
@@ -292,9 +315,15 @@ class Gather:
 
     def _make_array(self, column: Column) -> Any:
         words, base = self._words, column.base
-        count = words[base + USED]
-        values = buffers.empty((words[base + TOTAL] // column.dtype.itemsize,), column.dtype)
-        words[base + VALUES] = address_of(values)
+        count, size = words[base + USED], words[base + TOTAL] // column.dtype.itemsize
+        column.last_bytes_per_row = words[base + TOTAL] / max(self._count, 1)
+        early = self._early.get(column.number)
+        # A batch must not keep alive a block that is far larger than itself.
+        if early is not None and words[base + EARLY_COUNT] == count and 2 * size >= len(early):
+            values, words[base + VALUES] = early[:size], 0
+        else:
+            values = buffers.empty((size,), column.dtype)
+            words[base + VALUES] = address_of(values)
         if None not in column.shape:
             return values.reshape(count, *column.shape)
         offsets = np.empty(count + 1, INT64)
@@ -306,8 +335,8 @@ class Gather:
         allowance.charge(int(spans[:, 1].sum()))
         objects = [None] * len(spans)
         is_text = isinstance(column.field, Text)
-        entry = fill_list(id(objects), address_of(spans), len(spans), int(is_text))
-        if entry == len(spans):
+        status, entry = fill_list(id(objects), address_of(spans), len(spans), int(is_text))
+        if status == OK:
             if column.is_nullable and column.default is not None:
                 for row in np.flatnonzero(spans[:, 0] == address_of(column.default)).tolist():
                     objects[row] = None

@@ -28,6 +28,9 @@ def target_cpu() -> Cpu:
 
 def _host_features() -> str:
     try:
-        return str(binding.get_host_cpu_features().flatten())
+        features = binding.get_host_cpu_features()
     except RuntimeError:  # LLVM cannot list them on Apple silicon
         return ""
+    if not numba.config.ENABLE_AVX:
+        features.update({name: False for name in features if name.startswith("avx")})
+    return str(features.flatten())

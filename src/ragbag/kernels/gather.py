@@ -3,7 +3,8 @@
 A format's kernel says where each value lies by calling `put`, `put_shaped`, `put_list` or
 `put_missing` on a column. A fixed-size value is copied at once, while it is in the CPU's cache.
 Any other is noted as a span (address, size), and `gather_spans` copies it once Python has made
-room for them all. A value that must be decoded first is decoded into the scratch space.
+room for them all, unless Python has guessed that room beforehand. A value that must be decoded
+first is decoded into the scratch space.
 """
 
 from __future__ import annotations
@@ -74,6 +75,8 @@ COLUMN, column_at = struct(
     "used",
     "total",  # the bytes in all spans
     "values",
+    "early_bytes",  # the room at `values` for copying spans as they are put, or 0
+    "early_count",  # the first entries, which have been copied there
     "offsets",
 )
 HEADER_BYTES, COLUMN_BYTES = HEADER.itemsize, COLUMN.itemsize
@@ -125,14 +128,24 @@ def size_fits(column: Any, size: int) -> bool:
 
 
 @inline
+def is_copied_early(column: Any, entry: int, size: int) -> bool:
+    """Whether `put` will copy this span at once, as it comes next and the room has not run out."""
+    return bool(entry == column.early_count and column.total + size < column.early_bytes)
+
+
+@inline
 def put(table: int, column: Any, entry: int, address: int, size: int) -> int:
     """Accept a value whose shape, if it has one, follows from its size."""
     if not size_fits(column, size):
         return fail(table, WRONG_SIZE, column.number, size, VARIES)
     if column.kind == DENSE:
         copy_value(column.entries + entry * size, address, size)
-    else:
-        note_span(column, entry, address, size)
+        return OK
+    if is_copied_early(column, entry, size):
+        copy_value(column.values + column.total, address, size)
+        address = column.values + column.total
+        column.early_count += 1
+    note_span(column, entry, address, size)
     return OK
 
 

@@ -19,7 +19,9 @@ from ragbag.kernels.memory import (
     prefetch_range,
     word_at,
 )
+from ragbag.kernels.status import OK
 
+NOT_MADE = 1  # text is not UTF-8, or memory has run out
 OBJECT = I8.as_pointer()
 PREFETCH_VALUES = 8
 PREFETCH_BYTES = 512
@@ -53,13 +55,13 @@ def _set_item(context: Any, builder: Any, items: Any, index: Any, item: Any) -> 
 
 
 @gil_kernel
-def fill_list(items: int, spans: int, count: int, is_text: int) -> int:
-    """Fill the list whose `id` is `items`. Returns how many objects could be made."""
+def fill_list(items: int, spans: int, count: int, is_text: int) -> tuple[int, int]:
+    """Fill the list whose `id` is `items`, and give the number of objects that were made."""
     for entry in range(count):
         ahead = 2 * min(entry + PREFETCH_VALUES, count - 1)
         prefetch_range(word_at(spans, ahead), min(word_at(spans, ahead + 1), PREFETCH_BYTES))
         item = _new_object(word_at(spans, 2 * entry), word_at(spans, 2 * entry + 1), is_text)
         if not item:
-            return entry
+            return NOT_MADE, entry
         _set_item(items, entry, item)
-    return count
+    return OK, count

@@ -85,6 +85,9 @@ Derive: TypeAlias = Callable[[Batch, Request, Iterator[tuple[Shard, int]]], Any]
 class Locator(abc.ABC):
     """Finds some fields in loaded shards, by running a format's kernel. It never changes."""
 
+    reads_whole_records = False
+    """Whether the kernel has just read all of a value when it puts it, as to check a CRC."""
+
     def __init__(
         self,
         readings: dict[str, Reading],

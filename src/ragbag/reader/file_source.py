@@ -127,7 +127,7 @@ class FileSource(Origin):
 
     def _columns(self, locator: Locator, request: Request, left: Collection[str]) -> Batch:
         """Gather records, and decode all but the random fields."""
-        gather = self.gather(locator, request.indices)
+        gather = self.gather(locator, request.indices, left=left)
         try:
             columns = gather.finish(left, request.bounds)
         except BadValueError as error:
@@ -160,12 +160,24 @@ class FileSource(Origin):
     def _bad_value(self, error: BadValueError, request: Request, name: str) -> SchemaError:
         return SchemaError(f"{self.where(int(request.indices[error.row]), name)}: {error}")
 
-    def gather(self, locator: Locator, indices: Int64Array, *, measuring: bool = False) -> Gather:
-        """Put records into a new Gather, and start again until that has room for them."""
+    def gather(
+        self,
+        locator: Locator,
+        indices: Int64Array,
+        *,
+        measuring: bool = False,
+        left: Collection[str] | None = None,
+    ) -> Gather:
+        """Put records into a new Gather, and start again until that has room for them.
+
+        `left` is what the caller will pass to `Gather.finish`, if it is going to call that.
+        """
         while True:
             gather = Gather(locator.layout, len(indices))
             if measuring:
                 gather.only_measure()
+            elif left is not None and locator.reads_whole_records:
+                gather.copy_early(left)
             if self.locate(gather, indices, None, locator):
                 return gather
 

@@ -30,6 +30,8 @@ class TFRecordShard(Shard):
 
 
 class TFRecordLocator(Locator):
+    reads_whole_records = True
+
     def __init__(
         self,
         bound: dict[str, Bound],

@@ -11,19 +11,20 @@ from ragbag.formats.tfrecord.kernels.values import (
     binding_at,
     put_bytes,
     put_feature,
+    put_scalars,
     put_steps,
     put_usual_feature,
 )
 from ragbag.kernels.gather import NO_SCRATCH, VARIES, column_of, has_scratch, header_at
 from ragbag.kernels.jit import helper, inline, kernel
-from ragbag.kernels.memory import WORD, fill_bytes, prefetch_range, struct, word_at
-from ragbag.kernels.span import Span, size_of
+from ragbag.kernels.memory import WORD, fill_bytes, prefetch, prefetch_range, struct, word_at
+from ragbag.kernels.span import Span, size_of, skip, span_at
 from ragbag.kernels.status import OK
 from ragbag.reader.kernels.shards import find_shard, row_for
 
 NO_KEY = -1
 WALK_BYTES = example.WALK.itemsize
-FAR_RECORDS, NEAR_RECORDS = 8, 2
+FAR_RECORDS, NEAR_RECORDS = 12, 3
 HEAD_BYTES = 256
 MAX_PREFETCH_BYTES = 16 * 2**10
 
@@ -72,9 +73,10 @@ def locate(table: int, plan_address: int, shards: int, indices: int, rows: int, 
     _find_records(shards, indices, count, found)
 
     for position in range(count):
-        # A record's start is asked for early, which also finds its page. The rest follows later.
+        # A record's ends are asked for early, which also finds their pages. The rest comes later.
         far = _record(found, min(position + FAR_RECORDS, count - 1))
         prefetch_range(far.start, min(size_of(far), HEAD_BYTES))
+        prefetch(far.end - 1)
         near = _record(found, min(position + NEAR_RECORDS, count - 1))
         wanted = Span(near.start + HEAD_BYTES, min(near.end, near.start + MAX_PREFETCH_BYTES))
         status, payload = framing.read_header(_record(found, position))
@@ -95,22 +97,23 @@ def _put_record(table: int, plan: Any, walk: Any, row: int, payload: Span) -> in
     status = example.walk_example(table, walk, payload)
     if status != OK:
         return status
-    bindings = plan.bindings
-    if plan.tags:
-        status, tag_number = _tag_number(table, plan, walk)
-        if status != OK:
-            return status
-        bindings += tag_number * plan.fields * BINDING_BYTES
+    status, set_number = _tag_number(table, plan, walk) if plan.tags else (OK, 0)
+    if status != OK:
+        return status
+    set_bytes = plan.fields * BINDING_BYTES
+    bindings = span_at(plan.bindings + set_number * set_bytes, set_bytes)
 
-    for field in range(plan.fields):
-        binding = binding_at(bindings + field * BINDING_BYTES)
+    while True:
+        bindings = put_scalars(table, walk, row, bindings)
+        if size_of(bindings) == 0:
+            return OK
+        binding, bindings = binding_at(bindings.start), skip(bindings, BINDING_BYTES)
         column, value = column_of(table, binding.column), example.value_of(walk, binding.key)
         if binding.is_usual and put_usual_feature(table, column, row, binding, value):
             continue
         status = _put_field(table, walk, column, row, binding, value)
         if status != OK:
             return status
-    return OK
 
 
 @helper

@@ -8,6 +8,8 @@ from ragbag.formats.tfrecord.kernels import example, varints
 from ragbag.formats.tfrecord.kernels import tensor_proto as proto
 from ragbag.formats.tfrecord.kernels.example import (
     BYTES,
+    FLOAT_BYTES,
+    FLOATS,
     INT64S,
     NO_KIND,
     ONE_BYTES,
@@ -26,7 +28,10 @@ from ragbag.kernels.memory import (
     fill_bytes,
     load_u8,
     load_u16,
+    load_u32,
+    set_word,
     store_i64,
+    store_u32,
     struct,
 )
 from ragbag.kernels.span import Span, size_of, skip, span_at
@@ -48,6 +53,28 @@ BINDING_BYTES = BINDING.itemsize
 STEP_HEADER_BYTES = SHORT_HEADER_BYTES + RUN_HEADER_BYTES
 
 
+@helper
+def put_scalars(table: int, walk: Any, row: int, bindings: Span) -> Span:
+    """Put fields for as long as each is one int64 or one float, and give the bindings left.
+
+    A table has dozens of such fields, and this loop is small enough to stay in registers.
+    """
+    for address in range(bindings.start, bindings.end, BINDING_BYTES):
+        binding = binding_at(address)
+        column, feature = column_of(table, binding.column), example.value_of(walk, binding.key)
+        is_usual = binding.is_usual and column.kind == gather.DENSE
+        run, width = skip(feature, RUN_HEADER_BYTES), column.width
+        if not (is_usual and example.is_short_run(feature, binding.kind)):
+            return Span(address, bindings.end)
+        if binding.kind == INT64S and width == WORD and varints.is_one_varint(run):
+            set_word(column.entries, row, varints.one_varint(run))
+        elif binding.kind == FLOATS and width == size_of(run) == FLOAT_BYTES:
+            store_u32(column.entries + FLOAT_BYTES * row, load_u32(run.start))
+        else:
+            return Span(address, bindings.end)
+    return Span(bindings.end, bindings.end)
+
+
 @inline
 def put_usual_feature(table: int, column: Any, row: int, binding: Any, feature: Span) -> bool:
     """The short way for one list of one run. If it declines, `put_feature` takes over."""
@@ -59,7 +86,7 @@ def put_usual_feature(table: int, column: Any, row: int, binding: Any, feature: 
         if list_tag != binding.kind << 3 | SIZED or tag != FIELD_1 or run.end != feature.end:
             return False
     if binding.kind == INT64S:
-        status, run = _decode_to_scratch(table, column, run)
+        status, run = _decode_to_scratch(table, column, row, run)
         if status != OK:
             return False
     has_value = size_of(run) > 0 or binding.kind == BYTES
@@ -67,12 +94,14 @@ def put_usual_feature(table: int, column: Any, row: int, binding: Any, feature: 
 
 
 @inline
-def _decode_to_scratch(table: int, column: Any, packed: Span) -> tuple[int, Span]:
+def _decode_to_scratch(table: int, column: Any, entry: int, packed: Span) -> tuple[int, Span]:
+    """Decode the value that is about to be put as `entry`."""
     if not has_scratch(table, WORD * size_of(packed)):
         return NO_SCRATCH, packed
     decoded = header_at(table).scratch
     status, count = varints.decode_varints(packed, decoded)
-    gather.keep_scratch(table, column, WORD * count)
+    if not gather.is_copied_early(column, entry, WORD * count):
+        gather.keep_scratch(table, column, WORD * count)
     return status, span_at(decoded, WORD * count)
 
 
@@ -161,7 +190,7 @@ def put_feature(table: int, walk: Any, column: Any, entry: int, binding: Any, fe
         return gather.put_missing(table, column, entry)
     elif kind != BYTES:
         if kind == INT64S:
-            status, values = _decode_to_scratch(table, column, values)
+            status, values = _decode_to_scratch(table, column, entry, values)
         return _put_array(table, walk, column, entry, binding, values) if status == OK else status
     elif count > 1:
         return fail(table, example.NOT_ONE_VALUE, column.number, count, 1)

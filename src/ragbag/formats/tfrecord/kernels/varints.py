@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from ragbag.formats.tfrecord.kernels import wide_varints
 from ragbag.formats.tfrecord.kernels.wire import (
     MALFORMED,
     MAX_VARINT_BYTES,
     MORE,
     MORE_IN_EACH_BYTE,
+    SQUEEZE_MASKS,
     last_bytes,
 )
 from ragbag.kernels.jit import helper, inline
@@ -34,9 +36,10 @@ MAX_INT64 = 2**63 - 1
 @inline
 def _squeeze(word: int) -> int:
     """Join the low seven bits of each of eight bytes."""
-    word = (word & 0x007F007F007F007F) | ((word >> 1) & 0x3F803F803F803F80)
-    word = (word & 0x00003FFF00003FFF) | ((word >> 2) & 0x0FFFC0000FFFC000)
-    return (word & 0x000000000FFFFFFF) | ((word >> 4) & 0x00FFFFFFF0000000)
+    sevens, fourteens, twenty_eights = SQUEEZE_MASKS
+    word = (word & sevens[0]) | ((word >> 1) & sevens[1])
+    word = (word & fourteens[0]) | ((word >> 2) & fourteens[1])
+    return (word & twenty_eights[0]) | ((word >> 4) & twenty_eights[1])
 
 
 @inline
@@ -100,13 +103,15 @@ def decode_varints(packed: Span, target: int) -> tuple[int, int]:
     if is_one_varint(packed):
         store_i64(target, one_varint(packed))
         return OK, 1
-    return _decode_many(packed, target)
+    if size_of(packed) == 0 or is_cut(packed):
+        return MALFORMED if size_of(packed) else OK, 0
+    count, are_short = _decode_short(packed, target)
+    return OK if are_short else _decode_long(packed, target), count
 
 
 @helper
-def _decode_many(packed: Span, target: int) -> tuple[int, int]:
-    if size_of(packed) == 0 or is_cut(packed):
-        return MALFORMED if size_of(packed) else OK, 0
+def _decode_on_any_cpu(packed: Span, target: int) -> tuple[int, bool]:
+    """The number of varints, and whether each was under a word long. If not, values are wrong."""
     # First load the word that ends with each varint. Masks say where those are, so no branch
     # depends on a varint's length.
     count = 0
@@ -130,7 +135,10 @@ def _decode_many(packed: Span, target: int) -> tuple[int, int]:
         dropped = 64 - leading_zeros(earlier_ends)
         least_dropped = min(least_dropped, dropped)
         set_word(target, index, _squeeze(shift_right(word, dropped)))
-    return OK if least_dropped else _decode_long(packed, target), count
+    return count, least_dropped > 0
+
+
+_decode_short = wide_varints.decode if wide_varints.IS_SUPPORTED else _decode_on_any_cpu
 
 
 @helper
