@@ -79,7 +79,7 @@ def train(name, loader, checkpoint=None):
 def drift():
     """Rank 0 alone abandons an epoch, so the ranks start different ones."""
     errors = {}
-    for name in ("first loop", "later loop", "loops at different lines"):
+    for name in ("later loop", "loops at different lines", "first loop"):
         loader = make_loader()
         if name != "first loop":
             list(loader)
