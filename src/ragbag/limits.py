@@ -33,6 +33,12 @@ MAX_AUDIO_CHANNELS = 1024
 MAX_INFLATED_BYTES = 2**31 - 1
 """One zlib-encoded TFDS value, once inflated."""
 
+MAX_TEXT_RECORD_BYTES = 2**29
+"""One record of JSON, or one row of CSV."""
+
+MAX_JSON_DEPTH = 256
+"""Objects and arrays within each other, in one record."""
+
 MAX_FOLDER_DEPTH = 64
 """Subfolders within subfolders, below the one that is opened."""
 

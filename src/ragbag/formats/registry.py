@@ -91,8 +91,11 @@ TFRECORD = Registered(
 ARROW = Registered("arrow", r"\.(arrow|feather|ipc)$")
 PARQUET = Registered("parquet", r"\.(parquet|parq|pq)$", read_as=ARROW)
 BETON = Registered("beton", r"\.beton$")
+JSONL = Registered("jsonl", rf"\.(jsonl|ndjson|jsonlines){compression.SUFFIXES}$", 1.0, True)
+JSON = Registered("json", rf"\.json{compression.SUFFIXES}$", 0.125, True, read_as=JSONL)
+CSV = Registered("csv", rf"\.(csv|tsv){compression.SUFFIXES}$", 0.5, True)
 TFDS = Registered("tfds", r"(?!)")  # known by its folder, and never by a name
-BUILT_IN = (ARROW, PARQUET, BETON, TFRECORD, TFDS)
+BUILT_IN = (ARROW, PARQUET, BETON, TFRECORD, TFDS, JSONL, JSON, CSV)
 
 
 def all_formats() -> list[Registered]:

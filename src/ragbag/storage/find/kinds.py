@@ -22,7 +22,7 @@ MISSES = 16
 _NEVER_DATA = re.compile(
     r"\.|cache-.*\.arrow\Z|_[^.]*(\.json)?\Z"
     r"|(readme|licen[cs]e|notice|thumbs\.db|desktop\.ini)\Z"
-    r"|(dataset_infos?|dataset_dict|state|features|config)\.json\Z",
+    r"|(dataset_infos?|dataset_dict|state|features|config|sizes|shardindex|[0-9]+_stats)\.json\Z",
     re.IGNORECASE,
 )
 """Hidden files, what Hugging Face's `map` leaves, marks such as _SUCCESS, and descriptions."""
@@ -94,6 +94,12 @@ class Classifier:
                 by_suffix[inner if inner.isalpha() else "", suffix].append(name)
         kinds: dict[Kind, list[str]] = collections.defaultdict(list)
         unknown = []
+        if tars := set(by_suffix.get(("", "tar"), ())):
+            # img2dataset describes each tar in a Parquet file of the same name.
+            tables = by_suffix.pop(("", "parquet"), [])
+            for name in tables:
+                is_beside = f"{name.removesuffix('parquet')}tar" in tars
+                (kinds[UNKNOWN] if is_beside else by_suffix["", "parquet"]).append(name)
         for alike in by_suffix.values():
             if kind := self._catalog.by_name(alike[0]):
                 kinds[kind] += alike

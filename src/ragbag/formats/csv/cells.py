@@ -1,0 +1,76 @@
+"""The type of a column of CSV cells. It is a number only if nothing is lost by that."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from ragbag.formats.text.column_types import BOOL, EXACT_FLOATS, FLOAT, INTEGER, TEXT, UNSIGNED
+
+NUMBER = r"^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|(?i:inf|infinity|nan))$"
+WHOLE = r"^[+-]?[0-9]+$"
+LEADING_ZERO = r"^(-?0[0-9]|\+[0-9]{7})"
+"""Such as a postal code or a telephone number."""
+
+LOCAL_NUMBER = r"^[-+(\x{2212}]?\p{Nd}+([,\x{a0}\x{202f}' .]\p{Nd}{3})*([.,]\p{Nd}+)?[-)]?$"
+"""With a decimal comma, groups of thousands, or a sign as accountants or typesetters write it."""
+
+MISSING = pa.array(
+    [each for each in pyarrow.csv.ConvertOptions().null_values if "nan" not in each.lower()]
+)
+"""Such as NA and null. They stand for a missing value only among numbers and bools."""
+
+BOOLS = pa.array(["true", "false"])
+
+
+def is_number(text: str) -> bool:
+    return bool(re.match(NUMBER, text))
+
+
+def _all_match(cells: Any, pattern: str) -> bool:
+    return pc.all(pc.match_substring_regex(cells, pattern)).as_py() is not False
+
+
+def plain(cells: Any) -> Any:
+    """Without the spaces around them, and with nulls for the words that mean one."""
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(cells, MISSING), pa.scalar(None, TEXT), cells)
+
+
+def typed(cells: Any, *, is_declared: bool) -> Any:
+    """None if they are text. If a number `is_declared`, leading zeros do not make them so."""
+    cells = plain(cells)
+    if cells.null_count == len(cells):
+        return pa.nulls(len(cells))
+    is_whole = _all_match(cells, WHOLE)
+    if not (is_whole or _all_match(cells, NUMBER)):
+        lower = pc.ascii_lower(cells.drop_null())
+        return pc.ascii_lower(cells).cast(BOOL) if pc.all(pc.is_in(lower, BOOLS)).as_py() else None
+    if not is_declared and pc.any(pc.match_substring_regex(cells, LEADING_ZERO)).as_py():
+        return None
+    if is_whole:
+        for kind in (INTEGER, UNSIGNED):
+            try:
+                return pc.ascii_ltrim(cells, "+").cast(kind)
+            except pa.ArrowInvalid:
+                continue
+    floats = cells.cast(FLOAT)
+    large = cells.filter(pc.greater_equal(pc.abs(floats), float(EXACT_FLOATS)))
+    loses_digits = pc.any(pc.match_substring_regex(large, WHOLE)).as_py()
+    return None if loses_digits and not is_declared else floats
+
+
+def first_not_number(cells: Any) -> int:
+    """Or -1."""
+    return int(pc.index(pc.match_substring_regex(plain(cells), NUMBER), False).as_py())
+
+
+def look_like_numbers(cells: Any) -> bool:
+    """Whether most of a column of text is numbers, however they are written."""
+    cells = plain(cells).drop_null()
+    matches = pc.match_substring_regex(cells, f"{NUMBER}|{LOCAL_NUMBER}")
+    return bool(2 * (pc.sum(matches).as_py() or 0) > len(cells))
