@@ -52,6 +52,10 @@ class BadValueError(SchemaError):
         self.column = column
 
 
+class UndecodableError(BadValueError):
+    """A picture or a sound cannot be decoded, whatever options it is declared with."""
+
+
 class MisfitError(BadValueError):
     """A record does not fit the place that padding, packing or a budget gives it."""
 

@@ -30,6 +30,12 @@ MAX_AUDIO_RATE = 10**7
 MAX_AUDIO_CHANNELS = 1024
 """Channels of one sound. libsndfile reads no more."""
 
+MAX_MEDIA_FILE_BYTES = 2**31 - 2**12
+"""One file in a folder of pictures or sounds. Linux reads no more in one call."""
+
+MAX_TAR_SUFFIXES = 1024
+"""Distinct suffixes, and so fields, in one tar."""
+
 MAX_INFLATED_BYTES = 2**31 - 1
 """One zlib-encoded TFDS value, once inflated."""
 

@@ -148,3 +148,35 @@ def test_notation_and_options():
     for text in ("rate=0", "rate=16k", "rate", "mono=2", "channels=2", "format=mp3", "size=3"):
         with pytest.raises(rb.SchemaError):
             parse_field(f"audio({text})")
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.arrow", {}), ("a.arrow", {"compression": "zstd"}), ("a.tfrecord", {}), ("folder", {})],
+)
+def test_a_budget_takes_lengths_from_headers(tmp_path, files, name, options, monkeypatch):
+    if name == "folder":
+        (tmp_path / name).mkdir()
+        for number, file in enumerate(files):
+            (tmp_path / name / f"{number}.wav").write_bytes(file)
+    else:
+        rb.write(tmp_path / name, {"audio": files}, **options)
+    ds = rb.open(tmp_path / name, {"audio": rb.Audio(16_000)})
+    lengths = ds[:]["audio"].lengths
+    with monkeypatch.context() as patch:
+        patch.setattr(codecs, "decode", None)
+        assert ds.source.lengths("audio", np.arange(len(ds))).tolist() == lengths.tolist()
+    batches = list(rb.Loader(ds, rb.Budget("audio", 19_000), shuffle=True, pad=True))
+    assert all(batch["audio"].size <= 19_000 for batch in batches) and len(batches) == 3
+    assert sorted(np.concatenate([batch["audio_length"] for batch in batches])) == sorted(lengths)
+
+
+def test_each_clip_can_report_its_own_rate(opened):
+    ds = opened([sound_file(tones(9), rate) for rate in (8000, 44_100)], rb.Audio(report=True))
+    assert ds[:]["audio/rate"].tolist() == [8000, 44_100]
+
+
+def test_bad_sounds_can_be_skipped(tmp_path, files):
+    rb.write(tmp_path / "a.arrow", {"audio": [files[0], files[4][:-99], files[5]]})
+    with pytest.warns(UserWarning, match="record 1, field 'audio'"):
+        assert len(rb.open(tmp_path / "a.arrow", {"audio": rb.Audio()}, on_corrupt="skip")) == 2

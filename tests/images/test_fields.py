@@ -233,3 +233,41 @@ def test_a_palette_gives_classes_to_a_mask_and_colours_to_the_rest(path, transpa
     assert record["a"].ravel().tolist() == record["b"].ravel().tolist() == [0, 1, 2]
     assert record["grey"].ravel().tolist() == [0, 1, 2]
     assert rb.open(path, {"a": rb.Image()})[0]["a"].tolist() == [colours]
+
+
+@pytest.mark.parametrize("options", [{"crop": "random", "flip": True}, {"crop": "center"}, {}])
+def test_reports_say_which_pixels_each_picture_shows(path, tmp_path, options):
+    """Each pixel holds its own row and column."""
+    places = [np.dstack(np.indices((30 + n, 50 - n, 1))[..., 0]).astype("u1") for n in range(12)]
+    rb.write(path, {"x": places, "n": np.arange(12)}, {"x": rb.Image()})
+    ds = rb.open(path, {"x": rb.Image(64, nearest=True, report=True, **options), "n": None})
+    rb.write(tmp_path / "copy.arrow", ds)
+    for each in (ds, rb.open(tmp_path / "copy.arrow"), rb.concat([ds.select([3, 1]), ds])):
+        assert list(each.schema) == ["x", "n", "x/size", "x/crop", "x/flip"]
+        for batch in rb.Loader(each, 5, shuffle=True, pad=True):
+            for pixels, n, size, crop, flip in zip(*batch.values(), strict=True):
+                (top, left, height, width), pixels = crop, pixels[:, ::-1] if flip else pixels
+                assert size.tolist() == [30 + n, 50 - n]
+                assert pixels[0, 0].tolist() == [top, left, 0]
+                assert pixels[-1, -1].tolist() == [top + height - 1, left + width - 1, 0]
+    with pytest.raises(rb.SchemaError, match="in a list"):
+        rb.write(tmp_path / "b.arrow", [{"x": places}], {"x": rb.List(rb.Image(report=True))})
+        rb.open(tmp_path / "b.arrow")
+
+
+@pytest.mark.parametrize("field", [rb.Image(), rb.Image(8, crop="random", scale=(0.01, 0.02))])
+def test_skipping_leaves_out_pictures_that_cannot_be_decoded(path, field):
+    good = jpeg(99, 99)
+    files = [b"<html>404</html>", good, good[:-999], good, b"", good]
+    rb.write(path, [{"x": file, "xs": [good, files[n - 2]]} for n, file in enumerate(files)])
+    for fields in ({"x": field}, {"xs": rb.List(field)}):
+        with pytest.warns(UserWarning, match="skipped 3 damaged"):
+            ds = rb.open(path, fields, on_corrupt="skip")
+        assert len(list(ds)) == 3 and "record 2, field 'x" in ds.skipped[1]
+
+
+def test_skipping_keeps_pictures_that_are_only_declared_wrongly(path):
+    rb.write(path, [{"x": jpeg(9, 9)}])
+    ds = rb.open(path, {"x": rb.Image(channels=1, nearest=True)}, on_corrupt="skip")
+    with pytest.raises(rb.SchemaError, match="has colours"):
+        ds[0]

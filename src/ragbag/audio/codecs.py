@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ragbag.batch import buffers
-from ragbag.errors import BadValueError, import_extra
+from ragbag.errors import UndecodableError, import_extra
 from ragbag.limits import MAX_AUDIO_RATE, MAX_AUDIO_SAMPLES
 from ragbag.schema.dtypes import Array
 
@@ -98,7 +98,7 @@ def decode(data: bytes) -> tuple[Array, int]:
 
 def check_size(frames: int, channels: int) -> None:
     if frames * channels > MAX_AUDIO_SAMPLES:
-        raise BadValueError(
+        raise UndecodableError(
             f"the sound has {frames} samples in {channels} channel(s), which is past the limit of "
             f"{MAX_AUDIO_SAMPLES} in all. Cut it into clips, or declare it as rb.Bytes()."
         )
@@ -133,7 +133,7 @@ def _opened(file: Any, data: Buffer) -> Iterator[Any]:
     except soundfile.LibsndfileError as error:
         if is_sound(data):
             raise _damaged(error.error_string) from None
-        raise BadValueError(
+        raise UndecodableError(
             f"expected a WAV, FLAC, MP3 or Ogg file, but found {len(data)} bytes that begin "
             f"{bytes(data[:12])!r}. Convert it to one of those, or declare it as rb.Bytes()."
         ) from None
@@ -203,8 +203,8 @@ def _read_to_end(sound: Any) -> Array:
     return np.concatenate(blocks)
 
 
-def _damaged(reason: str) -> BadValueError:
-    return BadValueError(
+def _damaged(reason: str) -> UndecodableError:
+    return UndecodableError(
         f"the sound cannot be decoded ({reason.rstrip('.')}). Leave such records out with "
         'on_corrupt="skip" (--skip-corrupt), or declare the field as rb.Bytes().'
     )

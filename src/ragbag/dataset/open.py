@@ -10,6 +10,7 @@ from typing import Literal
 
 from ragbag.dataset.combine import concat
 from ragbag.dataset.dataset import Dataset
+from ragbag.dataset.reported import with_reports
 from ragbag.dataset.views import Selected
 from ragbag.errors import CorruptFileError, Error, SchemaError, UsageError, place
 from ragbag.formats.catalog import CATALOG
@@ -88,7 +89,8 @@ def _source(format: Registered, files: list[File], options: ReadOptions) -> Sour
             f"({error!r}). Delete it, to read the files without it."
         ) from error
     sound = sound_records(source) if options.skip_corrupt else None
-    return source if sound is None else Selected(source, sound)
+    reported = with_reports(source)
+    return reported if sound is None else Selected(reported, sound)
 
 
 def _refuse_mixture(files: list[File], formats: list[Registered]) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ragbag.errors import CorruptFileError, UsageError, place
+from ragbag.formats.media_suffixes import PICTURES, SOUNDS
 from ragbag.formats.sink import Sink
 from ragbag.reader import compression
 from ragbag.reader.backend import Backend, ReadOptions
@@ -47,6 +48,12 @@ class Registered:
     read_as: Registered | None = None
     """The format whose reader takes these files too, so that the two may lie in one folder."""
 
+    is_one_record: bool = False
+    """Whether each file is a record, so that a folder's files come as one `FileGroup`."""
+
+    module: str | None = None
+    """Where it differs from the name."""
+
     def backend(self, files: Sequence[File], options: ReadOptions) -> Backend:
         if self.read_as:
             return self.read_as.backend(files, options)
@@ -78,7 +85,7 @@ class Registered:
     def _member(self, name: str) -> Any:
         if self.users_format:
             return None
-        return getattr(_package(f"ragbag.formats.{self.name}"), name, None)
+        return getattr(_package(f"ragbag.formats.{self.module or self.name}"), name, None)
 
 
 _package = functools.cache(importlib.import_module)
@@ -95,7 +102,12 @@ JSONL = Registered("jsonl", rf"\.(jsonl|ndjson|jsonlines){compression.SUFFIXES}$
 JSON = Registered("json", rf"\.json{compression.SUFFIXES}$", 0.125, True, read_as=JSONL)
 CSV = Registered("csv", rf"\.(csv|tsv){compression.SUFFIXES}$", 0.5, True)
 TFDS = Registered("tfds", r"(?!)")  # known by its folder, and never by a name
-BUILT_IN = (ARROW, PARQUET, BETON, TFRECORD, TFDS, JSONL, JSON, CSV)
+WEBDATASET = Registered("webdataset", rf"\.(tgz|tar{compression.SUFFIXES})$", 1.0, True)
+MEDIA_FOLDERS = [
+    Registered(name, rf"\.({'|'.join(suffixes)})$", 0.5, is_one_record=True, module="media_folder")
+    for name, suffixes in (("pictures", PICTURES), ("sounds", SOUNDS))
+]
+BUILT_IN = (ARROW, PARQUET, BETON, WEBDATASET, TFRECORD, TFDS, JSONL, JSON, CSV, *MEDIA_FOLDERS)
 
 
 def all_formats() -> list[Registered]:

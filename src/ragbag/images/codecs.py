@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ragbag.errors import BadValueError
+from ragbag.errors import BadValueError, UndecodableError
 from ragbag.images import jpeg, pillow, png
 from ragbag.limits import MAX_IMAGE_PIXELS
 from ragbag.schema import Image
@@ -46,7 +46,7 @@ def header_of(data: bytes, *, orient: bool = False) -> Header:
 
 def check_size(height: int, width: int) -> None:
     if not 0 < height * width <= MAX_IMAGE_PIXELS:
-        raise BadValueError(
+        raise UndecodableError(
             f"the image has {height} x {width} pixels, but must have from 1 to {MAX_IMAGE_PIXELS}. "
             "Declare it as rb.Bytes() to have its bytes."
         )

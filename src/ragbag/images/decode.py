@@ -15,7 +15,7 @@ from ragbag.images.codecs import Header
 from ragbag.images.crops import choose_crops, choose_flips
 from ragbag.images.kernels import crop_jpeg, resize
 from ragbag.images.orientation import UPRIGHT, Box
-from ragbag.images.pillow import library
+from ragbag.images.pillow import damaged, library
 from ragbag.kernels.memory import address_of
 from ragbag.kernels.status import OK
 from ragbag.schema import Image
@@ -90,7 +90,7 @@ class _Decoder:
         if pixels is None:
             pixels = codecs.decode(image, field)
             if pixels.shape[:2] != size:
-                raise BadValueError("the image's headers disagree about its size.")
+                raise damaged("its headers disagree about its size")
         if turn != UPRIGHT:
             box = orientation.upright_box(box, pixels.shape[:2], turn)
             pixels = orientation.upright_pixels(pixels, turn)

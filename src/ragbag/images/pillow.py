@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ragbag.errors import BadValueError, import_extra
+from ragbag.errors import BadValueError, UndecodableError, import_extra
 from ragbag.schema.dtypes import Array
 
 FORMATS = (
@@ -42,7 +42,7 @@ def open_picture(data: bytes) -> Any:
     try:
         return pillow.open(io.BytesIO(data), formats=_formats())
     except pillow.UnidentifiedImageError:
-        raise BadValueError(
+        raise UndecodableError(
             f"expected a JPEG or PNG, or another image file, but found {len(data)} bytes that "
             f"begin {data[:8]!r}. Declare it as rb.Bytes(), or as rb.Tensor(dtype, shape) if it "
             "holds bare pixels."
@@ -146,7 +146,7 @@ def _has_grey_palette(picture: Any) -> bool:
 
 
 def damaged(reason: object) -> BadValueError:
-    return BadValueError(
+    return UndecodableError(
         f"the image cannot be decoded ({reason}). Leave such records out with "
         'on_corrupt="skip" (--skip-corrupt), or declare the field as rb.Bytes().'
     )

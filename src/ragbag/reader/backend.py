@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from ragbag.batch.columns import Batch
@@ -17,7 +17,7 @@ from ragbag.errors import Error
 from ragbag.progress import Progress
 from ragbag.reader.decode import Reading
 from ragbag.schema import Field, Schema
-from ragbag.schema.dtypes import Array
+from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.schema.merge import Declared
 from ragbag.source import Request
 from ragbag.storage.files import File, Summary
@@ -113,6 +113,10 @@ class Locator(abc.ABC):
     def only(self, name: str) -> Locator:
         """A locator of one of these fields, for the same shards."""
 
+    def map_files(self, name: str, indices: Int64Array) -> Iterable[memoryview] | None:
+        """The stored bytes of a derived field, if they can be had without reading them."""
+        return None
+
     def is_raw(self, name: str) -> bool:
         """Whether a field is declared over bytes, so that only the user knows its dtype."""
         return False
@@ -134,6 +138,9 @@ class Backend(abc.ABC):
 
     checks_lazily: ClassVar[bool] = False
     """Whether damage may show only when a record is read, though looking found none."""
+
+    bad_values_are_damage: ClassVar[bool] = False
+    """Whether types come from names alone, so that a value which does not fit one is damage."""
 
     def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
         self.files, self.options = files, options
@@ -188,6 +195,10 @@ class Backend(abc.ABC):
     def problems(self, file: File, summary: Summary, reading: Iterator[str]) -> list[str]:
         """Check a file afresh. `reading` reads all its records, and gives the errors."""
         return list(reading)
+
+    def where(self, index: int, field: str | None) -> str | None:
+        """A record's place, if the name of the file that was opened would not show it."""
+        return None
 
     def suggestions(self) -> dict[str, list[Field]]:
         """For each field that is undeclared bytes, the declarations that would fit."""

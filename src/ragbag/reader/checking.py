@@ -7,13 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from ragbag.batch.columns import Batch
 from ragbag.errors import CorruptFileError, Error, SchemaError
 from ragbag.progress import Progress
+from ragbag.reader.decode import damage_in
 from ragbag.reader.file_list import for_each
 from ragbag.reader.file_source import PASS_BYTES, FileSource
 from ragbag.schema.dtypes import Int64Array
+from ragbag.schema.fields import leaf_of
+from ragbag.schema.media import Media
 from ragbag.source import Request
 from ragbag.storage.files import File
+from ragbag.storage.threads import in_parallel
+
+MEDIA_AT_ONCE = 64
 
 
 def describe(source: FileSource) -> list[dict[str, Any]]:
@@ -61,12 +68,14 @@ def _steps_through(source: FileSource, number: int) -> Iterator[Int64Array]:
     """One part's records, a few megabytes at a time."""
     first, stop = source.shards.starts[number : number + 2].tolist()
     step = 1 + PASS_BYTES * (stop - first) // (source.shards.entries[number].part.size + 1)
+    if _media_in(source):  # these grow when they are decoded
+        step = min(step, MEDIA_AT_ONCE)
     return (np.arange(start, min(start + step, stop)) for start in range(first, stop, step))
 
 
 def sound_records(source: FileSource) -> Int64Array | None:
     """The records that can be read, or None for all. Each loss is added to the source's skipped."""
-    if not source.list.backend.checks_lazily:
+    if not (source.list.backend.checks_lazily or _media_in(source)):
         return None
     is_sound = np.ones(len(source), bool)
     for number in range(len(source.shards.entries)):
@@ -89,20 +98,44 @@ def _damage_in_part(source: FileSource, number: int) -> Iterator[tuple[int, str]
         problem = str(error)
         yield from ((index, problem) for index in range(first, stop))
         return
-    for indices in _steps_through(source, number):
-        yield from _damaged(source, number, indices)
+    steps = list(_steps_through(source, number))
+    for found in in_parallel(lambda indices: list(_damaged(source, number, indices)), steps):
+        yield from found
 
 
 def _damaged(source: FileSource, number: int, indices: Int64Array) -> Iterator[tuple[int, str]]:
+    media, is_strict = _media_in(source), source.list.backend.bad_values_are_damage
     try:
-        source.gather(source.shards.entries[number].locator, indices)
+        if media or is_strict:
+            batch = source.read(Request(indices, (0, len(indices)), encoded=True))[0]
+            yield from _bad_media(source, media, batch, indices)
+        else:
+            source.gather(source.shards.entries[number].locator, indices)
         return
     except CorruptFileError as error:
         problem = str(error)
-    except SchemaError:  # that is no damage, and reading will report it
-        return
+    except SchemaError as error:
+        if not (media or is_strict) or (len(indices) == 1 and not is_strict):
+            return  # that is no damage, and reading will report it
+        problem = str(error)
     if len(indices) == 1:
         yield int(indices[0]), problem
     else:
         for half in np.array_split(indices, 2):
             yield from _damaged(source, number, half)
+
+
+def _media_in(source: FileSource) -> dict[str, Media]:
+    leaves = {name: leaf_of(field) for name, field in source.schema.items()}
+    return {name: leaf for name, leaf in leaves.items() if isinstance(leaf, Media)}
+
+
+def _bad_media(
+    source: FileSource, media: dict[str, Media], stored: Batch, indices: Int64Array
+) -> Iterator[tuple[int, str]]:
+    """No checksum shows that a picture or a sound was bad when it was stored. Decoding does."""
+    for row, index in enumerate(indices.tolist()):
+        for name, field in media.items():
+            if problem := damage_in(field, stored[name][row]):
+                yield index, f"{source.where(index, name)}: {problem}"
+                break

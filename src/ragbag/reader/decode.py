@@ -14,11 +14,12 @@ from ragbag.audio.decode import decode_sounds
 from ragbag.batch.columns import grouped, ungrouped
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, row_holding
-from ragbag.errors import BadValueError
+from ragbag.errors import BadValueError, UndecodableError
 from ragbag.images.crops import draw_numbers
 from ragbag.images.decode import decode_images
 from ragbag.schema import Audio, Field, Image, Json, List, Tensor, Video
 from ragbag.schema.dtypes import DType, convert
+from ragbag.schema.media import Media
 from ragbag.source import Request
 
 Decoder: TypeAlias = Callable[[Any, Request], Any]
@@ -103,6 +104,26 @@ def _decode_videos(field: Video, column: list[Any], request: Request) -> Any:
     draws = np.repeat(draw_numbers(field.item, request), list(map(len, column)), axis=0)
     frames = each_item(lambda items, _: decode_images(field.item, items, draws), column, request)
     return _stack(field, None, frames, request)
+
+
+def damage_in(field: Media, stored: Any) -> str | None:
+    """What is wrong with a stored file, or with one in a list of them, whatever the options."""
+    if isinstance(stored, list):
+        return next(filter(None, (damage_in(field, each) for each in stored)), None)
+    try:
+        if isinstance(field, Image):
+            # A crop could miss the damage, so the whole picture is decoded, and then shrunk.
+            whole = Image(
+                1, nearest=field.holds_numbers, channels=field.channels, dtype=field.dtype
+            )
+            decode_images(whole, [stored], np.empty((1, 0)))
+        elif isinstance(field, Audio):
+            decode_sounds(Audio(), [stored])
+    except UndecodableError as error:
+        return str(error)
+    except BadValueError:  # the file is sound, and reading will say how to declare it
+        return None
+    return None
 
 
 def each_item(decode: Decoder, column: Any, request: Request) -> Any:

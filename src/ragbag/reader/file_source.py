@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ragbag.audio.decode import lengths_of_sounds
 from ragbag.batch.columns import Batch, join_columns, take_rows
 from ragbag.batch.gather import OUT_OF_ROOM, Gather
 from ragbag.errors import BadValueError, CorruptFileError, Error, SchemaError, place
 from ragbag.kernels.gather import FIRST_FORMAT_STATUS
-from ragbag.kernels.memory import address_of
+from ragbag.kernels.memory import address_of, view_at
 from ragbag.reader.backend import Backend, Locator, Place, ReadOptions, Shard
 from ragbag.reader.decode import is_measured_by_spans
 from ragbag.reader.file_list import FileList
-from ragbag.schema import List, Schema
+from ragbag.schema import Audio, List, Schema
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.merge import unknown_field
 from ragbag.source import Facts, Origin, Placement, Request, Source
@@ -226,10 +227,25 @@ class FileSource(Origin):
     def _measure(self, locator: Locator, name: str, indices: Int64Array) -> Int64Array:
         if name not in locator.derived and is_measured_by_spans(locator.readings[name]):
             return self.gather(self._only(locator, name), indices, measuring=True).lengths()
-        if not isinstance(self.schema[name], List):
+        if isinstance(field := self.schema[name], Audio):
+            try:
+                return lengths_of_sounds(field, self._stored_files(locator, name, indices))
+            except BadValueError as error:
+                raise self._bad_value(error, Request.for_batch(indices), name) from None
+        if not isinstance(field, List):
             return super().lengths(name, indices)
         column = self.read(Request(indices, (0, len(indices)), encoded=True))[0][name]
         return np.fromiter(map(len, column), np.int64)
+
+    def _stored_files(self, locator: Locator, name: str, indices: Int64Array) -> Iterator[Any]:
+        """Each record's bytes where they lie, so that looking at a header reads no more."""
+        if name not in locator.derived:
+            gather = self.gather(self._only(locator, name), indices)
+            yield from (view_at(address, size).data for address, size in gather.spans().tolist())
+        elif (mapped := locator.map_files(name, indices)) is not None:
+            yield from mapped
+        else:
+            yield from self.read(Request(indices, (0, len(indices)), encoded=True))[0][name]
 
     def spans(self, name: str, indices: Int64Array) -> Int64Array:
         """Each checked value's (address, bytes), for kernels that read it where it lies.
@@ -251,7 +267,8 @@ class FileSource(Origin):
 
     def where(self, index: int, field: str | None = None) -> str:
         number, record = self.shards.find(index)
-        return place(self.shards.entries[number].file.name, record, field)
+        own = self.list.backend.where(index, field)
+        return own or place(self.shards.entries[number].file.name, record, field)
 
     def expect(self, indices: Int64Array) -> None:
         self.shards.expect(indices)

@@ -23,6 +23,7 @@ class Audio(Media):
             shape is `(samples, channels)`.
         channels: With `mono=False`, how many channels every clip has. A mono file is repeated in
             each, and any other number is an error. None leaves each clip its own number.
+        report: Whether to add the field `NAME/rate`, with the rate of each clip's file.
         format: What arrays are written as: "wav", which is exact, or "flac", which rounds floats
             to 24 bits. Files are always kept as they are.
         default: The bytes of the file that a record without a sound gets.
@@ -32,6 +33,7 @@ class Audio(Media):
     mono: bool = True
     _: dataclasses.KW_ONLY
     channels: int | None = None
+    report: bool = False
     format: str = dataclasses.field(default="wav", compare=False)
 
     def __post_init__(self) -> None:

@@ -36,6 +36,8 @@ class Image(Media):
         dtype: "uint8" or "uint16"; with one channel, also "int32" or "float32".
         orient: Whether to turn each image upright by its EXIF orientation. None does as the
             data's own library does: True for Hugging Face's columns and for folders of pictures.
+        report: Whether to add the fields `NAME/size`, `NAME/crop` and `NAME/flip`, which say what
+            was done to each image, so that boxes and points can follow it.
         format: What arrays and PIL images are written as, "png" or "jpeg". Files are always kept
             as they are.
         quality: From 1 to 100, for `format="jpeg"`.
@@ -53,6 +55,7 @@ class Image(Media):
     channels: int = 3
     dtype: Any = "uint8"
     orient: bool | None = None
+    report: bool = False
     format: str = dataclasses.field(default="png", compare=False)
     quality: int = dataclasses.field(default=90, compare=False)
 
@@ -64,6 +67,7 @@ class Image(Media):
                 "scale": _pair(self.scale, float),
                 "ratio": _pair(self.ratio, float),
                 "flip": bool(self.flip),
+                "report": bool(self.report),
                 "nearest": bool(self.nearest),
                 "channels": operator.index(self.channels),
                 "quality": operator.index(self.quality),

@@ -1,0 +1,1 @@
+"""Compiled steps that index a tar file."""

@@ -1,0 +1,100 @@
+"""One suite for the formats that ragbag reads but does not write."""
+
+import gzip
+import pickle
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from pictures import png_of
+from sounds import sound_file
+from support import assert_same
+from tars import tar_of
+from typer.testing import CliRunner
+
+import ragbag as rb
+from ragbag.cli import app
+
+COUNT = 14
+
+
+def write_tars(folder, compress=bytes, suffix="tar"):
+    for shard, numbers in enumerate(np.array_split(np.arange(COUNT), 3)):
+        members = [(f"{n}.{kind}", b"%d" % n) for n in numbers for kind in ("cls", "txt", "json")]
+        (folder / f"{shard}.{suffix}").write_bytes(compress(tar_of(members)))
+    return "cls"
+
+
+def write_media(folder, suffix, file_of):
+    for n in range(COUNT):
+        (folder / f"{n:02}").mkdir()
+        (folder / f"{n:02}/a.{suffix}").write_bytes(file_of(np.full((n + 1, 1), n, np.int16)))
+    return "label"
+
+
+WRITERS = {
+    "tar": write_tars,
+    "tar-gzip": lambda folder: write_tars(folder, gzip.compress, "tar.gz"),
+    "pictures": lambda folder: write_media(folder, "png", lambda pixels: png_of(pixels, 8)),
+    "sounds": lambda folder: write_media(folder, "wav", sound_file),
+}
+"""Each fills a folder with COUNT records, and names the field that holds their numbers."""
+
+
+@pytest.fixture(params=WRITERS)
+def data(request, tmp_path):
+    (tmp_path / "data").mkdir()
+    return tmp_path / "data", WRITERS[request.param](tmp_path / "data")
+
+
+def assert_alike(first, second):
+    assert first.schema == second.schema
+    for ours, theirs in zip(first, second, strict=True):
+        for name in first.schema:
+            assert_same(ours[name], theirs[name])
+
+
+def test_any_thread_or_copy_reads_any_records(data):
+    (folder, number), orders = data, np.random.default_rng(0).integers(COUNT, size=(8, 9))
+    ds = rb.open(folder)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda order: ds[order][number], orders))
+    np.testing.assert_array_equal(found, orders)
+    assert_alike(pickle.loads(pickle.dumps(ds)), ds)
+    assert list(ds[[]]) == list(ds.schema)
+    assert rb.open(folder, [number]).schema == {number: ds.schema[number]}
+
+
+def test_ranks_share_an_epoch_and_resume_on_a_copy_of_the_files(data, tmp_path):
+    (folder, number), seen = data, []
+    shutil.copytree(folder, tmp_path / "moved")
+    for rank in range(2):
+        first, resumed = (
+            rb.Loader(rb.open(each), 2, shuffle=True, rank=rank, world_size=2)
+            for each in (folder, tmp_path / "moved")
+        )
+        seen += next(batches := iter(first))[number].tolist()
+        resumed.load_state_dict(first.state_dict())
+        rest = [batch[number].tolist() for batch in resumed]
+        assert rest == [batch[number].tolist() for batch in batches]
+        seen += [each for batch in rest for each in batch]
+    assert sorted(seen) == list(range(COUNT)) != seen
+
+
+def test_a_url_gives_the_same_records(data, tmp_path):
+    import fsspec
+
+    system, url = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
+    system.put(str(data[0]), url, recursive=True)
+    assert_alike(rb.open(url), rb.open(data[0]))
+    system.rm(url, recursive=True)
+
+
+def test_the_command_line(data, tmp_path):
+    copy = tmp_path / "copy.arrow"
+    for command, *rest in (["info"], ["head"], ["verify"], ["convert", str(copy)]):
+        result = CliRunner().invoke(app, [command, str(data[0]), *rest], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+    assert_alike(rb.open(copy), rb.open(data[0]))
+    assert rb.open(copy).metadata == rb.open(data[0]).metadata
