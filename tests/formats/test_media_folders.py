@@ -69,7 +69,7 @@ def test_values_and_classes_equal_those_of_imagefolder(root, split, tmp_path):
     assert found == {(r["label"], np.shape(r["image"]), r["image"].tobytes()) for r in theirs}
 
 
-@pytest.mark.parametrize("table", ["metadata.parquet"])
+@pytest.mark.parametrize("table", ["metadata.csv", "metadata.jsonl", "metadata.parquet"])
 def test_a_table_gives_the_records_of_imagefolder(root, table, tmp_path):
     put(root, "train/a.png", "train/x/b.png", "train/masks/c.png")
     columns = {"file_name": ["x/b.png", "a.png", "a.png"], "mask_file_name": ["masks/c.png"] * 3}
