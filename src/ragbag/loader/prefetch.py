@@ -17,8 +17,8 @@ from ragbag.turns import take_seconds
 # Waking a thread costs as much as reading a small batch, so a task is many batches.
 TASK_BYTES = 8 * 2**20
 MIN_TASK_SECONDS, MAX_TASK_SECONDS = 0.001, 0.01
-SECONDS_FOR_EACH_ORIGIN = 0.0001
-"""A read costs some Python for each dataset in a mix, so a mix of many gets longer tasks."""
+SECONDS_FOR_EACH_ORIGIN = 0.0002
+"""A read costs some Python for each dataset in a mix, so a mix of many gets long tasks at once."""
 MAX_TASK_STEPS = 512
 MAX_GROWTH = 8
 TASKS_FOR_EACH_THREAD = 2  # one running and one ready, so that no thread waits for the consumer
@@ -113,7 +113,7 @@ def _next_size(task: Task, threads: int) -> tuple[int, int]:
     longest = max(MAX_TASK_SECONDS, SECONDS_FOR_EACH_ORIGIN * task.origins)
     shortest = longest * MIN_TASK_SECONDS / MAX_TASK_SECONDS
     wanted = max(0 if task.makes_objects else TASK_BYTES / nbytes, shortest / seconds)
-    growth = min(MAX_GROWTH, wanted, longest / seconds)
+    growth = min(max(MAX_GROWTH, task.origins), wanted, longest / seconds)
     # Small records may be followed by files of huge ones, of which a long task would need many.
     growth = min(growth, MAX_POSSIBLE_BYTES / (task.possible_bytes + 1))
     ahead = min(task.most_ahead, MAX_BYTES_AHEAD * steps // nbytes)
