@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-EXTRAS := torch,jax,transformers,images,audio,genomics,ray,s3,http
+EXTRAS := torch,jax,transformers,images,audio,genomics,ray,s3,gcs,azure,hub,sftp,http
 
 .PHONY: demo test test-checked lint fuzz bench test-install test-versions test-arm
 

@@ -5,10 +5,20 @@ from pathlib import Path
 
 import pytest
 
+from ragbag.storage.remote import retries
 from storage.proxy import Proxy, Server
 
 sys.path.append(str(Path(__file__).parents[2]))
 from benchmarks import s3_server
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The waits between attempts, which take no time but do count towards giving up."""
+    taken = []
+    monkeypatch.setattr(retries, "pause", taken.append)
+    monkeypatch.setattr(retries, "monotonic", lambda: sum(taken))
+    return taken
 
 
 @pytest.fixture(scope="session")

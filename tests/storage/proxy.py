@@ -10,7 +10,11 @@ HOP_HEADERS = ("connection", "transfer-encoding", "expect")
 
 
 class Server(http.server.ThreadingHTTPServer):
-    """`fault(method, path)` may return "503", "drop" (mid-body), "stall" or None."""
+    """`fault(method, path)` may return None, or say what goes wrong with the reply.
+
+    That is a status, perhaps with headers as `(429, {...})`; "drop" or "stall" in the middle of the
+    body; "flip", which changes one bit; or "lose", which sends nothing of a request that was done.
+    """
 
     request_queue_size = 128
 
@@ -19,7 +23,7 @@ class Server(http.server.ThreadingHTTPServer):
         self.upstream, self.url = upstream, f"http://127.0.0.1:{self.server_port}"
         self.fault = lambda method, path: None
         self.stalled, self.resumed = threading.Event(), threading.Event()
-        self.requests = []
+        self.requests, self.failures = [], []
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def handle_error(self, request, address):
@@ -56,32 +60,46 @@ class Proxy(http.server.BaseHTTPRequestHandler):
     def log_message(self, *arguments):
         pass
 
-    def forward(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        fault = self.server.fault(self.command, self.path)
-        if fault == "503":
-            self.send_response(503)
-            self.send_header("Content-Length", "0")
-            self.end_headers()
-            return
-        headers = {name: v for name, v in self.headers.items() if name.lower() not in HOP_HEADERS}
+    def ask_upstream(self, method, path, body=None, headers=None):
         upstream = http.client.HTTPConnection(urlsplit(self.server.upstream).netloc)
         with contextlib.closing(upstream):
-            upstream.request(self.command, self.path, body, headers)
+            upstream.request(method, path, body, headers or {})
             response = upstream.getresponse()
-            data = response.read()
+            return response.status, response.getheaders(), response.read()
+
+    def answer(self, body):
+        """The status, the headers and the body of a sound reply."""
+        headers = {name: v for name, v in self.headers.items() if name.lower() not in HOP_HEADERS}
+        return self.ask_upstream(self.command, self.path, body, headers)
+
+    def forward(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if fault := self.server.fault(self.command, self.path):
+            self.server.failures.append((self.command, self.path))
+        if isinstance(fault, int | tuple):
+            status, headers = fault if isinstance(fault, tuple) else (fault, {})
+            return self.send(status, headers.items(), b"")
+        status, headers, data = self.answer(body)
         self.server.requests.append((self.command, self.path, len(data)))
-        self.send_response_only(response.status)
-        for name, value in response.getheaders():
-            if name.lower() not in HOP_HEADERS:
-                self.send_header(name, value)
-        if response.getheader("Content-Length") is None:
-            self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
-        self.wfile.write(data[: len(data) // 2] if fault else data)
-        self.close_connection |= bool(fault)
+        if fault == "flip":
+            middle = len(data) // 2
+            data = data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
+        self.close_connection |= fault in ("drop", "stall", "lose")
+        if fault != "lose":
+            self.send(status, headers, data, is_cut=fault in ("drop", "stall"))
         if fault == "stall":
             self.server.stalled.set()
             self.server.resumed.wait()
+
+    def send(self, status, headers, data, is_cut=False):
+        self.send_response_only(status)
+        for name, value in headers:
+            if name.lower() not in HOP_HEADERS:
+                self.send_header(name, value)
+        if "content-length" not in (name.lower() for name, _ in headers):
+            self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(data[: len(data) // 2] if is_cut else data)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward

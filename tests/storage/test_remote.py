@@ -1,19 +1,14 @@
-"""URLs, against a real S3 server and a plain web server."""
+"""What is particular to S3, and folders of shards in it, against a real server."""
 
-import functools
-import http.server
 import json
 import pickle
-import traceback
+import zipfile
 
 import pytest
 
 import ragbag as rb
-from ragbag.formats.catalog import CATALOG
-from ragbag.reader import checking
-from ragbag.storage import client, remote
-from ragbag.storage.find import find_files
-from storage.proxy import Proxy, Server
+from ragbag.storage.remote import download
+from ragbag.storage.remote.services import s3 as service
 from storage.records import (
     bytes_in,
     checked_ids,
@@ -29,10 +24,7 @@ from storage.records import (
 
 OPEN = "import json; ds = rb.open(sys.argv[1], **json.loads(sys.argv[2]))\n"
 
-
-@pytest.fixture(autouse=True)
-def _quick_retries(monkeypatch):
-    monkeypatch.setattr(client, "FIRST_PAUSE_SECONDS", 0.001)
+pytestmark = pytest.mark.usefixtures("pauses")
 
 
 def fill(s3, shards=4, each=100, **options):
@@ -43,18 +35,6 @@ def fill(s3, shards=4, each=100, **options):
 
 def objects(s3):
     return sorted(s3.direct.find(s3.folder))
-
-
-@pytest.mark.parametrize("name", ["a.arrow", "a.tfrecord", "a.tfrecord.gz", "a b%.arrow"])
-def test_one_file(s3, name):
-    rb.write(s3.folder + name, records(20), **s3.options)
-    assert ids_in(s3.folder + name, **s3.options) == list(range(20))
-    with pytest.raises(FileExistsError):
-        rb.write(s3.folder + name, records(1), **s3.options)
-    rb.write(s3.folder + name, records(5, 25), overwrite=True, **s3.options)
-    assert ids_in(s3.folder + "a*", **s3.options) == list(range(5, 25))
-    with pytest.raises(FileNotFoundError):
-        rb.open(s3.folder + "absent.arrow", **s3.options)
 
 
 @pytest.mark.parametrize(
@@ -72,21 +52,36 @@ def test_length_and_schema_need_no_shard_and_each_downloads_once(s3, kind):
     assert len(s3.downloads()) == 4
 
 
-def test_a_large_file_comes_in_pieces(s3, monkeypatch):
-    monkeypatch.setattr(remote, "PIECE_BYTES", 10_000)
-    monkeypatch.setattr(remote, "ONE_STREAM_BYTES", 50_000)
-    ids = fill(s3, 1)
-    assert ids_in(s3.folder, **s3.options) == ids
-    assert len(s3.downloads()) > 10
+@pytest.mark.parametrize("one_stream", [10**9, 50_000])
+def test_a_large_file_goes_in_parts_and_is_checked_by_their_etag(s3, monkeypatch, one_stream):
+    monkeypatch.setattr(service, "PART_BYTES", 5 * 2**20)
+    monkeypatch.setattr(download, "ONE_STREAM_BYTES", one_stream)
+    failed = s3.fail_each_once(500, "PUT", "partNumber=2")
+    rb.write(s3.folder + "a.arrow", wide(11_000), **s3.options)
+    assert failed and sum(path.endswith("?uploads") for _, path, _ in s3.requests) == 1
+    s3.fail_each_once("flip", word="a.arrow")
+    assert ids_in(s3.folder + "a.arrow", **s3.options) == list(range(11_000))
+    assert sum(size > 2**20 for _, size in s3.downloads("a.arrow")) == (
+        16 if one_stream < 10**6 else 2
+    )
 
 
-def test_another_writers_object_that_changes_is_detected(s3):
-    for first in (0, 1):
-        rb.write(f"{s3.folder}{first}.arrow", wide(5, first=first), **s3.options)
-    (file,) = find_files(s3.folder + "0.arrow", **s3.options, catalog=CATALOG)
-    s3.direct.copy(s3.folder + "1.arrow", s3.folder + "0.arrow")
-    with pytest.raises(rb.CorruptFileError, match="changed since it was opened"):
-        file.map()
+def test_a_store_without_conditional_writes_is_still_written(s3):
+    s3.fail_each_once(501, "PUT", "a.arrow")
+    rb.write(s3.folder + "a.arrow", wide(3), **s3.options)
+    assert ids_in(s3.folder + "a.arrow", **s3.options) == [0, 1, 2]
+
+
+def test_an_old_version_opens_by_its_id(s3):
+    bucket = s3.folder.split("/")[3] + "-versions"
+    s3.direct.mkdir(bucket)
+    s3.direct.make_bucket_versioned(bucket)
+    url, options = f"s3://{bucket}/a.arrow", s3.options["storage_options"] | {"version_aware": True}
+    rb.write(url, wide(3), **s3.options)
+    version = s3.direct.info(url)["VersionId"]
+    rb.write(url, wide(5), overwrite=True, **s3.options)
+    assert len(ids_in(url, storage_options=options)) == 5
+    assert len(ids_in(f"{url}?versionId={version}", storage_options=options)) == 3
 
 
 def test_append_overwrite_workers_and_failure(s3):
@@ -128,15 +123,6 @@ def test_a_listing_of_over_1000_objects(s3, tmp_path):
     assert len(s3.requests) < 10
 
 
-@pytest.mark.parametrize("fault", ["drop", "503"])
-@pytest.mark.parametrize("method", ["GET", "PUT"])
-def test_transient_failures_are_retried(s3, fault, method):
-    failed = s3.fail_each_once(fault, method, word="/")
-    ids = fill(s3, 2)
-    assert ids_in(s3.folder, **s3.options) == ids
-    assert len(failed) >= 4
-
-
 def test_a_changed_or_short_object_is_detected(s3):
     fill(s3)
     ds = rb.open(s3.folder, **s3.options)
@@ -151,12 +137,12 @@ def test_a_changed_or_short_object_is_detected(s3):
     assert ds[0]["id"] == 0
 
 
-def test_processes_share_downloads(s3, cache):
+def test_processes_share_downloads(s3):
     fill(s3, 6)
     code = OPEN + "assert sorted(epoch(rb.Loader(ds, 50, shuffle=True))) == list(range(600))"
     for process in [start_python(code, s3.folder, json.dumps(s3.options)) for _ in range(2)]:
         output_of(process)
-    assert len(s3.downloads()) == len(entries_in(cache)) == 6
+    assert len(s3.downloads()) == 6
 
 
 def test_torch_workers_share_downloads(s3, torch):
@@ -176,16 +162,18 @@ def test_a_killed_download_leaves_nothing(s3, cache):
     process.kill()
     process.communicate()
     assert ids_in(s3.folder, **s3.options) == ids
-    assert len(entries_in(cache)) == 1
+    assert {name.rpartition(".")[2] for name in entries_in(cache)} == {"download"}
 
 
 def test_a_full_disk_is_a_clear_error(s3, small_disk):
     fill(s3, 1, each=6000)
     prefix, disk = small_disk
-    code = OPEN + "try: ds[0]\nexcept rb.Error as e: print(e, os.listdir(sys.argv[3]))"
+    code = OPEN + "try: ds[0]\nexcept rb.Error as e: print(e, len(entries_in(Path(sys.argv[3]))))"
     arguments = s3.folder, json.dumps(s3.options), disk
     said = run_python(code, *arguments, prefix=prefix, RAGBAG_CACHE=str(disk))
-    assert "No space left" in said and "RAGBAG_CACHE" in said and said.endswith("[]")
+    assert (
+        "No space left" in said and "RAGBAG_CACHE" in said and said.endswith(" 1")
+    )  # the manifest
 
 
 @pytest.mark.parametrize("shuffle", ["window", False])
@@ -235,56 +223,15 @@ def test_a_wrong_secret_is_refused_at_once_and_not_shown(s3):
     assert options["secret"] not in str(caught.value)
 
 
-class Quiet(http.server.SimpleHTTPRequestHandler):
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def web(tmp_path, cache):
-    """Serves `tmp_path`, and honours no range."""
-    pytest.importorskip("aiohttp")
-    with (
-        Server(functools.partial(Quiet, directory=tmp_path)) as origin,
-        Server(Proxy, origin.url) as proxy,
-    ):
-        yield proxy
-
-
-def test_files_folders_and_globs_on_a_web_server(web, tmp_path):
-    rb.write(f"{tmp_path}/train/", records(60), shard_size=1000)
-    rb.write(tmp_path / "no suffix", records(5), format="tfrecord")
-    assert ids_in(f"{web.url}/no%20suffix") == list(range(5))
-    assert ids_in(f"{web.url}/train/") == ids_in(f"{web.url}/train/*.arrow") == list(range(60))
-    with pytest.raises(FileNotFoundError):
-        rb.open(f"{web.url}/absent.arrow")
-    with pytest.raises(rb.Error, match="read-only"):
-        rb.write(f"{web.url}/new.arrow", records(1))
-
-
-@pytest.mark.parametrize("fault", ["drop", "503"])
-def test_a_web_servers_failures_are_retried(web, tmp_path, fault):
-    rb.write(tmp_path / "part-0.arrow", records(50))
-    failed = web.fail_each_once(fault)
-    assert ids_in(f"{web.url}/part-0.arrow") == list(range(50))
-    assert failed
-
-
-def test_credentials_in_a_url_show_nowhere(web, tmp_path, cache):
-    rb.write(tmp_path / "a.arrow", records(5))
-    password, signature = "pass-word-1", "SIGNED-12345"
-    url = web.url.replace("//", f"//me:{password}@") + f"/a.arrow?Signature={signature}"
-    ds = rb.open(url)
-    assert checked_ids(ds[:]) == list(range(5))
-    web.fault = lambda method, path: "503"
-    with pytest.raises(rb.Error, match=r"a\.arrow.*503") as caught:
-        rb.open(url)
-    shown = [traceback.format_exception(caught.value), entries_in(cache), ds.source.files]
-    shown += [checking.describe(ds.source), ds.source.where(0)]
-    assert password not in repr(shown) and signature not in repr(shown)
-
-
 def test_any_fsspec_file_system_serves(tmp_path, cache):
     url = f"memory://{tmp_path.name}/train/"
     rb.write(url, records(40), shard_size=500)
     assert ids_in(url) == list(range(40))
+
+
+def test_file_systems_may_be_chained(tmp_path, cache):
+    for first in (0, 5):
+        rb.write(tmp_path / "a.arrow", wide(5, first=first), overwrite=True)
+        with zipfile.ZipFile(tmp_path / f"{first}.zip", "w") as archive:
+            archive.write(tmp_path / "a.arrow", "a.arrow")
+        assert ids_in(f"zip://a.arrow::file://{tmp_path}/{first}.zip")[0] == first

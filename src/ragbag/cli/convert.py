@@ -11,7 +11,7 @@ import ragbag
 from ragbag.cli.opening import Opener, parse_storage_options
 from ragbag.cli.output import counted, say
 from ragbag.errors import CorruptFileError, UsageError
-from ragbag.storage.client import without_credentials
+from ragbag.storage.credentials import without_credentials
 from ragbag.writing.writer import keeps_metadata
 
 

@@ -90,10 +90,13 @@ class Entry(PendingFile):
 
     def write(self, data: bytes | memoryview) -> int:
         stop_if_exiting()
-        needed = self.size + memoryview(data).nbytes
+        return super().write(data)
+
+    def write_at(self, position: int, data: bytes | memoryview) -> None:
+        needed = position + memoryview(data).nbytes
         if needed > self._reserved:
             self.reserve(max(needed, min(int(needed * GROWTH), cache_limit())))
-        return super().write(data)
+        super().write_at(position, data)
 
     def resize(self, size: int) -> None:
         """Cut the entry short, or take in what `write_at` has put past its end."""
@@ -136,7 +139,7 @@ def _publish(entry: Entry, path: Path, claim: int) -> Array:
     size = os.fstat(entry.fileno()).st_size
     entry.resize(size + TRAILER_BYTES)
     data = entry.map()[:size]
-    entry.write_at(size, trailer_of(path, data))
+    PendingFile.write_at(entry, size, trailer_of(path, data))  # it has its room already
     # The cache may have been deleted. No listing must fall between the claim and the entry.
     with contextlib.suppress(FileNotFoundError, FileExistsError), taking_turns(path.parent):
         path.unlink(missing_ok=True)

@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-from ragbag.errors import Error, ExistsError, NotFoundError
+from ragbag.errors import CorruptFileError, Error, ExistsError, NotFoundError
 from ragbag.storage.location import Location
 from ragbag.storage.manifest import COMMIT_LOCK
 
@@ -49,5 +49,5 @@ def _holder(folder: Location) -> bytes | None:
     try:
         file = (folder / COMMIT_LOCK).file()
         return file.read(0, file.size)
-    except NotFoundError:
+    except (NotFoundError, CorruptFileError):  # it was released, or has just changed hands
         return None

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ragbag.errors import NotFoundError, UsageError, place
+from ragbag.storage.failures import RefusedError
 from ragbag.storage.files import File, PathArgument
 from ragbag.storage.find import patterns, splits
 from ragbag.storage.find.file_group import FileGroup
@@ -91,7 +92,8 @@ class _Search:
             return [self._literal(location, self._look(location))]
         there = None
         if not patterns.is_web(location):  # where such characters would have been escaped
-            with contextlib.suppress(NotFoundError):
+            # If one may not list, S3 refuses a missing name rather than say that it is missing.
+            with contextlib.suppress(NotFoundError, RefusedError):
                 there = self._look(location)
         if isinstance(there, File) or (there and (there.files or there.folders)):
             return [self._literal(location, there)]
