@@ -94,6 +94,8 @@ def _tokenizing(ds: rb.Dataset) -> Iterator[Row]:
     sample = ds[:TRAINING_DOCUMENTS]["text"]
     saved = prepared("tokenizer.json", functools.partial(_save_tokenizer, sample))
     tokenizer = tokenizers.Tokenizer.from_file(str(saved))
+    if hasattr(tokenizer, "compile"):  # version 1 is far faster, but needs version 0 to train it
+        tokenizer = tokenizer.compile()
 
     def as_lists(batch: dict[str, Any]) -> dict[str, Any]:
         return {"ids": [encoding.ids for encoding in tokenizer.encode_batch(batch["text"])]}

@@ -123,14 +123,19 @@ def _media(array: Any, field: Field | None) -> Any:
 
 
 def _blobs(array: Any, large: Any, field: Field) -> Blobs:
-    array, valid = array.cast(large), None
+    # Casting a slice of a plain array would take as long as for all that comes before it.
+    is_small, valid = array.type in (pa.string(), pa.binary()), None
+    array = array if is_small else array.cast(large)
     if array.null_count:
         valid = array.is_valid().to_numpy(zero_copy_only=False)
-        array = array.fill_null(pa.scalar("", large))  # a null may hide bytes, which must not leak
+        array = array.fill_null(
+            pa.scalar("", array.type)
+        )  # a null may hide bytes, which must not leak
     if not len(array):
         return Blobs.joined(field, [])
     _, bounds, data = array.buffers()
-    offsets = np.frombuffer(bounds, np.int64, len(array) + 1, 8 * array.offset)
+    offsets = np.frombuffer(bounds, "i4" if is_small else "i8", array.offset + len(array) + 1)
+    offsets = offsets[array.offset :].astype(np.int64)
     return Blobs.of(field, (data or b"")[offsets[0] : offsets[-1]], offsets - offsets[0], valid)
 
 
