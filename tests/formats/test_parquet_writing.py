@@ -68,6 +68,14 @@ def test_hugging_face_decodes_pictures_and_json(tmp_path):
     assert rb.open(path, {"image": rb.Bytes()})[0]["image"] == png("red")
 
 
+def test_class_names_go_from_hugging_face_and_back(tmp_path):
+    datasets, path = pytest.importorskip("datasets"), str(tmp_path / "a.parquet")
+    features = datasets.Features({"label": datasets.ClassLabel(names=["cat", "dog"])})
+    rb.write(path, datasets.Dataset.from_dict({"label": [1, 0]}, features))
+    assert rb.open(path).metadata == {"class_names": {"label": ["cat", "dog"]}}
+    assert datasets.Dataset.from_parquet(path, cache_dir=tmp_path / "hf").features == features
+
+
 def test_an_empty_value_keeps_its_shape_when_a_later_shard_widens_the_field(tmp_path, monkeypatch):
     monkeypatch.setattr(collector, "CHUNK_BYTES", 1)
     monkeypatch.setattr(collector, "MAX_CHUNK_BYTES", 2)

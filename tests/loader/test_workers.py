@@ -8,7 +8,7 @@ import signal
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, run_python
 
 import ragbag as rb
 from ragbag.loader import lengths
@@ -141,6 +141,18 @@ def test_an_abandoned_loop_ends_its_workers(ds):
     del batches
     gc.collect()
     assert not multiprocessing.active_children()
+
+
+def test_a_program_may_end_in_the_middle_of_a_loop(ds):
+    code = """
+        import sys, threading, ragbag as rb
+        sys.stderr = sys.stdout
+        def stall(batch):
+            return threading.Event().wait() if batch["id"][0] else batch
+        batches = iter(rb.Loader(rb.open(sys.argv[1]).map(stall), 8, workers=2))
+        print(len(next(batches)["id"]))
+    """
+    assert run_python(code, ds.source.files[0].name) == "8\n"
 
 
 def test_workers_measure_the_lengths_that_a_map_makes(ds, monkeypatch):

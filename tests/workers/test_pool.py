@@ -119,6 +119,11 @@ def test_a_spawned_worker_runs_a_lambda_from_a_script_with_no_guard():
     assert run_python(code).split("\n") == ["(11, False)", "refused", ""]
 
 
+def test_a_worker_can_have_workers():
+    with WorkerPool(lambda n: list(WorkerPool(abs, 1).map([n])), 1) as pool:
+        assert pool.call(-2) == [2]
+
+
 def test_what_cannot_be_pickled_or_loaded_is_forked(spawning):
     class Unloadable:
         def __reduce__(self):

@@ -121,7 +121,7 @@ def convert(array: Array, dtype: DType, *, rounding: bool = False) -> Array:
     """
     if array.dtype == dtype:
         return array
-    if _holds_all(array.dtype, dtype):
+    if _holds_all(array.dtype, dtype) or _integers_fit(array, dtype):
         return array.astype(dtype)
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
@@ -144,6 +144,14 @@ def convert(array: Array, dtype: DType, *, rounding: bool = False) -> Array:
             first,
         )
     return result
+
+
+def _integers_fit(array: Array, dtype: DType) -> bool:
+    """Whether both are integers and the values are in range, which is quick to see."""
+    if array.dtype.kind not in "iu" or dtype.kind not in "iu" or not array.size:
+        return False
+    limits = np.iinfo(dtype)
+    return limits.min <= int(array.min()) and int(array.max()) <= limits.max
 
 
 def _widen(array: Array) -> Array:

@@ -78,8 +78,7 @@ class WorkerPool(Generic[Argument, Result]):
                 return
             identities = [*itertools.product([next(_pool_numbers)], range(self._count))]
             try:
-                is_fork = multiprocessing.get_start_method(allow_none=True) in (None, "fork")
-                if is_fork or not self._spawn(identities):
+                if _should_fork() or not self._spawn(identities):
                     for who in identities:
                         self._workers.append(WorkerProcess(self._function, who))
             except BaseException:
@@ -146,6 +145,12 @@ class WorkerPool(Generic[Argument, Result]):
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def _should_fork() -> bool:
+    """multiprocessing does not let a daemon, such as a worker of any pool, fork."""
+    is_wanted = multiprocessing.get_start_method(allow_none=True) in (None, "fork")
+    return is_wanted and not multiprocessing.current_process().daemon
 
 
 def _stop(workers: list[WorkerProcess], owner: int) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import fcntl
 import io
 import json
@@ -136,8 +135,7 @@ class _Forked:
             if self._code is None:
                 self._process.join()
                 self._code = self._process.exitcode or 0
-                with contextlib.suppress(ValueError):  # the program may have reaped it itself
-                    self._process.close()
+                del self._process  # which frees its descriptors; closing it would upset the exit
             return self._code
 
 

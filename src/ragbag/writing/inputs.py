@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ragbag.batch.columns import Batch
+from ragbag.batch.columns import Batch, column_bytes
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import SchemaError, UsageError
 from ragbag.schema.merge import Declared
@@ -22,6 +22,7 @@ from ragbag.writing.transform import batch_of_records, joined, with_stored_value
 
 MAX_COPY_RECORDS = 2**18
 PROGRESS_RECORDS = 64
+LIST_RECORDS = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,7 +151,12 @@ class RecordsInput(Input):
         return piece.content or (self._records[index] for index in indices)
 
     def everything(self) -> Iterator[tuple[Any, int]]:
-        """Each record is written before the next is made, as it may reuse the same memory."""
+        if type(self._records) is list:
+            for start in range(0, len(self._records), LIST_RECORDS):
+                records = self._records[start : start + LIST_RECORDS]
+                yield _as_columns(records) or records, len(records)
+            return
+        # Each record is written before the next is made, as it may reuse the same memory.
         stream = iter(self.read(Piece(0, self.count or 0)) if self.is_indexed else self._records)
         for first in stream:
             rest = itertools.islice(stream, PROGRESS_RECORDS - 1)
@@ -158,6 +164,17 @@ class RecordsInput(Input):
 
     def transformed(self, piece: Piece, transform: Callable[[Any], Any]) -> Any:
         return transform(batch_of_records(self.read(piece), piece.start))
+
+
+def _as_columns(records: list[Any]) -> Batch | None:
+    """Like dicts of numbers and short strings as a batch, which is written twice as fast."""
+    first = records[0]
+    if any(type(record) is not dict or record.keys() != first.keys() for record in records):
+        return None
+    if not all(isinstance(value, int | float | str | np.generic) for value in first.values()):
+        return None
+    batch = {name: [record[name] for record in records] for name in first}
+    return batch if sum(map(column_bytes, batch.values())) <= CHUNK_BYTES else None
 
 
 def refuse_non_records(records: Any) -> None:

@@ -98,6 +98,11 @@ class HuggingFaceInput(StreamInput):
         super().__init__(pa.RecordBatchReader.from_batches(dataset.features.arrow_schema, batches))
         self.count = len(dataset)
 
+    def metadata(self) -> dict[str, Any] | None:
+        features = self._features.items()
+        names = {name: list(each.names) for name, each in features if hasattr(each, "names")}
+        return ({"class_names": names} if names else {}) | (super().metadata() or {})
+
     def everything(self) -> Iterator[tuple[Any, int]]:
         start = 0
         for table, count in super().everything():

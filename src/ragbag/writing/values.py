@@ -29,6 +29,8 @@ from ragbag.writing.kernels.integers import read_int_lists
 
 BYTES_TYPES = (bytes, bytearray, memoryview)
 LARGEST_EXACT_FLOAT = 2**53
+MANY_INTS = 128
+"""NumPy is quicker than a kernel for a list of fewer."""
 
 
 def is_empty_list(value: Any) -> bool:
@@ -89,6 +91,10 @@ def as_array(value: Any) -> Array:
         raise BadValueError("a masked array would lose its mask. Store the mask as its own field.")
     if has_nulls(value):
         raise BadValueError("it has nulls, which an array cannot hold. Fill them first.")
+    if type(value) is list and len(value) >= MANY_INTS and type(value[0]) is int:
+        integers = python_ints([value], np.array([0, len(value)]))
+        if integers is not None:
+            return integers
     try:
         if isinstance(value, list | tuple) and value and hasattr(value[0], "dtype"):
             array = np.array([to_numpy(each) for each in value])

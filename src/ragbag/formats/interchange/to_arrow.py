@@ -99,6 +99,7 @@ def public_schema(schema: Schema, types: Mapping[str, Any], metadata: Mapping[st
     """Columns of these types, with notes of their fields for ragbag and for Hugging Face."""
     notes = {METADATA_KEY: json.dumps(metadata)} if metadata else {}
     features = {name: _feature(field, types[name]) for name, field in schema.items()}
+    features |= _class_labels(schema, metadata.get("class_names"))
     if features := {name: feature for name, feature in features.items() if feature}:
         notes[HUGGING_FACE_KEY] = json.dumps({"info": {"features": features}})
     fields = [
@@ -106,6 +107,17 @@ def public_schema(schema: Schema, types: Mapping[str, Any], metadata: Mapping[st
         for name, field in schema.items()
     ]
     return pa.schema(fields, notes or None)
+
+
+def _class_labels(schema: Schema, class_names: Any) -> dict[str, Any]:
+    """Hugging Face takes only int64 for a class, and refuses names that repeat."""
+    return {
+        name: {"_type": "ClassLabel", "names": names}
+        for name, names in (class_names.items() if isinstance(class_names, dict) else ())
+        if schema.get(name) == Tensor("int64")
+        and isinstance(names, list)
+        and len(set(map(str, names))) == len(names)
+    }
 
 
 def _feature(field: Field, kind: Any) -> dict[str, Any] | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ragbag.batch import buffers
 from ragbag.batch.blobs import Blobs
-from ragbag.batch.columns import Batch, batch_length, column_bytes
+from ragbag.batch.columns import Batch, batch_length
 from ragbag.batch.flat import split_by_bytes
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of, row_holding
@@ -192,11 +192,9 @@ class TFRecordSink(Sink):
             self._schema = {name: self._as_written(name, field) for name, field in schema.items()}
             self._tag = np.frombuffer(format_tag(self._schema), UINT8)
         step = max(STEP_BYTES, STEP_BYTES_PER_FIELD * len(columns))
-        # Appended records come in runs of a few steps, each best written while the next is made.
-        is_run = sum(map(column_bytes, columns.values())) < 3 * step
-        for part in [columns] if is_run else split_by_bytes(columns, step):
+        for part in split_by_bytes(columns, step):
             # Only the last record of a part can be large. Encoding would first make room for it.
-            if not is_run and sum(_least_bytes(c[-1:]) for c in part.values()) > MAX_TFRECORD_BYTES:
+            if sum(_least_bytes(column[-1:]) for column in part.values()) > MAX_TFRECORD_BYTES:
                 raise self._too_large(batch_length(part) - 1)
             records = self._encode(part, self._schema).data
             self._thread.submit(len(records), self._store, records)
