@@ -32,8 +32,7 @@ class Output(Protocol):
 class _Answer(NamedTuple):
     """What a worker made of its task."""
 
-    count: int
-    """Of the input's records."""
+    input_records: int
 
     contents: list[Any]
     """Batches, and lists of records."""

@@ -110,10 +110,11 @@ def _is_hugging_face_table(records: Any, *, has_transform: bool) -> bool:
     One with a format or transform of its own is read record by record, and so is one whose media
     it must decode for our transform.
     """
-    if not isinstance(records, getattr(sys.modules.get("datasets"), "Dataset", ())):
+    datasets: Any = sys.modules.get("datasets")
+    if not (hasattr(datasets, "Dataset") and isinstance(records, datasets.Dataset)):
         return False
-    from datasets.features.features import require_decoding
-
-    if has_transform and any(map(require_decoding, records.features.values())):
+    if has_transform and any(
+        map(datasets.features.features.require_decoding, records.features.values())
+    ):
         return False
     return records.format["type"] in (None, "arrow", "pandas", "polars")

@@ -131,7 +131,7 @@ class UntypedEncoder(Encoder):
     def convert(self, column: Any) -> tuple[Any, Field]:
         if self._typed is None and isinstance(column, Blobs) and column.field != Nothing():
             field = widen(self.field, column.field)
-            self._typed = field and make_encoder(field, declared=False)
+            self._typed = make_encoder(field, declared=False) if field else None
         if self._typed is None:
             return super().convert(column)
         converted = self._typed.convert(column)
