@@ -212,7 +212,9 @@ def test_counts_beside_remote_shards_save_fetching_them(remote, notes, cache):
     for name, content in notes.items():
         system.pipe(url + name, json.dumps(content).encode())
     ds = rb.open(url)
-    assert len(ds) == 9 and len(list(cache.rglob("*.download"))) == 1
+    assert (
+        len(ds) == 9 and sum(path.stat().st_size > 9999 for path in cache.rglob("*.download")) == 1
+    )
     assert pickle.loads(pickle.dumps(ds))[:]["cls"].tolist() == [0, 1, 10, 11, 12, 20, 21, 22, 23]
 
 

@@ -11,7 +11,8 @@ from ragbag.errors import Error
 from ragbag.limits import MAX_DESCRIPTION_BYTES
 from ragbag.storage.files import File, Summary
 from ragbag.storage.location import Location
-from ragbag.storage.remote import RemoteFile
+from ragbag.storage.remote.file import RemoteFile
+from ragbag.storage.remote.location import RemoteLocation
 from ragbag.storage.threads import in_parallel
 
 LISTS: dict[str, Callable[[Any], Iterable[tuple[str, Any]]]] = {
@@ -35,14 +36,15 @@ def with_counts(files: Sequence[File]) -> list[File]:
     """Remote shards get the summaries that their counts give, but for the first, whose members
     show the fields. Local ones are indexed instead, which is quick and cannot be out of date.
     """
-    folders: dict[str, list[RemoteFile]] = {}
+    folders: dict[str, dict[str, Location]] = {}
     for file in files[1:]:
         if isinstance(file, RemoteFile) and not file.summary:
-            folders.setdefault(file.location.parent.name, []).append(file)
+            location = RemoteLocation(file.origin.client, file.origin.path)
+            folders.setdefault(location.parent.name, {})[file.key] = location
     counts = {
-        file.key: count
+        key: count
         for shards in folders.values()
-        for file, count in zip(shards, _counts_of(shards), strict=True)
+        for key, count in zip(shards, _counts_of(list(shards.values())), strict=True)
         if type(count) is int and 0 <= count < MAX_COUNT
     }
     return [*files[:1], *(_summarised(file, counts.get(file.key)) for file in files[1:])]
@@ -54,8 +56,8 @@ def _summarised(file: File, count: int | None) -> File:
     return file.replace(summary=Summary(count, f"{file.size}:{file.version}", file.size, {}))
 
 
-def _counts_of(shards: list[RemoteFile]) -> list[Any]:
-    folder = shards[0].location.parent
+def _counts_of(shards: list[Location]) -> list[Any]:
+    folder = shards[0].parent
 
     def listed(name: str) -> dict[str, Any] | None:
         def by_name(content: Any) -> dict[str, Any]:
@@ -63,12 +65,12 @@ def _counts_of(shards: list[RemoteFile]) -> list[Any]:
 
         return _read(folder / name, by_name)
 
-    def successes(shard: RemoteFile) -> Any:
-        stem = shard.location.base_name.partition(".")[0]
+    def successes(shard: Location) -> Any:
+        stem = shard.base_name.partition(".")[0]
         return _read(folder / f"{stem}{STATS_SUFFIX}", lambda stats: stats["successes"])
 
     for counts in filter(None, in_parallel(listed, list(LISTS), remote=True)):
-        return [counts.get(shard.location.base_name) for shard in shards]
+        return [counts.get(shard.base_name) for shard in shards]
     if (first := successes(shards[0])) is None:
         return [None] * len(shards)
     return [first, *in_parallel(successes, shards[1:], remote=True)]
