@@ -150,3 +150,11 @@ def test_batches_of_json_are_sized_by_what_it_holds(tmp_path):
 )
 def test_a_list_from_a_map_that_one_array_would_change_stays_a_list(dataset, values):
     assert dataset.map(lambda batch: {"x": values})[:2]["x"] is values
+
+
+def test_large_bytes_values_come_back_whole_among_small_ones(tmp_path):
+    rng = np.random.default_rng(0)
+    values = [rng.bytes(size) for size in (300_000, 0, 1, 1, 70_001, 2)]
+    rb.write(tmp_path / "a.arrow", {"x": values})
+    found = rb.open(tmp_path / "a.arrow")[:]["x"]
+    assert found == values and list(map(hash, found)) == list(map(hash, values))

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ragbag.batch import allowance, buffers
+from ragbag.batch import buffers
 from ragbag.batch.columns import Batch, grouped, split_batch, split_column, take_rows
+from ragbag.batch.objects import make_objects
 from ragbag.batch.pad import PadArgument, is_chosen, pad_columns
 from ragbag.batch.padding import Measured
 from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.errors import BadValueError, LimitError
 from ragbag.kernels import gather as kernels
 from ragbag.kernels.memory import CACHE_LINE, WORD, address_of, load_word
-from ragbag.kernels.objects import fill_list
-from ragbag.kernels.status import OK
 from ragbag.limits import MAX_BATCH_BYTES
 from ragbag.schema import Field, List, Tensor, Text
 from ragbag.schema.dtypes import INT64, UINT8, Array, Int64Array, dtypes_that_fit
@@ -332,17 +331,12 @@ class Gather:
         return Ragged.unchecked(values, offsets, shapes, column.shape)
 
     def _make_objects(self, column: Column, spans: Int64Array) -> list[Any]:
-        allowance.charge(int(spans[:, 1].sum()))
-        objects = [None] * len(spans)
-        is_text = isinstance(column.field, Text)
-        status, entry = fill_list(id(objects), address_of(spans), len(spans), int(is_text))
-        if status == OK:
+        objects, entry = make_objects(spans, is_text=isinstance(column.field, Text))
+        if entry is None:
             if column.is_nullable and column.default is not None:
                 for row in np.flatnonzero(spans[:, 0] == address_of(column.default)).tolist():
                     objects[row] = None
             return objects
-        if not is_text:
-            raise MemoryError
         while column.is_item:  # climb to the row that holds this item
             column = self._layout.columns[column.number - 1]
             first, count = self._entries[column.number][: self._words[column.base + USED]].T

@@ -7,16 +7,18 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from ragbag.kernels.jit import gil_kernel
+from ragbag.kernels.jit import gil_kernel, inline, kernel
 from ragbag.kernels.memory import (
     I8,
     I32,
     I64,
     call,
+    copy_bytes,
     declare_access,
     operation,
     pointer,
     prefetch_range,
+    set_word,
     word_at,
 )
 from ragbag.kernels.status import OK
@@ -43,6 +45,10 @@ def _new_object(context: Any, builder: Any, address: Any, size: Any, is_text: An
     made = builder.phi(OBJECT)
     made.add_incoming(from_text, text_block)
     made.add_incoming(from_binary, binary_block)
+    return _address_or_clear(builder, made)
+
+
+def _address_or_clear(builder: Any, made: Any) -> Any:
     address = builder.ptrtoint(made, I64)
     with builder.if_then(builder.icmp_signed("==", address, I64(0))):
         call(builder, "PyErr_Clear", ir.VoidType())
@@ -58,10 +64,49 @@ def _set_item(context: Any, builder: Any, items: Any, index: Any, item: Any) -> 
 def fill_list(items: int, spans: int, count: int, is_text: int) -> tuple[int, int]:
     """Fill the list whose `id` is `items`, and give the number of objects that were made."""
     for entry in range(count):
-        ahead = 2 * min(entry + PREFETCH_VALUES, count - 1)
-        prefetch_range(word_at(spans, ahead), min(word_at(spans, ahead + 1), PREFETCH_BYTES))
+        _prefetch_value(spans, entry, count)
         item = _new_object(word_at(spans, 2 * entry), word_at(spans, 2 * entry + 1), is_text)
         if not item:
             return NOT_MADE, entry
         _set_item(items, entry, item)
     return OK, count
+
+
+@operation(1)
+def _new_blank(context: Any, builder: Any, size: Any) -> Any:
+    """A new `bytes` whose content is still to be written, or 0 with the Python error cleared."""
+    made = call(builder, "PyBytes_FromStringAndSize", OBJECT, OBJECT(None), size)
+    return _address_or_clear(builder, made)
+
+
+@operation(1)
+def _content_of(context: Any, builder: Any, item: Any) -> Any:
+    return builder.ptrtoint(call(builder, "PyBytes_AsString", OBJECT, pointer(builder, item)), I64)
+
+
+@gil_kernel
+def fill_list_with_blanks(items: int, spans: int, count: int, contents: int) -> int:
+    """Like `fill_list` for bytes, but only note in `contents` where each value must be copied."""
+    for entry in range(count):
+        item = _new_blank(word_at(spans, 2 * entry + 1))
+        if not item:
+            return NOT_MADE
+        set_word(contents, entry, _content_of(item))
+        _set_item(items, entry, item)
+    return OK
+
+
+@kernel
+def copy_contents(contents: int, spans: int, count: int) -> None:
+    """Nothing else can see the blanks yet, so they are filled without the GIL."""
+    for entry in range(count):
+        _prefetch_value(spans, entry, count)
+        copy_bytes(
+            word_at(contents, entry), word_at(spans, 2 * entry), word_at(spans, 2 * entry + 1)
+        )
+
+
+@inline
+def _prefetch_value(spans: int, entry: int, count: int) -> None:
+    ahead = 2 * min(entry + PREFETCH_VALUES, count - 1)
+    prefetch_range(word_at(spans, ahead), min(word_at(spans, ahead + 1), PREFETCH_BYTES))

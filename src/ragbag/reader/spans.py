@@ -8,7 +8,7 @@ import hashlib
 import inspect
 import json
 import marshal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,14 +68,15 @@ class SpanBackend(ColumnBackend):
         return _is_small(file) or index_cache.is_cached(file, self.variant(file))
 
     def look(self, file: File, progress: Progress) -> Found:
-        words, summary = self._scanned(file)
+        content = functools.cache(lambda: plain_content(file))  # keeps the pages that a scan maps
+        words, summary = self._scanned(file, content)
         progress.advance(file.size)
         is_in_place = not (file.is_remote or summary.facts["compression"])
-        return Found(summary, Loaded(file.map(), words, summary) if is_in_place else None)
+        return Found(summary, Loaded(content()[0], words, summary) if is_in_place else None)
 
-    def _scanned(self, file: File) -> Scanned:
+    def _scanned(self, file: File, content: Callable[[], tuple[Array, str | None]]) -> Scanned:
         def scan(emit: Emit) -> Summary:
-            data, codec = plain_content(file)
+            data, codec = content()
             summary = store_index(self.index(data, file), data, file.name, emit)
             return dataclasses.replace(summary, facts=summary.facts | {"compression": codec})
 
@@ -84,7 +85,8 @@ class SpanBackend(ColumnBackend):
         return index_cache.cached_scan(file, self.variant(file), scan)
 
     def load(self, file: File, summary: Summary, part: int) -> Loaded:
-        (data, _), (words, found) = plain_content(file), self._scanned(file)
+        data, codec = plain_content(file)
+        words, found = self._scanned(file, lambda: (data, codec))
         if found.count != summary.count:
             raise file.miscounted(found.count, summary.count)
         if (summary.facts and found.digest != summary.digest) or len(data) != found.size:

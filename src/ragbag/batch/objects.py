@@ -1,0 +1,51 @@
+"""Making a list of `bytes` or `str` from spans."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ragbag.batch import allowance
+from ragbag.kernels import objects as kernels
+from ragbag.kernels.jit import IS_CHECKED
+from ragbag.kernels.memory import address_of
+from ragbag.kernels.status import OK
+from ragbag.schema.dtypes import Int64Array
+
+LARGE_LIST_BYTES, LARGE_VALUE_BYTES = 2**18, 2**11
+LARGEST_HEAP_BLOCK = 2**25 - 2**16
+"""Just under the most that glibc will learn to serve from its heap."""
+
+
+def make_objects(spans: Int64Array, *, is_text: bool) -> tuple[list[Any], int | None]:
+    """The list and, if a text is not UTF-8, its place. Each span is an address and a size."""
+    count, total = len(spans), int(spans[:, 1].sum())
+    allowance.charge(total)
+    objects, is_large = [None] * count, total >= LARGE_LIST_BYTES
+    if is_large:
+        _keep_freed_memory()
+    # The checked mode knows only arrays, and would refuse a store into a `bytes`.
+    if is_large and total >= LARGE_VALUE_BYTES * count and not (is_text or IS_CHECKED):
+        contents = np.empty(count, np.int64)
+        if kernels.fill_list_with_blanks(
+            id(objects), address_of(spans), count, address_of(contents)
+        ):
+            raise MemoryError
+        kernels.copy_contents(address_of(contents), address_of(spans), count)
+        return objects, None
+    status, entry = kernels.fill_list(id(objects), address_of(spans), count, int(is_text))
+    if status != OK and not is_text:
+        raise MemoryError
+    return objects, None if status == OK else entry
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Stop glibc from giving each freed batch back to the system, only to fault it in again.
+
+    It keeps twice the largest block that it has seen freed (see M_MMAP_THRESHOLD in mallopt(3)).
+    This block is never touched, so it costs no memory, and it changes no setting of the user's.
+    """
+    np.empty(LARGEST_HEAP_BLOCK, np.uint8)
