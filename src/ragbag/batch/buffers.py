@@ -27,12 +27,12 @@ _idle: dict[int, list[Array]] = {}
 _leased: dict[int, tuple[weakref.ref[Any], Array]] = {}
 
 
-def empty(shape: tuple[int, ...], dtype: DType) -> Array:
-    """`np.empty`, from the pool when large."""
+def empty(shape: tuple[int, ...], dtype: DType, *, is_scratch: bool = False) -> Array:
+    """`np.empty`, from the pool when large. Scratch for one value does not count as read ahead."""
     size = math.prod(shape) * dtype.itemsize
     if size < SMALLEST_POOLED or dtype.hasobject:
         return np.empty(shape, dtype)
-    allowance.charge(size)
+    allowance.charge(0 if is_scratch else size)
     try:
         if size > MAX_BATCH_BYTES:
             raise MemoryError

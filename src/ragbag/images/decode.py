@@ -152,7 +152,7 @@ class _Decoder:
 
     def _scratch(self, purpose: str, size: int) -> Array:
         if len(self._memory.get(purpose, ())) < size:
-            self._memory[purpose] = buffers.empty((1 << size.bit_length(),), UINT8)
+            self._memory[purpose] = buffers.empty((1 << size.bit_length(),), UINT8, is_scratch=True)
         return self._memory[purpose]
 
 

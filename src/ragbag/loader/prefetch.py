@@ -88,7 +88,8 @@ def read_ahead(read: Read, first: int, steps: int | None, threads: int) -> Gener
             else:
                 task.wait()
             if is_lost or isinstance(task.error, allowance.Exceeded | Interrupted):
-                while pending:
+                # The rest of a longer task is divided anew, and so is all that follows it.
+                while pending and (is_lost or task.stop - task.first > 1):
                     pending.pop().is_cancelled = True
                 task = _read_one_step(pool, read, task.first)
         yield task
