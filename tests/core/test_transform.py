@@ -6,7 +6,7 @@ import os
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_records, assert_same
 
 import ragbag as rb
 
@@ -24,6 +24,12 @@ def repeat(batch):
 def saved(folder, records, fields=None):
     rb.write(folder / "input.arrow", records, fields)
     return rb.open(folder / "input.arrow")
+
+
+def jpeg(n):
+    picture = pytest.importorskip("PIL.Image").new("RGB", (8 + n, 8), (20 * n, 0, 0))
+    picture.save(file := io.BytesIO(), "JPEG")
+    return file.getvalue()
 
 
 def as_input(kind, folder):
@@ -146,11 +152,6 @@ def test_a_failed_transform_publishes_nothing(tmp_path, workers, last, error, me
 
 @with_and_without_workers
 def test_pictures_and_json_that_pass_through_are_stored_as_they_were(tmp_path, workers):
-    def jpeg(n):
-        picture = pytest.importorskip("PIL.Image").new("RGB", (8 + n, 8), (20 * n, 0, 0))
-        picture.save(file := io.BytesIO(), "JPEG")
-        return file.getvalue()
-
     def keep_odd(batch):
         for picture in batch["changed"]:
             picture[0] = 7
@@ -167,6 +168,37 @@ def test_pictures_and_json_that_pass_through_are_stored_as_they_were(tmp_path, w
         rb.open(tmp_path / "a.arrow", {"image": rb.Bytes(), "note": None})[:],
         {"image": [jpeg(n) for n in (3, 1, 7, 5)], "note": [[3], [1], [7], [5]]},
     )
+
+
+@with_and_without_workers
+@pytest.mark.parametrize("changed", [0, 5])
+def test_a_transform_may_change_only_some_pictures(tmp_path, workers, changed):
+    def crop_one(batch):
+        pairs = zip(batch["n"], batch["image"], strict=True)
+        return [{"image": image[:4] if n == changed else image} for n, image in pairs]
+
+    ds = saved(tmp_path, [{"n": n, "image": jpeg(n)} for n in range(6)], {"image": rb.Image()})
+    rb.write(tmp_path / "a.arrow", ds, transform=crop_one, batch_size=2, workers=workers)
+    assert_records(rb.open(tmp_path / "a.arrow"), crop_one(ds[:]))
+
+
+def test_a_random_crop_is_written_as_the_transform_saw_it(tmp_path):
+    saved(tmp_path, [{"image": jpeg(3)}])
+    ds = rb.open(tmp_path / "input.arrow", {"image": rb.Image(4, crop="random")})
+    rb.write(tmp_path / "a.arrow", ds, transform=dict)
+    assert rb.open(tmp_path / "a.arrow").schema == {"image": rb.Tensor("uint8", (4, 4, 3))}
+
+
+def test_an_input_may_use_the_same_record_again(tmp_path):
+    def stream():
+        record = {"x": np.zeros(2)}
+        for record["n"] in range(3):
+            record["x"] += 1
+            yield record
+
+    rb.write(tmp_path / "a.arrow", stream(), transform=dict)
+    batch = rb.open(tmp_path / "a.arrow")[:]
+    assert (batch["x"][:, 0].tolist(), batch["n"].tolist()) == ([1, 2, 3], [0, 1, 2])
 
 
 @with_and_without_workers

@@ -18,7 +18,7 @@ from ragbag.errors import SchemaError, UsageError
 from ragbag.schema.merge import Declared
 from ragbag.source import Request
 from ragbag.writing.collector import CHUNK_BYTES
-from ragbag.writing.transform import batch_of_records, joined, with_stored_values
+from ragbag.writing.transform import batch_of_records, copied, joined, with_stored_values
 
 MAX_COPY_RECORDS = 2**18
 PROGRESS_RECORDS = 64
@@ -142,7 +142,7 @@ class RecordsInput(Input):
             yield from super().pieces(size)
             return
         start, stream = 0, iter(self._records)
-        while records := list(itertools.islice(stream, size())):
+        while records := list(map(copied, itertools.islice(stream, size()))):
             yield Piece(start, len(records), records)
             start += len(records)
 
@@ -163,7 +163,8 @@ class RecordsInput(Input):
             yield itertools.chain([first], rest), PROGRESS_RECORDS
 
     def transformed(self, piece: Piece, transform: Callable[[Any], Any]) -> Any:
-        return transform(batch_of_records(self.read(piece), piece.start))
+        records = piece.content or map(copied, self.read(piece))
+        return transform(batch_of_records(records, piece.start))
 
 
 def _as_columns(records: list[Any]) -> Batch | None:

@@ -20,6 +20,13 @@ from ragbag.schema.merge import Declared
 from ragbag.writing.encoders import make_encoder
 
 
+def copied(record: Any) -> Any:
+    """A record that can wait for its batch, though its maker may use the same arrays again."""
+    if isinstance(record, Mapping):
+        return {name: copied(value) for name, value in record.items()}
+    return record.copy() if isinstance(record, np.ndarray | list) else record
+
+
 def batch_of_records(records: Iterable[Any], start: int) -> Any:
     """Dicts as one batch, in which numbers and arrays are joined. Other records stay a list."""
     rows = [record._asdict() if hasattr(record, "_asdict") else record for record in records]
@@ -58,13 +65,20 @@ def with_stored_values(
     Values are known again wherever they stand, so records may be dropped, repeated or reordered.
     `stored` gives the batch with its media still encoded.
     """
-    kept = {name: field for name, field in fields.items() if isinstance(field, Json | Media)}
+    kept = {name: field for name, field in fields.items() if field and _can_be_kept(field)}
     json_values = {name: copy.copy(batch[name]) for name in kept if isinstance(kept[name], Json)}
     media_rows = {
         name: {_digest(value): row for row, value in enumerate(batch[name])}
         for name in kept.keys() - json_values.keys()
     }
     result = transform(batch)
+    if (
+        kept
+        and type(result) is list
+        and result
+        and all(_is_like(each, result[0]) for each in result)
+    ):
+        result = {name: [record[name] for record in result] for name in result[0]}
     if not isinstance(result, Mapping):
         return result
     result, files = dict(result), None
@@ -78,6 +92,16 @@ def with_stored_values(
             files = files or stored()
             result[name] = Blobs.joined(kept[name], [files[name][row] for row in rows])
     return result
+
+
+def _can_be_kept(field: Field) -> bool:
+    """A picture that is read anew would get another crop, which boxes in the result do not fit."""
+    is_repeatable = not (field.is_random or getattr(field, "report", False))
+    return isinstance(field, Json) or (isinstance(field, Media) and is_repeatable)
+
+
+def _is_like(record: Any, first: Any) -> bool:
+    return type(record) is dict and record.keys() == first.keys()
 
 
 def _as_json(column: Any, given: list[Any], field: Field) -> Any:

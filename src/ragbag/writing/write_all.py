@@ -55,36 +55,39 @@ def write(
     if batch_size is not None:
         batch_size = whole_number("batch_size", batch_size, 1)
     declared = parse_fields(fields) or {}
-    source = _input_for(records, declared, has_transform=transform is not None, workers=workers)
+    given = _input_for(records, declared, has_transform=transform is not None, workers=workers)
     if transform is not None:
         batch_size = batch_size or BATCH_SIZE
     else:
-        own = source.fields()
+        own = given.fields()
         declared = {name: declared.get(name) or own.get(name) for name in own | declared}
-        if not isinstance(source, DatasetInput | RecordsInput):  # columns are copied in bulk
-            batch_size, workers = None, 0
-        elif workers > 1 and not source.is_indexed:
-            raise UsageError(
-                f"workers= needs a transform=, or records with __len__ and __getitem__, not "
-                f"{type(records).__name__}. To share out a stream, start a job for each piece, "
-                "with append=True."
-            )
-        elif isinstance(source, RecordsInput):
-            batch_size = None
+        batch_size = batch_size if isinstance(given, DatasetInput) else None
+        workers = _workers_for_copying(given, workers)
     if options.get("metadata") is None and keeps_metadata(path, options):
-        options["metadata"] = source.metadata()
+        options["metadata"] = given.metadata()
 
-    job = WriteJob(source, declared or None, transform, batch_size)
+    job = WriteJob(given, declared or None, transform, batch_size)
     with (
         Writer(path, job.declared, overwrite, **options) as writer,
-        Progress("writing", source.count, unit="records") as progress,
+        Progress("writing", given.count, unit="records") as progress,
     ):
         if workers > 1:
-            batches = workers if source.count is None else -(-source.count // (batch_size or 1))
+            batches = workers if given.count is None else -(-given.count // (batch_size or 1))
             job.run_in_workers(writer, progress, max(1, min(workers, batches)))
         else:
             job.run(writer, progress)
     return len(writer)
+
+
+def _workers_for_copying(given: Input, workers: int) -> int:
+    if not isinstance(given, DatasetInput | RecordsInput):
+        return 0  # columns that are in memory leave workers nothing to do
+    if workers > 1 and not given.is_indexed:
+        raise UsageError(
+            "workers= needs a transform=, or records with __len__ and __getitem__. To share out a "
+            "stream, start a job for each piece, with append=True."
+        )
+    return workers
 
 
 def _input_for(records: Any, declared: Declared, *, has_transform: bool, workers: int) -> Input:

@@ -126,12 +126,26 @@ class BaseWriter:
 
 
 class Writer(BaseWriter):
-    """Writes records to a file or URL, whose suffix picks the format. Use it in a `with` block.
+    """Writes records to a file or a folder of shards. Use it in a `with` block.
 
-    A path that ends in a slash, or is a folder, gets shards of about `shard_size` bytes each, and
-    `append=True` adds to the shards that it has.
+        with rb.Writer("train.arrow") as writer:
+            writer.append({"tokens": [1, 2, 3], "text": "abc"})
 
     The data appears only on a clean close: an exception that leaves the block publishes nothing.
+
+    Args:
+        path: A file or URL, whose suffix picks the format. One that ends in a slash, or is a
+            folder, gets shards.
+        fields: The types of some or all of the fields. The rest are inferred from the records.
+        overwrite: Whether to replace what is at the path.
+        append: Whether to add shards to those that a folder has.
+        format: "arrow", "parquet" or "tfrecord", for a folder or a name whose suffix does not tell.
+        shard_size: About how many bytes of values each shard holds, such as "1GB".
+        compression: For Arrow "zstd" or "lz4", or a dict of them by field. For TFRecord "gzip" or
+            "zlib". For Parquet "zstd", the default, or "snappy", "gzip", "lz4", "brotli" or "none".
+        metadata: Any JSON, which is read back as `ds.metadata`.
+        describe: Whether each TFRecord record notes its fields, which spares declaring them.
+        storage_options: fsspec's options for a URL.
     """
 
     def __init__(

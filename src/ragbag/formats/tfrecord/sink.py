@@ -16,7 +16,7 @@ from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, offsets_of, row_holding
 from ragbag.errors import BadValueError, LimitError, SchemaError, UsageError, place
 from ragbag.formats.sink import Sink, WriteOptions
-from ragbag.formats.tfrecord.compression import WINDOW_BITS, deflater
+from ragbag.formats.tfrecord.compression import deflater
 from ragbag.formats.tfrecord.infer import NATIVE_KINDS
 from ragbag.formats.tfrecord.kernels import encode, example
 from ragbag.formats.tfrecord.kernels.framing import FRAME_BYTES
@@ -25,6 +25,7 @@ from ragbag.formats.tfrecord.tag import LIST_SUFFIX, TAG_NAME, format_tag, shape
 from ragbag.formats.write_thread import WriteThread
 from ragbag.kernels.memory import address_of
 from ragbag.limits import MAX_TFRECORD_BYTES
+from ragbag.reader.compression import WINDOW_BITS
 from ragbag.schema import Field, List, Schema, Tensor
 from ragbag.schema.dtypes import UINT8, Array, Int64Array
 from ragbag.schema.fields import leaf_of

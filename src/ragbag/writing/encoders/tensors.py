@@ -9,13 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from ragbag.batch.blobs import Blobs
 from ragbag.batch.ragged import Ragged, offsets_of, row_holding
 from ragbag.batch.tensors import to_numpy
 from ragbag.errors import BadValueError
+from ragbag.reader.decode import decoder
 from ragbag.schema import Field, Shape, Tensor
 from ragbag.schema.dtypes import Array
 from ragbag.schema.fields import can_be_empty
+from ragbag.schema.media import Media
 from ragbag.schema.merge import widen
+from ragbag.source import Request
 from ragbag.writing.encoders.base import ROW_BYTES, Encoder, RunningTotal
 from ragbag.writing.values import as_array, as_declared, is_empty_list, python_ints, python_numbers
 
@@ -92,6 +96,8 @@ class TensorEncoder(Encoder):
     def convert(self, column: Any) -> tuple[Any, Field]:
         if type(column) is list and (joined := self._joined(column)) is not None:
             column = joined
+        if isinstance(column, Blobs) and isinstance(column.field, Media) and column.valid is None:
+            column = _decoded(column)  # a transform has left these alone, but changed earlier ones
         if isinstance(column, Ragged):
             return self._convert_ragged(column.apply(to_numpy))
         if not hasattr(column, "dtype") or getattr(column.dtype, "kind", "") == "O":
@@ -186,6 +192,12 @@ class ScalarEncoder(TensorEncoder):
     def take(self) -> tuple[Any, Field]:
         scalars, self._scalars = self._scalars, []
         return np.fromiter(scalars, self._dtype, len(scalars)), self.field
+
+
+def _decoded(files: Blobs) -> Any:
+    decode = decoder(files.field, files.field.storage)
+    assert decode is not None
+    return decode(list(files), Request.for_batch(np.arange(len(files))))
 
 
 def _rewound(buffer: io.BytesIO) -> io.BytesIO:
