@@ -27,7 +27,12 @@ def _dali_records(folder: str, suffix: str) -> Any:
     def index(shard: str) -> str:
         tool = Path(sys.executable).with_name("wds2idx")
         name = f"{Path(folder).name}-dali/{Path(shard).stem}.idx"
-        return str(prepared(name, lambda to: subprocess.run([tool, shard, to], check=True)))
+        return str(
+            prepared(
+                name,
+                lambda to: subprocess.run([tool, shard, to], check=True, stdout=subprocess.DEVNULL),
+            )
+        )
 
     shards = _shards(folder)
     indexes = list(map(index, shards))

@@ -1,6 +1,8 @@
+import bz2
 import gzip
 import io
 import json
+import lzma
 import pickle
 import shutil
 import subprocess
@@ -104,10 +106,11 @@ def test_notes_and_links_are_left_out(opened):
         assert opened(link.tobuf() + content)[:]["__key__"] == ["a", "__b"]
 
 
-@pytest.mark.parametrize("name", ["a.tar.gz", "a.tar.zst", "no-suffix"])
+@pytest.mark.parametrize("name", ["a.tar.gz", "a.tar.zst", "a.tar.xz", "a.tar.bz2", "no-suffix"])
 def test_compressed_shards(opened, name):
     content = tar_of(numbered(5))
-    packed = pa.compress(content, "zstd", asbytes=True) if "zst" in name else gzip.compress(content)
+    codecs = {"zst": pa.Codec("zstd"), "xz": lzma, "bz2": bz2}
+    packed = bytes(codecs.get(name.rpartition(".")[2], gzip).compress(content))
     assert opened(packed, name=name)[:]["cls"].tolist() == [0, 1, 2, 3, 4]
     with pytest.raises(rb.CorruptFileError, match="cut short"):
         opened(packed[:-9], name=name)

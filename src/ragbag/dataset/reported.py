@@ -70,7 +70,8 @@ class Reported(View):
 
     def read(self, request: Request) -> list[Batch]:
         whole = request.replace(bounds=(0, len(request.indices)), encoded=True, pad=False)
-        stored, reports = self._stored.read(whole)[0], {}
+        stored = self._stored.read(whole)[0]
+        reports: Batch = {}
         for name, field in self._fields.items():
             try:
                 parts = _report(field, stored[name], request)

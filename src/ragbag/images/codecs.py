@@ -98,9 +98,9 @@ def fitted(pixels: Array, field: Image) -> Array:
             )
         pixels = pixels[..., :1]
     is_brightness = not (field.nearest or field.holds_numbers)
-    if is_brightness and (pixels.dtype, field.dtype) == (np.uint8, np.uint16):
+    if is_brightness and pixels.dtype == np.uint8 and field.dtype == np.uint16:
         return with_channels(pixels, field.channels) * EIGHT_TO_SIXTEEN_BITS
-    if is_brightness and (pixels.dtype, field.dtype) == (np.uint16, np.uint8):
+    if is_brightness and pixels.dtype == np.uint16 and field.dtype == np.uint8:
         if 0 < pixels[..., : 3 if pixels.shape[2] > 2 else 1].max() <= 255:
             raise BadValueError(
                 "the image has 16 bits but no value above 255, so it would be all black as uint8. "

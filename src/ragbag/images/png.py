@@ -111,4 +111,5 @@ def _unpacked(rows: Array, depth: int) -> Array:
     if depth >= 8:
         return rows.view(">u2") if depth == 16 else rows
     shifts = np.arange(8 - depth, -1, -depth, dtype=np.uint8)
-    return (rows[..., None] >> shifts & 2**depth - 1).reshape(len(rows), -1)
+    samples: Array = rows[..., None] >> shifts & 2**depth - 1
+    return samples.reshape(len(rows), -1)

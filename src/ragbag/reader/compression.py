@@ -1,4 +1,4 @@
-"""gzip, zlib or zstd around a whole file."""
+"""gzip, zlib, zstd, xz or bzip2 around a whole file."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from ragbag.storage.cache import Entry, cached, refuse_oversized
 from ragbag.storage.files import File
 
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
-MAGICS = {"gzip": b"\x1f\x8b\x08", "zstd": b"\x28\xb5\x2f\xfd"}
-SUFFIXES = r"(\.gz|\.gzip|\.zst|\.zstd)?"
+MAGICS = {"gzip": b"\x1f\x8b\x08", "zstd": b"\x28\xb5\x2f\xfd", "xz": b"\xfd7zX", "bzip2": b"BZh9"}
+SUFFIXES = r"(\.gz|\.gzip|\.zst|\.zstd|\.xz|\.bz2)?"
 INPUT_BYTES = 2**18
 OUTPUT_BYTES = 2**20
 
@@ -30,7 +30,7 @@ def codec_of(head: bytes) -> str | None:
 
 def inflate(data: Array, codec: str, piece_bytes: int = OUTPUT_BYTES) -> Iterator[bytes]:
     """The content in pieces, through any number of streams that lie end to end."""
-    return _unzstd(data, piece_bytes) if codec == "zstd" else _unzip(data, codec, piece_bytes)
+    return (_unzip if codec in WINDOW_BITS else _read_stream)(data, codec, piece_bytes)
 
 
 def _unzip(data: Array, codec: str, piece_bytes: int) -> Iterator[bytes]:
@@ -52,15 +52,18 @@ def _unzip(data: Array, codec: str, piece_bytes: int) -> Iterator[bytes]:
             yield piece
 
 
-def _unzstd(data: Array, piece_bytes: int) -> Iterator[bytes]:
+def _read_stream(data: Array, codec: str, piece_bytes: int) -> Iterator[bytes]:
+    import lzma
+
     import pyarrow as pa
 
-    stream = pa.CompressedInputStream(pa.BufferReader(pa.py_buffer(data)), "zstd")
+    packed, name = pa.BufferReader(pa.py_buffer(data)), "bz2" if codec == "bzip2" else codec
     try:
-        while piece := stream.read(piece_bytes):
-            yield piece
-    except (pa.ArrowException, OSError) as error:
-        raise DamagedStreamError(f"the zstd stream is damaged or cut short ({error})") from None
+        with lzma.open(packed) if codec == "xz" else pa.CompressedInputStream(packed, name) as file:
+            while piece := file.read(piece_bytes):
+                yield piece
+    except (pa.ArrowException, OSError, EOFError, lzma.LZMAError) as error:
+        raise DamagedStreamError(f"the {codec} stream is damaged or cut short ({error})") from None
 
 
 def inflated_head(start: bytes, codec: str, size: int) -> bytes:

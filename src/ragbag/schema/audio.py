@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
+from typing import Any
 
 from ragbag.limits import MAX_AUDIO_CHANNELS, MAX_AUDIO_RATE
 from ragbag.schema.fields import Tensor
@@ -37,7 +38,7 @@ class Audio(Media):
     format: str = dataclasses.field(default="wav", compare=False)
 
     def __post_init__(self) -> None:
-        sizes = {"rate": self.rate, "channels": self.channels}
+        sizes: dict[str, Any] = {"rate": self.rate, "channels": self.channels}
         self._settle({name: int(size) for name, size in sizes.items() if _is_whole(size)})
 
     def _rules(self) -> list[tuple[bool, str]]:

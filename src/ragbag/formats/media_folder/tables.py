@@ -36,8 +36,8 @@ class Table:
         self._files = [table for group in members.groups for table in group.tables]
         self._format, *others = formats_of(self._files)
         if set(others) - {self._format}:
-            names = ", ".join(place(file.name) for file in self._files)
-            raise SchemaError(f"the tables {names} differ in format. Keep one kind of them.")
+            shown = ", ".join(place(file.name) for file in self._files)
+            raise SchemaError(f"the tables {shown} differ in format. Keep one kind of them.")
         whole = self.open(None, refuse_nulls=False)
         self.fingerprint = whole.facts.fingerprint()
         self.metadata = whole.facts.metadata()

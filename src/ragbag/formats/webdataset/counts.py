@@ -59,7 +59,7 @@ def _summarised(file: File, count: int | None) -> File:
 def _counts_of(shards: list[Location]) -> list[Any]:
     folder = shards[0].parent
 
-    def listed(name: str) -> dict[str, Any] | None:
+    def listed(name: str) -> Any:
         def by_name(content: Any) -> dict[str, Any]:
             return {posixpath.basename(path): count for path, count in LISTS[name](content)}
 

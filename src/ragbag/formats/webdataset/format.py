@@ -73,5 +73,5 @@ def _without_torn(records: Records, gaps: list[Gap]) -> Records:
         return records
     neighbours = [gap.member + side for gap in gaps for side in (-1, 0) if gap.member + side >= 0]
     is_beside = np.isin(records.members, neighbours).any(0)
-    is_whole = (records.members != ABSENT).all(0) & (len(is_beside) > 1)
+    is_whole = (records.members != ABSENT).all(0) & (len(records.key_starts) > 1)
     return records.take(np.flatnonzero(is_whole | ~is_beside))

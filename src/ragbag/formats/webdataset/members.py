@@ -54,7 +54,8 @@ class Members(NamedTuple):
 def list_members(tar: Array, *, past_damage: bool) -> Members:
     """With `past_damage`, the listing goes on from the next header after each gap."""
     listing = np.zeros(1, LISTING).view(np.recarray)
-    state, tables, names, gaps, count = listing[0], [], [], [], 0
+    state, tables, names, count = listing[0], [], [], 0
+    gaps: list[Gap] = []
     table, name_bytes = np.empty(MEMBERS_AT_ONCE, MEMBER), np.empty(NAME_BYTES_AT_ONCE, np.uint8)
     state.members, state.members_capacity = address_of(table), len(table)
     state.names, state.names_capacity = address_of(name_bytes), len(name_bytes)
