@@ -160,6 +160,17 @@ def test_run_that_stopped_within_an_epoch_goes_on_from_there(tmp_path):
         )
 
 
+def test_epochs_that_the_user_chooses_are_kept(tmp_path):
+    class Offset(Module):
+        def on_train_epoch_start(self):
+            self.trainer.train_dataloader.set_epoch(100 + self.current_epoch)
+
+    unbroken = fit(uneven(), save=tmp_path, module=Offset())
+    assert len(unbroken.seen) == 16 * EPOCHS
+    resumed = fit(uneven(), resume=tmp_path / "step=2.ckpt", module=Offset())
+    assert resumed.steps == unbroken.steps[2:]
+
+
 def test_weights_of_a_mix_may_change_at_a_checkpoint(tmp_path):
     def mixed(weights):
         parts = [numbers(200).select(range(100)), numbers(200).select(range(100, 200))]

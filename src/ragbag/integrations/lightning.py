@@ -14,7 +14,7 @@ import importlib
 import importlib.metadata
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ragbag.errors import UsageError
@@ -58,12 +58,12 @@ def _is_ours(loader: Any) -> bool:
     return hasattr(loader, "steps_left") and hasattr(loader, "_keep_position")
 
 
-def _flattened(loaders: Any) -> list[Any]:
-    """The loaders in what a Trainer's public attributes give: one, or a collection of them."""
+def _ours_in(loaders: Any) -> list[Any]:
+    """The `rb.Loader`s in what a Trainer's attributes give: one loader, or a collection."""
     if isinstance(loaders, dict | list | tuple):
         each = loaders.values() if isinstance(loaders, dict) else loaders
-        return [loader for inner in each for loader in _flattened(inner)]
-    return [loaders]
+        return [loader for inner in each for loader in _ours_in(inner)]
+    return [loaders] if _is_ours(loaders) else []
 
 
 @contextlib.contextmanager
@@ -90,7 +90,7 @@ class _Hooks:
     _is_training = False
     """Whether the Trainer is fitting on an `rb.Loader`."""
     _is_resuming = False
-    _states_before_step: list[Any] | None = None
+    _states_before_step: Sequence[Any] = ()
 
     def setup(self, trainer: Any, module: Any, stage: str) -> None:
         """Go first, so that progress bars and checkpoints see the corrected counts."""
@@ -106,27 +106,39 @@ class _Hooks:
                 _mend_counts(saved, has_max_steps=trainer.max_steps != -1)
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        self._is_training = any(map(_is_ours, _flattened(trainer.train_dataloader)))
+        self._is_training = bool(_ours_in(trainer.train_dataloader))
         if self._is_training and self._is_resuming:
             with _private_parts(is_resuming=True):
                 _resume(trainer)
         self._note_states(trainer)
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
-        self._is_training = any(map(_is_ours, _flattened(trainer.train_dataloader)))
+        self._is_training = bool(_ours_in(trainer.train_dataloader))
         if self._is_training:
             with _private_parts():
                 combined = trainer.fit_loop._combined_loader
                 _set_training_steps(trainer, _steps_of(combined, trainer.limit_train_batches))
         self._note_states(trainer)
 
+    def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
+        """The module's own `on_train_epoch_start` runs after ours, and may choose another epoch."""
+        if not self._is_training or index:
+            return
+        epochs = [each.epoch for each in _ours_in(trainer.train_dataloader)]
+        if epochs != [state["epoch"] for state in self._states_before_step]:
+            with _private_parts():
+                loop = trainer.fit_loop
+                limits = _steps_of(loop._combined_loader, trainer.limit_train_batches, 1)
+                _set_training_steps(trainer, limits, 1)
+                _assign(loop.epoch_loop.batch_progress, is_last_batch=loop._data_fetcher.done)
+
     def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
         self._note_states(trainer)
 
     def _note_states(self, trainer: Any) -> None:
         if self._is_training:
-            loaders = _flattened(trainer.train_dataloader)
-            self._states_before_step = [each.state_dict() for each in loaders if _is_ours(each)]
+            loaders = _ours_in(trainer.train_dataloader)
+            self._states_before_step = [each.state_dict() for each in loaders]
 
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: Any) -> None:
         """A checkpoint from inside a step, as after an error, must not count that step's batch."""
@@ -137,12 +149,12 @@ class _Hooks:
             if counts.ready > counts.processed:
                 saved = checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"]
                 ours = [n for n, state in enumerate(saved) if _is_our_state(state)]
-                for number, state in zip(ours, self._states_before_step or (), strict=False):
+                for number, state in zip(ours, self._states_before_step, strict=False):
                     saved[number] = state
 
     def on_validation_start(self, trainer: Any, module: Any) -> None:
         """Each validation reads another epoch, whose steps may differ from the first one's."""
-        if trainer.sanity_checking or not any(map(_is_ours, _flattened(trainer.val_dataloaders))):
+        if trainer.sanity_checking or not _ours_in(trainer.val_dataloaders):
             return
         with _private_parts():
             loop = trainer._active_loop
@@ -199,7 +211,9 @@ def _resume(trainer: Any) -> None:
     for number, loader in enumerate(combined.flattened):
         if _is_ours(loader):
             loader._keep_position()  # beside a longer loader, it may be in a later epoch
-            if loader.epoch > epoch or progress.is_last_batch:
+            # A loader alone that is within a later epoch was put there by the user's set_epoch.
+            is_within_own = len(limits) == 1 and loader.state_dict()["legs"]
+            if (loader.epoch > epoch and not is_within_own) or progress.is_last_batch:
                 limits[number] = counts.processed
                 if combined._mode == "max_size":
                     combined._iterator.iterators[number] = iter(())
