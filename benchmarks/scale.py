@@ -26,9 +26,10 @@ import numpy as np
 import ragbag as rb
 from benchmarks import s3_server
 from benchmarks.harness import BOUND, Outside, Row, Timed, prepared, race, scaled, scratch, wanted
+from ragbag.storage.cache_folder import own_folder_in
 from ragbag.storage.mapping import map_file
 from ragbag.storage.pages import libc
-from ragbag.storage.remote import RemoteFile
+from ragbag.storage.remote import file as remote_file
 
 TITLE = "Scale"
 LITDATA = "RAGBAG_BENCH_LITDATA"
@@ -118,12 +119,10 @@ def _streaming() -> Iterator[Row]:
         yield Row(case, rates["ragbag"], "LitData", best, target=2, headline=True)
 
         sizes = []
-        spy = mock.patch.object(
-            RemoteFile, "_download", autospec=True, side_effect=RemoteFile._download
-        )
+        spy = mock.patch.object(remote_file, "download", side_effect=remote_file.download)
         with spy as downloads, _every(0.005, lambda: sizes.append(_bytes_in(cache))):
             stream()
-        fetched = sum(call.args[0].size for call in downloads.call_args_list) / s3.du(ours)
+        fetched = sum(call.args[0].info.size for call in downloads.call_args_list) / s3.du(ours)
         bound = {"peer": BOUND, "unit": "x", "target": 1, "smaller_is_better": True}
         yield Row("S3 epoch, bytes fetched / size", fetched, theirs=1.1, **bound)
         yield Row("S3 epoch, peak cache / limit", max(sizes) / limit, theirs=1, **bound)
@@ -131,7 +130,7 @@ def _streaming() -> Iterator[Row]:
 
 def _bytes_in(folder: Path) -> int:
     try:
-        return sum(entry.stat().st_size for entry in os.scandir(folder))
+        return sum(entry.stat().st_size for entry in os.scandir(own_folder_in(folder)))
     except FileNotFoundError:
         return 0
 

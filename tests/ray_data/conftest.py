@@ -17,7 +17,7 @@ def ray(tmp_path_factory):
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     with pytest.MonkeyPatch.context() as patch, Server(Proxy) as outside:
         asked = []
-        outside.fault = lambda method, path: asked.append(path) or "503"
+        outside.fault = lambda method, path: asked.append(path) or 503
         patch.setenv("HOME", str(home))
         patch.setenv("GLOO_SOCKET_IFNAME", "lo")
         patch.setenv("http_proxy", outside.url)

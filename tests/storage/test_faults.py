@@ -1,9 +1,5 @@
-"""Kills, full disks, races, and files that change under a reader.
+"""Kills, full disks, races, and files that change under a reader."""
 
-RAGBAG_TEST_KILLS sets how often each kind of writer is killed.
-"""
-
-import os
 import re
 import shutil
 
@@ -24,14 +20,13 @@ from storage.records import (
     wide,
 )
 
-KILLS = os.environ.get("RAGBAG_TEST_KILLS", "34")  # for each of six kinds: 204 in all
 GZIP = {"format": "tfrecord", "compression": "gzip"}
 
-# Forks of one warm interpreter, so that a kill lands in the writing and not in the imports.
+# Forks of one warm interpreter, each of which is killed one change to the disk later than the last.
 KILL_WRITERS = """
-    import random, re, shutil, time
-    root, mode, kills = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
-    old, new, random = wide(50), wide(3000, first=50), random.Random(0)
+    import itertools, re, shutil
+    root, mode = Path(sys.argv[1]), sys.argv[2]
+    old, new = wide(50), wide(1000, first=50)
     is_file = "." in mode
     path = root / (mode if is_file else "data")
     options = {"overwrite": mode == "overwrite" or is_file}
@@ -41,30 +36,40 @@ KILL_WRITERS = """
         options["workers"] = 2
         new = [dict(zip(new, row)) for row in zip(*new.values())]
     before = None if mode == "create" else list(range(50))
-    after = (before if options.get("append") else []) + list(range(50, 3050))
+    after = (before if options.get("append") else []) + list(range(50, 1050))
 
-    def run(delay):
+    def die_at(step):
+        steps, writer = itertools.count(), os.getpid()
+
+        def counted(call):
+            def run(*arguments, **options):
+                if os.getpid() == writer and next(steps) == step:
+                    os.kill(writer, 9)
+                return call(*arguments, **options)
+            return run
+
+        for name in ("mkdir", "pwrite", "fsync", "link", "rename", "replace", "unlink", "_exit"):
+            setattr(os, name, counted(getattr(os, name)))
+
+    def is_killed_at(step):
         shutil.rmtree(root, ignore_errors=True)
         if before:
             rb.write(path if is_file else f"{path}/", old)
         ours, theirs = os.pipe()
-        start = time.monotonic()
         if not (child := os.fork()):
+            die_at(step)
             rb.write(path, new, **options)
             os._exit(0)
         os.close(theirs)
-        if delay is not None:
-            time.sleep(delay)
-            os.kill(child, 9)
-        os.waitpid(child, 0)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         os.read(ours, 1)  # its workers, too, have ended
         os.close(ours)
-        return time.monotonic() - start
+        assert status in (0, -9)
+        return status
 
     rb.write(path, new, **options)
-    duration, outcomes = min(run(None) for _ in range(3)), []
-    for kill in range(kills):
-        run(1.3 * duration * (kill + random.random()) / kills)
+    outcomes = []
+    for _ in itertools.takewhile(is_killed_at, itertools.count()):
         try:
             found = ids_in(path)
         except rb.Error as error:
@@ -84,14 +89,12 @@ KILL_WRITERS = """
 """
 
 
-@pytest.mark.timeout(0)
 @pytest.mark.parametrize(
     "mode", ["create", "append", "overwrite", "workers", "a.arrow", "a.tfrecord"]
 )
 def test_a_killed_writer_leaves_the_old_data_or_the_new(tmp_path, mode):
-    committed, killed = map(int, run_python(KILL_WRITERS, tmp_path / "root", mode, KILLS).split())
-    print(f"{committed} of {killed} had committed")
-    assert committed < killed == int(KILLS)
+    committed, killed = map(int, run_python(KILL_WRITERS, tmp_path / "root", mode).split())
+    assert 0 < committed < killed
 
 
 def test_a_full_disk_keeps_the_old_data_and_leaves_nothing(small_disk):

@@ -7,7 +7,6 @@ import itertools
 import json
 import os
 import shutil
-import time
 
 import numpy as np
 import pyarrow.dataset
@@ -295,11 +294,11 @@ def test_workers_are_processes_that_share_no_file_position_or_random_state(folde
 
         def make(index):
             file.seek(8 * index)
-            time.sleep(0.002)
             number = int.from_bytes(file.read(8), "little")
             return {"id": number, "pid": os.getpid(), "noise": np.random.rand()}
 
         write(folder, Indexed(40, make), workers=2)
+        assert file.tell() == 0
     batch = rb.open(folder)[:]
     assert batch["id"].tolist() == list(range(40))
     assert len(set(batch["pid"]) - {os.getpid()}) == 2
