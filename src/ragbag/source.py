@@ -78,6 +78,9 @@ class Placement:
     samples: int = 1
     """In a mix, a stretch of records stands for a file. This many of them show all its files."""
 
+    starts_small: bool = False
+    """Whether an epoch's first windows are to be small, as pieces of files are quick to load."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Facts:
@@ -127,6 +130,26 @@ class Facts:
         return dataclasses.replace(self, **changes)
 
 
+@dataclasses.dataclass(frozen=True)
+class Change:
+    """How to rebuild a source. Each view passes on what it can of this."""
+
+    names: Sequence[str] | None = None
+    """Only these fields are needed. The result has them, and others only if it cannot avoid it."""
+
+    mixes: Callable[[Any], Source] | None = None
+    """Gives what takes the place of each mix, as for a later epoch.
+
+    A view that depends on which record stands where, such as a selection, leaves its mixes be.
+    """
+
+    as_version_1: bool = False
+    """Files get the fingerprint and placement that loader states of version 1 knew them by."""
+
+    def replace(self, **changes: Any) -> Change:
+        return dataclasses.replace(self, **changes)
+
+
 class Route(NamedTuple):
     """Some of the records that were asked for, as their origin numbers them."""
 
@@ -162,15 +185,8 @@ class Source(abc.ABC):
         """The size of a field's one varying axis in each record. Files answer without copying."""
         return lengths_in(self.read(Request.for_batch(indices))[0], name)
 
-    def narrowed(self, names: Sequence[str]) -> Source:
-        """The same records with these fields, and with as few others as it can avoid reading."""
-        return self
-
-    def replace_mixes(self, change: Callable[[Any], Source]) -> Source:
-        """This source with `change(mix)` in the place of each mix, as for a later epoch.
-
-        A view that depends on which record stands where, such as a selection, leaves them be.
-        """
+    def rebuilt(self, change: Change) -> Source:
+        """The source with that change made beneath it. Itself, if nothing is to change."""
         return self
 
 

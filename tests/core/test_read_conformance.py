@@ -6,8 +6,10 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from pictures import png_of
+from pyarrow import parquet
 from sounds import sound_file
 from support import assert_same
 from tars import tar_of
@@ -33,7 +35,21 @@ def write_media(folder, suffix, file_of):
     return "label"
 
 
+def write_npy(folder):
+    for shard, numbers in enumerate(np.array_split(np.arange(COUNT), 3)):
+        np.save(folder / f"{shard}.npy", numbers)
+    return "value"
+
+
+def write_partitions(folder):
+    table = pa.table({"n": range(COUNT), "half": np.arange(COUNT) * 2 // COUNT})
+    parquet.write_to_dataset(table, folder, ["half"], basename_template="{i}.parquet")
+    return "n"
+
+
 WRITERS = {
+    "npy": write_npy,
+    "partitions": write_partitions,
     "tar": write_tars,
     "tar-gzip": lambda folder: write_tars(folder, gzip.compress, "tar.gz"),
     "pictures": lambda folder: write_media(folder, "png", lambda pixels: png_of(pixels, 8)),

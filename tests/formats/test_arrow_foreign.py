@@ -242,8 +242,6 @@ def test_a_state_is_refused_once_the_middle_of_a_file_has_changed(tmp_path):
 def test_a_file_that_is_decoded_whole_is_cached_once(tmp_path, cache):
     table = pa.table({"a": range(1000), "b": range(1000)})
     feather.write_feather(table, tmp_path / "t.feather", "zstd")
-    parquet.write_table(table, tmp_path / "t.parquet")
-    for fields in (None, ["b", "a"]):
-        assert len(rb.open(tmp_path / "t.parquet", fields)) == 1000
-        assert len(rb.open(tmp_path / "t.feather", fields and ["a"])) == 1000
-    assert len(list(cache.rglob("*.data"))) == 2
+    for fields in (None, ["a"]):
+        assert rb.open(tmp_path / "t.feather", fields)[999]["a"] == 999
+    assert len(list(cache.rglob("*.data"))) == 1

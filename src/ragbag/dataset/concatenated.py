@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from ragbag.kernels.memory import address_of
 from ragbag.schema import Field, List, Schema
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.merge import widen
-from ragbag.source import Facts, Placement, Request, Route, Source, gather_across
+from ragbag.source import Change, Facts, Placement, Request, Route, Source, gather_across
 
 
 class Concatenated(Source):
@@ -70,12 +70,8 @@ class Concatenated(Source):
     def __len__(self) -> int:
         return int(self.starts[-1])
 
-    def narrowed(self, names: Sequence[str]) -> Source:
-        parts = [part.narrowed(names) for part in self.parts]
-        return Concatenated(parts) if all(len(p.schema) == len(names) for p in parts) else self
-
-    def replace_mixes(self, change: Callable[[Any], Source]) -> Source:
-        return self.with_parts([part.replace_mixes(change) for part in self.parts])
+    def rebuilt(self, change: Change) -> Source:
+        return self.with_parts(rebuilt_alike(self.parts, change))
 
     def with_parts(self, parts: Sequence[Source]) -> Concatenated:
         """Itself if those are its own parts, which keeps what callers have worked out for it."""
@@ -182,7 +178,16 @@ class Concatenated(Source):
         room = min((each.room or 0 for each in cached), default=None)
         samples = max((each.samples for each in cached), default=1)
         bounds = np.concatenate([*starts, self.starts[-1:]])
-        return Placement(bounds, np.concatenate(sizes), room, samples)
+        starts_small = any(each.starts_small for each in cached)
+        return Placement(bounds, np.concatenate(sizes), room, samples, starts_small)
+
+
+def rebuilt_alike(parts: Sequence[Source], change: Change) -> list[Source]:
+    """Parts that are joined need the same fields, so either all of them drop some or none does."""
+    rebuilt = [part.rebuilt(change) for part in parts]
+    if change.names and any(len(part.schema) != len(change.names) for part in rebuilt):
+        return [part.rebuilt(change.replace(names=None)) for part in parts]
+    return rebuilt
 
 
 def _form_of(name: str, column: Any) -> tuple[Any, ...]:

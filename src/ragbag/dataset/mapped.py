@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ragbag.dataset.views import View
 from ragbag.errors import SchemaError, place
 from ragbag.schema import Field, List, Schema, Shape, Tensor
 from ragbag.schema.dtypes import Int64Array
-from ragbag.source import Facts, Request, Source
+from ragbag.source import Change, Facts, Request, Source
 from ragbag.turns import call_in_turn, call_out_of_turn
 
 SAMPLE_RECORDS = 2
@@ -48,8 +48,8 @@ class Mapped(View):
             layout=None,
         )
 
-    def narrowed(self, names: Sequence[str]) -> Source:
-        return self  # only the function knows which fields it needs
+    def rebuilt(self, change: Change) -> Source:
+        return super().rebuilt(change.replace(names=None))  # the function may need any field
 
     def read(self, request: Request) -> list[Batch]:
         batches = self._results(request)

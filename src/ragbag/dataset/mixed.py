@@ -5,18 +5,18 @@ from __future__ import annotations
 import functools
 import hashlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ragbag.dataset.concatenated import Concatenated
+from ragbag.dataset.concatenated import Concatenated, rebuilt_alike
 from ragbag.dataset.kernels.route import SHARE, choose_records, interleave
 from ragbag.dataset.views import View
 from ragbag.kernels.memory import address_of
 from ragbag.schema.dtypes import Int64Array
-from ragbag.source import Facts, Placement, Source
+from ragbag.source import Change, Facts, Placement, Source
 
 FILES_IN_STRETCH = 2
 """For each part, on average. Longer stretches mix worse; shorter ones fetch more files twice."""
@@ -102,8 +102,13 @@ class Mixed(View):
     def __len__(self) -> int:
         return self.interleaving.size
 
-    def replace_mixes(self, change: Callable[[Any], Source]) -> Source:
-        return change(self)
+    def rebuilt(self, change: Change) -> Source:
+        if change.mixes:
+            return change.mixes(self)
+        used, datasets = [self.datasets[number] for number in self.used], self.datasets.copy()
+        for number, dataset in zip(self.used, rebuilt_alike(used, change), strict=True):
+            datasets[number] = dataset
+        return self if datasets == self.datasets else Mixed(datasets, self.counts, self._epoch)
 
     def in_epoch(self, epoch: int) -> Mixed:
         """The mix as that epoch of a Loader reads it. Itself, if that has the same records."""
@@ -123,13 +128,6 @@ class Mixed(View):
     def facts(self) -> Facts:
         inner = self.inner.facts
         return inner.replace(fingerprint=self._fingerprint, placement=lambda: self._placement)
-
-    def narrowed(self, names: Sequence[str]) -> Source:
-        datasets = self.datasets.copy()
-        for number in self.used:
-            datasets[number] = datasets[number].narrowed(names)
-        is_narrow = all(len(datasets[number].schema) == len(names) for number in self.used)
-        return Mixed(datasets, self.counts, self._epoch) if is_narrow else self
 
     def _fingerprint(self) -> str:
         parts = self.inner.facts.fingerprint()
@@ -158,7 +156,7 @@ class Mixed(View):
 
 def source_in_epoch(source: Source, epoch: int) -> Source:
     """A source as that epoch of a Loader reads it, with each mix gone on to other records."""
-    return source.replace_mixes(functools.partial(Mixed.in_epoch, epoch=epoch))
+    return source.rebuilt(Change(mixes=functools.partial(Mixed.in_epoch, epoch=epoch)))
 
 
 def whole_mix(source: Source) -> Mixed | None:
@@ -169,7 +167,7 @@ def whole_mix(source: Source) -> Mixed | None:
         found.append(mix)
         return mix
 
-    source.replace_mixes(note)
+    source.rebuilt(Change(mixes=note))
     return found[0] if len(found) == 1 and len(found[0]) == len(source) else None
 
 

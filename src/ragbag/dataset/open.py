@@ -10,6 +10,7 @@ from typing import Literal
 
 from ragbag.dataset.combine import concat
 from ragbag.dataset.dataset import Dataset
+from ragbag.dataset.partitioned import with_partitions
 from ragbag.dataset.reported import with_reports
 from ragbag.dataset.views import Selected
 from ragbag.errors import CorruptFileError, Error, SchemaError, UsageError, place
@@ -80,7 +81,7 @@ def open_with(
 
 def _source(format: Registered, files: list[File], options: ReadOptions) -> Source:
     try:
-        source = format.source(files, options)
+        source = with_partitions(format.source, files, options)
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         if isinstance(error, Error) or not any(file.summary for file in files):
             raise
@@ -88,7 +89,7 @@ def _source(format: Registered, files: list[File], options: ReadOptions) -> Sour
             f"{place(files[0].name)}: what a manifest or index says of these files makes no sense "
             f"({error!r}). Delete it, to read the files without it."
         ) from error
-    sound = sound_records(source) if options.skip_corrupt else None
+    sound = sound_records(*source.facts.files) if options.skip_corrupt else None
     reported = with_reports(source)
     return reported if sound is None else Selected(reported, sound)
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Sequence
-
 import numpy as np
 
 from ragbag.audio.codecs import header_of
@@ -15,7 +12,7 @@ from ragbag.images.crops import choose_crops, choose_flips, draw_numbers
 from ragbag.images.decode import measure_images
 from ragbag.schema import Audio, Image, Schema, Tensor
 from ragbag.schema.fields import leaf_of
-from ragbag.source import Facts, Request, Source, where
+from ragbag.source import Change, Facts, Request, Source, where
 
 REPORTS: dict[type, Schema] = {
     Image: {"size": Tensor("int64", (2,)), "crop": Tensor("int64", (4,)), "flip": Tensor("bool")},
@@ -41,7 +38,7 @@ class Reported(View):
 
     def __init__(self, inner: Source, fields: dict[str, Image | Audio]) -> None:
         super().__init__(inner)
-        self._fields, self._stored = fields, inner.narrowed(list(fields))
+        self._fields, self._stored = fields, inner.rebuilt(Change(list(fields)))
         self._reports = {
             f"{name}/{part}": tensor
             for name, field in fields.items()
@@ -58,15 +55,12 @@ class Reported(View):
         is_random = inner.is_random or self._stored.facts.is_random
         return inner.replace(layout=None, is_random=is_random)
 
-    def narrowed(self, names: Sequence[str]) -> Source:
-        narrow = self.inner.narrowed(
-            [name for name in names if name not in self._reports] or list(self._fields)
-        )
-        if self._reports.keys().isdisjoint(names):
-            return narrow
-        reported = copy.copy(self)
-        reported.inner = narrow
-        return reported
+    def rebuilt(self, change: Change) -> Source:
+        if not change.names:
+            return super().rebuilt(change)
+        stored = [name for name in change.names if name not in self._reports]
+        narrow = self.inner.rebuilt(change.replace(names=stored or list(self._fields)))
+        return narrow if len(stored) == len(change.names) else self.over(narrow)
 
     def read(self, request: Request) -> list[Batch]:
         whole = request.replace(bounds=(0, len(request.indices)), encoded=True, pad=False)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ragbag.batch.columns import Batch
 from ragbag.schema import Schema
 from ragbag.schema.dtypes import Int64Array
-from ragbag.source import Facts, Placement, Request, Route, Source
+from ragbag.source import Change, Facts, Placement, Request, Route, Source
 
 
 class View(Source):
@@ -46,19 +46,16 @@ class View(Source):
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
         return self.inner.lengths(name, self.translate(indices))
 
-    def narrowed(self, names: Sequence[str]) -> Source:
-        narrow = copy.copy(self)
-        narrow.inner = self.inner.narrowed(names)
-        return narrow
-
-    def replace_mixes(self, change: Callable[[Any], Source]) -> Source:
+    def rebuilt(self, change: Change) -> Source:
         keeps_indices = type(self).translate is View.translate
-        inner = self.inner.replace_mixes(change) if keeps_indices else self.inner
-        if inner is self.inner:
-            return self
-        replaced = copy.copy(self)
-        replaced.inner = inner
-        return replaced
+        inner = self.inner.rebuilt(change if keeps_indices else change.replace(mixes=None))
+        return self if inner is self.inner else self.over(inner)
+
+    def over(self, inner: Source) -> Source:
+        """The same view of another source."""
+        view = copy.copy(self)
+        view.inner = inner
+        return view
 
 
 class Selected(View):
@@ -82,8 +79,8 @@ class Selected(View):
             fingerprint=lambda: self._fingerprint, placement=lambda: self._placement
         )
 
-    def narrowed(self, names: Sequence[str]) -> Source:
-        return Selected(self.inner.narrowed(names), self._chosen)
+    def over(self, inner: Source) -> Source:
+        return Selected(inner, self._chosen)
 
     @cached_property
     def _placement(self) -> Placement | None:
@@ -101,7 +98,7 @@ class Selected(View):
             starts = np.searchsorted(chosen, inner.starts)
         is_used = starts[1:] > starts[:-1]
         starts = np.append(starts[:-1][is_used], len(chosen))
-        return Placement(starts, inner.sizes[is_used], inner.room, inner.samples)
+        return dataclasses.replace(inner, starts=starts, sizes=inner.sizes[is_used])
 
     @cached_property
     def _fingerprint(self) -> str:

@@ -8,7 +8,7 @@ from ragbag.storage.find import Catalog, Kind
 
 
 def _kind(format: Registered | None) -> Kind | None:
-    return format and Kind((format.read_as or format).name, format.weight, format.is_one_record)
+    return format and Kind((format.also_reads or format).name, format.weight, format.is_one_record)
 
 
 CATALOG = Catalog(

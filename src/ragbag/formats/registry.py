@@ -26,6 +26,7 @@ COMPRESSED_HEAD_BYTES = 2**18
 """zstd gives nothing until it has a whole block."""
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+LFS_POINTER_BYTES = range(120, 150)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Registered:
 
     may_be_compressed: bool = False
     users_format: Format | None = None
-    read_as: Registered | None = None
-    """The format whose reader takes these files too, so that the two may lie in one folder."""
+    also_reads: Registered | None = None
+    """A format whose files may be read along with these, as one dataset."""
 
     is_one_record: bool = False
     """Whether each file is a record, so that a folder's files come as one `FileGroup`."""
@@ -55,8 +56,6 @@ class Registered:
     """Where it differs from the name."""
 
     def backend(self, files: Sequence[File], options: ReadOptions) -> Backend:
-        if self.read_as:
-            return self.read_as.backend(files, options)
         own: type[Backend] | None = self._member("BACKEND")
         return own(files, options) if own else SpanBackend(self._format, files, options)
 
@@ -73,8 +72,6 @@ class Registered:
         return found
 
     def recognises(self, head: bytes) -> bool:
-        if self.read_as:
-            return False
         return bool((self._member("recognises") or self._format.recognises)(head))
 
     @property
@@ -96,10 +93,12 @@ TFRECORD = Registered(
     may_be_compressed=True,
 )
 ARROW = Registered("arrow", r"\.(arrow|feather|ipc)$")
-PARQUET = Registered("parquet", r"\.(parquet|parq|pq)$", read_as=ARROW)
+PARQUET = Registered("parquet", r"\.(parquet|parq|pq)$", also_reads=ARROW)
 BETON = Registered("beton", r"\.beton$")
-JSONL = Registered("jsonl", rf"\.(jsonl|ndjson|jsonlines){compression.SUFFIXES}$", 1.0, True)
-JSON = Registered("json", rf"\.json{compression.SUFFIXES}$", 0.125, True, read_as=JSONL)
+JSON = Registered("json", rf"\.json{compression.SUFFIXES}$", 0.125, True, module="jsonl")
+JSONL = Registered(
+    "jsonl", rf"\.(jsonl|ndjson|jsonlines){compression.SUFFIXES}$", 1.0, True, also_reads=JSON
+)
 CSV = Registered("csv", rf"\.(csv|tsv){compression.SUFFIXES}$", 0.5, True)
 TFDS = Registered("tfds", r"(?!)")  # known by its folder, and never by a name
 WEBDATASET = Registered("webdataset", rf"\.(tgz|tar{compression.SUFFIXES})$", 1.0, True)
@@ -107,7 +106,15 @@ MEDIA_FOLDERS = [
     Registered(name, rf"\.({'|'.join(suffixes)})$", 0.5, is_one_record=True, module="media_folder")
     for name, suffixes in (("pictures", PICTURES), ("sounds", SOUNDS))
 ]
-BUILT_IN = (ARROW, PARQUET, BETON, WEBDATASET, TFRECORD, TFDS, JSONL, JSON, CSV, *MEDIA_FOLDERS)
+NPY = Registered("npy", rf"\.npy{compression.SUFFIXES}$", 0.5, True)
+TOKENS = Registered("tokens", r"\.bin$", 0.5)
+FASTA = Registered(
+    "fasta", rf"\.(fa|fasta|faa|fna|ffn|fas)(\.bgz)?{compression.SUFFIXES}$", 1.0, True
+)
+BUILT_IN = (
+    *(ARROW, PARQUET, BETON, WEBDATASET, TFRECORD, TFDS, NPY, TOKENS, FASTA),
+    *(JSONL, JSON, CSV, *MEDIA_FOLDERS),
+)
 
 
 def all_formats() -> list[Registered]:
@@ -151,20 +158,25 @@ def format_by_content(file: File, likeliest: Registered | None = None) -> Regist
 def formats_of(files: list[File], *, skip_corrupt: bool = False) -> list[Registered]:
     is_remote = any(file.is_remote and not file.format for file in files)
     ask = functools.partial(format_of, skip_corrupt=skip_corrupt)
-    return list(ask_each(ask, files, remote=is_remote))
+    formats = list(ask_each(ask, files, remote=is_remote))
+    joined = {each.also_reads: each for each in set(formats)}
+    return [joined.get(each, each) for each in formats]
 
 
 def format_of(file: File, *, skip_corrupt: bool = False) -> Registered:
     """When no format knows the content, the one that the name implies says what is wrong."""
     named = format_by_name(file.name, file.format)
-    named = named and (named.read_as or named)
     if not file.size:  # TensorFlow leaves empty shards, under any name
         return named or TFRECORD
-    # A remote file's suffix is trusted, which spares a request for each. No LFS pointer is large.
-    if named and (file.format or (file.is_remote and not 100 < file.size < 200)):
+    # A remote file's suffix is trusted, which spares a request for each.
+    is_trusted = file.is_remote and named is not TOKENS and file.size not in LFS_POINTER_BYTES
+    if named and (file.format or is_trusted):
         return named
-    if found := format_by_content(file, named) or named:
-        return found
+    found = format_by_content(file, named)
+    if named is TOKENS and found and found.weight < math.inf:  # tokens can look like any text
+        return TOKENS
+    if known := found or named:
+        return known
     if skip_corrupt and _package("ragbag.formats.tfrecord").holds_a_record(file):
         return TFRECORD
     raise UnknownFormatError(

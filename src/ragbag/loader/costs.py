@@ -13,7 +13,7 @@ from ragbag.loader.cursor import PACK, Batching
 from ragbag.loader.grouping import padded_lengths
 from ragbag.loader.lengths import read_lengths
 from ragbag.schema.dtypes import Array
-from ragbag.source import Source, where
+from ragbag.source import Change, Source, where
 
 
 class Costs(NamedTuple):
@@ -45,7 +45,7 @@ class CostCache:
         if mix is None or len(mix.joined) > len(mix):
             return self._read(source, source, name, version)
         # Measuring the mix's datasets is no more work, and serves every epoch.
-        unmixed = source.replace_mixes(lambda mix: mix.joined)
+        unmixed = source.rebuilt(Change(mixes=lambda mix: mix.joined))
         return self._read(mix.joined, unmixed, name, version)[mix.translate(np.arange(len(mix)))]
 
     def _read(self, owner: Source, source: Source, name: str, version: int) -> Array:

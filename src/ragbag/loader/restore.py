@@ -15,6 +15,7 @@ from ragbag.loader.reweighting import Change, RecordCounts, Reweighted
 from ragbag.loader.scheduler import Scheduler
 from ragbag.progress import Progress
 from ragbag.schema.dtypes import Int64Array
+from ragbag.source import Change as SourceChange
 
 COUNTED_AT_ONCE = 2**20
 
@@ -22,6 +23,7 @@ COUNTED_AT_ONCE = 2**20
 def restore(scheduler: Scheduler, state: State) -> tuple[Scheduler, Cursor]:
     """The scheduler and the place that go on from a state. The given one does not change."""
     changes, cursor = state.earlier, state.cursor
+    scheduler = _as_saved(scheduler, state)
     if scheduler.mix and state.mix and state.mix != tuple(scheduler.mix.counts):
         changes, cursor = (*changes, state._replace(earlier=())), Cursor(cursor.epoch)
     else:
@@ -32,6 +34,16 @@ def restore(scheduler: Scheduler, state: State) -> tuple[Scheduler, Cursor]:
         if stage.steps and stage.lengths:
             scheduler.checked_lengths(scheduler.source_for(cursor), cursor, stage)
     return scheduler, cursor
+
+
+def _as_saved(scheduler: Scheduler, state: State) -> Scheduler:
+    """A run that began under version 1 goes on with its Parquet files as that version saw them."""
+    now, saved = scheduler.identity, state.identity
+    is_reweighted = scheduler.mix and state.mix and state.mix != tuple(scheduler.mix.counts)
+    if is_reweighted or saved == now or saved | {"dataset": ""} != now | {"dataset": ""}:
+        return scheduler
+    earlier = scheduler.for_source(scheduler.source.rebuilt(SourceChange(as_version_1=True)))
+    return earlier if earlier.identity == saved else scheduler
 
 
 def _after_changes(now: Scheduler, states: tuple[State, ...]) -> Scheduler:
@@ -75,7 +87,7 @@ def _with_weights(
     now: Scheduler, mix: Mixed, change: Change | None, delivered: RecordCounts
 ) -> Scheduler:
     reweighted = Reweighted(mix, change, delivered) if change else None
-    source = now.source.replace_mixes(lambda _: mix)
+    source = now.source.rebuilt(SourceChange(mixes=lambda _: mix))
     return Scheduler(source, now.shuffle, now.seed, None, reweighted, now.workers)
 
 

@@ -29,7 +29,7 @@ from ragbag.loader.window_shuffle import (
     window_bytes,
 )
 from ragbag.schema.dtypes import Array
-from ragbag.source import Source, is_counted
+from ragbag.source import Change, Source, is_counted
 
 ASSUMED_RANKS_PER_MACHINE = 8
 
@@ -68,6 +68,9 @@ class Scheduler:
     def __reduce__(self) -> Any:
         order = self.shuffle, self.seed, self._weights, self.reweighted
         return Scheduler, (self.source, *order, self.workers)
+
+    def for_source(self, source: Source) -> Scheduler:
+        return Scheduler(source, self.shuffle, self.seed, self._weights)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -125,7 +128,10 @@ class Scheduler:
         epoch, new = cursor.epoch, self.reweighted
         if self._epoch_source is None or self._epoch_source[0] != epoch:
             if new and epoch >= new.change.epoch:
-                self._epoch_source = epoch, self.source.replace_mixes(lambda _: new.in_epoch(epoch))
+                self._epoch_source = (
+                    epoch,
+                    self.source.rebuilt(Change(mixes=lambda _: new.in_epoch(epoch))),
+                )
             else:
                 self._epoch_source = epoch, source_in_epoch(self.source, epoch)
         return self._epoch_source[1]

@@ -18,6 +18,8 @@ FEWEST_BLOCKS, MOST_BLOCKS = 2**9, 2**20
 SAMPLE_BYTES = 256 * 2**10
 
 WINDOW_BYTES = 256 * 2**20
+FIRST_WINDOW_BYTES = 12 * 2**20
+"""For row groups of Parquet, so that the first batch waits for only a few of them."""
 LOCAL_WINDOW_BYTES, FEWEST_LOCAL_WINDOWS = 2**30, 8
 FEWEST_BLOCKS_IN_WINDOW = 64
 SHARE_OF_CAPACITY = 4
@@ -80,7 +82,8 @@ class Windows(Shuffled):
         self._piece_bytes = sizes[chosen][block]
         self._is_whole_files, self._samples = placement.room is not None, placement.samples
         partitions = np.searchsorted(self._pieces, partition_bounds)
-        self._cuts = _cut(offsets_of(self._piece_bytes), partitions.tolist(), window)
+        first = FIRST_WINDOW_BYTES if placement.starts_small and key is not None else window
+        self._cuts = _cut(offsets_of(self._piece_bytes), partitions.tolist(), first, window)
         self._partition_stops = set(np.searchsorted(self._cuts, partitions).tolist())
         super().__init__(self._blocks.count, key, self._pieces[self._cuts])
 
@@ -130,14 +133,19 @@ def _blocks(placement: Placement) -> tuple[Int64Array, Int64Array, Int64Array]:
     return bounds[:-1], bounds[1:], np.maximum(sizes, 1)
 
 
-def _cut(running_bytes: Int64Array, partitions: list[int], window: int) -> Int64Array:
-    """Bounds between pieces that give each partition windows of like size, none above `window`."""
+def _cut(running_bytes: Int64Array, partitions: list[int], first: int, window: int) -> Int64Array:
+    """Bounds between pieces that give each partition windows of like size, none above `window`.
+
+    If `first` is less, windows begin at that size and double.
+    """
     cuts = [0]
     for _, stop in itertools.pairwise(partitions):
+        size = min(first, window)
         while cuts[-1] < stop:
             done = int(running_bytes[cuts[-1]])
             left = int(running_bytes[stop]) - done
-            even = running_bytes.searchsorted(done + left // -(-left // window))
-            most = running_bytes.searchsorted(done + min(window, left), "right") - 1
+            even = running_bytes.searchsorted(done + left // -(-left // size))
+            most = running_bytes.searchsorted(done + min(size, left), "right") - 1
             cuts.append(max(cuts[-1] + 1, int(min(even, most))))
+            size = min(2 * max(size, int(running_bytes[cuts[-1]]) - done), window)
     return np.array(cuts)

@@ -31,6 +31,9 @@ class ReadOptions:
     refuse_nulls: bool = True
     """Whether nulls that have no default are an error at once, and not only when they are read."""
 
+    as_version_1: bool = False
+    """Identify and place the files as loader states of version 1 did."""
+
     def replace(self, **changes: Any) -> ReadOptions:
         return dataclasses.replace(self, **changes)
 
@@ -69,6 +72,10 @@ class Shard:
 
     successor: Shard | None = dataclasses.field(default=None, init=False)
     """The same part, if it was loaded again while reads held this."""
+
+    @property
+    def size(self) -> int:
+        return len(self.data)
 
     def extents(self, first: int, stop: int) -> list[tuple[int, int]]:
         """About where the wanted values of these records lie in `data`."""
@@ -141,6 +148,12 @@ class Backend(abc.ABC):
 
     bad_values_are_damage: ClassVar[bool] = False
     """Whether types come from names alone, so that a value which does not fit one is damage."""
+
+    starts_small = False
+    """As in a Placement."""
+
+    has_changed_since_version_1: ClassVar[bool] = False
+    """Whether `ReadOptions.as_version_1` makes a difference."""
 
     def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
         self.files, self.options = files, options

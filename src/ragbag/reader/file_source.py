@@ -22,11 +22,14 @@ from ragbag.reader.file_list import FileList
 from ragbag.schema import Audio, List, Schema
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.merge import unknown_field
-from ragbag.source import Facts, Origin, Placement, Request, Source
+from ragbag.source import Change, Facts, Origin, Placement, Request
 from ragbag.storage.files import File
 
 PASS_BYTES = 4 * 2**20
 """How much is touched at a time in a pass over many records."""
+
+PROBED_BYTES = 16 * 2**20
+"""A larger record is only measured at opening, and not copied."""
 
 MakeBackend = Callable[[Sequence[File], ReadOptions], Backend]
 
@@ -48,14 +51,23 @@ class FileSource(Origin):
         self._single_fields: dict[tuple[Locator, str], Locator] = {}
         self._lent: dict[int, Shard] = {}
         self._digest: str | None = None
+        self._given, self._files_of_parts = files, np.zeros(0, np.int64)
         self._probe()
 
     def _probe(self) -> None:
         """Read one record, so that a wrong declaration shows at once and not inside a worker."""
-        if self.shards.records and any((self.options.fields or {}).values()):
-            passed_over = (Error,) if self.options.skip_corrupt else ()
-            with contextlib.suppress(*passed_over):
-                self.read(Request.for_batch(np.zeros(1, np.int64)))
+        if not (self.shards.records and any((self.options.fields or {}).values())):
+            return
+        entry, first = self.shards.entries[self.shards.find(0)[0]], np.zeros(1, np.int64)
+        if self.list.backend.starts_small and (
+            entry.file.is_remote or entry.part.size > PROBED_BYTES
+        ):
+            return  # opening promises to read little more than footers
+        with contextlib.suppress(*(Error,) if self.options.skip_corrupt else ()):
+            if entry.part.size // entry.part.records > PROBED_BYTES:
+                self.gather(entry.locator, first, measuring=True)
+            else:
+                self.read(Request.for_batch(first))
 
     @property
     def files(self) -> list[File]:
@@ -256,14 +268,27 @@ class FileSource(Origin):
         self._lent |= {number: self.shards.get(number) for number in numbers}
         return self.gather(self._only(self.list.locators[0], name), indices).spans()
 
-    def narrowed(self, names: Sequence[str]) -> Source:
-        if list(names) == list(self.schema):
+    def rebuilt(self, change: Change) -> FileSource:
+        options, declared = self.options, self.options.fields or {}
+        if change.names and list(change.names) != list(self.schema):
+            options = options.replace(fields={name: declared.get(name) for name in change.names})
+        if change.as_version_1 and self.list.backend.has_changed_since_version_1:
+            options = options.replace(as_version_1=True)
+        if options is self.options:
             return self
-        declared = self.options.fields or {}
-        options = self.options.replace(fields={name: declared.get(name) for name in names})
-        narrow = FileSource(self.format, self._make_backend, self.files, options)
-        narrow.list.skipped = self.list.skipped
-        return narrow
+        # What looking found of remote files holds only for the fields that were wanted then.
+        files = self._given if len(self._given) == len(self.files) else self.files
+        source = FileSource(self.format, self._make_backend, files, options)
+        source.list.skipped = self.list.skipped
+        return source
+
+    def file_numbers(self, indices: Int64Array) -> Int64Array:
+        """Which file each of these records lies in."""
+        if len(self._files_of_parts) < len(self.shards.entries):
+            self._files_of_parts = (
+                np.cumsum([not entry.number for entry in self.shards.entries]) - 1
+            )
+        return self._files_of_parts[self.shards.numbers_of(indices)]
 
     def where(self, index: int, field: str | None = None) -> str:
         number, record = self.shards.find(index)

@@ -7,6 +7,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
+import numpy as np
+
 from ragbag.schema import Field
 from ragbag.schema.dtypes import Array
 from ragbag.storage.files import File
@@ -22,6 +24,7 @@ class Spans:
         sizes: for each record, the bytes in its value, or -1 if it has none. One number is for all.
         shapes: `(records, axes)`, for a Tensor whose shapes do not follow from the sizes.
         data: bytes that the format has made and that the offsets count in, in place of the file's.
+            They may come as an iterator of pieces, so that they need not all be in memory.
     """
 
     field: Field
@@ -29,6 +32,12 @@ class Spans:
     sizes: Any
     shapes: Any = None
     data: Any = None
+
+    @classmethod
+    def of(cls, field: Field, values: Sequence[bytes]) -> Spans:
+        """Values that the format has made, and that do not lie in the file as they are."""
+        sizes = np.fromiter(map(len, values), np.int64, len(values))
+        return cls(field, sizes.cumsum() - sizes, sizes, data=b"".join(values))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,7 +101,7 @@ class Format(abc.ABC):
 
         Args:
             data: the whole file as a read-only uint8 array, decompressed if need be.
-            file: has the file's `name`, for messages.
+            file: has the file's `name`, for messages, and `beside(name)` for a file next to it.
         """
 
     def register(self) -> None:

@@ -160,6 +160,11 @@ class Residency:
                 shard = self._alive[number] = self._loaded(number)
         with self._lock:
             if number not in self._held:
+                if 0 < (estimate := self._costs[number]) < shard.size:
+                    self._costs[number], self._total = (
+                        shard.size,
+                        self._total + shard.size - estimate,
+                    )
                 self._held[number] = shard
                 self._held_bytes += self._costs[number]
                 self._trim()

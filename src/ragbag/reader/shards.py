@@ -170,4 +170,7 @@ class Shards:
     def placement(self) -> Placement:
         sizes = np.array([entry.part.size for entry in self.entries], np.int64)
         room = self._residency.room if self._residency and self._residency.uses_cache else None
-        return Placement(self.starts[: len(sizes) + 1].copy(), sizes, room)
+        starts_small = self._backend.starts_small
+        return Placement(
+            self.starts[: len(sizes) + 1].copy(), sizes, room, starts_small=starts_small
+        )

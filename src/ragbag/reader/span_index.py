@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -57,9 +58,11 @@ class _Writer:
         facts: dict[str, Any] = {}
         limit = len(self._data)
         if places.data is not None:
-            own = np.frombuffer(places.data, np.uint8)
-            facts["data"], limit = [self._write(own), len(own)], len(own)
-            self._write(np.zeros(-len(own) % WORD, np.uint8))
+            start = self._size
+            for piece in places.data if isinstance(places.data, Iterator) else [places.data]:
+                self._write(piece if isinstance(piece, np.ndarray) else np.frombuffer(piece, "u1"))
+            facts["data"] = [start, limit := self._size - start]
+            self._write(np.zeros(-limit % WORD, np.uint8))
         if isinstance(places, Strided):
             return facts | self._strided(name, places, limit)
         return facts | self._spans(name, places, limit)

@@ -102,6 +102,10 @@ class File:
             f"{place(self.name)} changed since {since}. {remedy} the data again."
         )
 
+    def beside(self, name: str) -> File:
+        """The file of that name in the same folder, or NotFoundError."""
+        return local_file(Path(self.name).with_name(name))
+
     def miscounted(self, found: int, told: int) -> CorruptFileError:
         return CorruptFileError(
             f"{place(self.name)} has {found} records, but was said to have {told}. It changed or "

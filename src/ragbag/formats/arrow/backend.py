@@ -44,16 +44,19 @@ class ArrowBackend(ColumnBackend):
         """Also says whether the file had to be decoded."""
         data = file.map()
         contents = sealed_contents(data, file.name)
-        contents = contents or foreign_contents(data, file, progress, self.options.fields)
+        contents = contents or foreign_contents(data, file, progress)
         return contents, contents.data is not data
 
     def variant(self) -> str:
         """All but the file itself that its summary depends on."""
-        return f"arrow {SUMMARY_VERSION}|{self.options.fields and sorted(self.options.fields)}"
+        return f"arrow {SUMMARY_VERSION}"
+
+    def is_summarised(self, file: File) -> bool:
+        return index_cache.is_cached(file, self.variant())
 
     def is_quick(self, file: File) -> bool:
         is_small = file.size <= QUICK_BYTES and not file.is_remote
-        return is_small or index_cache.is_cached(file, self.variant())
+        return is_small or self.is_summarised(file)
 
     def look(self, file: File, progress: Progress) -> Found:
         found: list[Found] = []
@@ -67,7 +70,7 @@ class ArrowBackend(ColumnBackend):
             return found[0].summary
 
         # Only what would have to be fetched or decoded again is worth keeping.
-        may_be_kept = not file.summary and index_cache.is_cached(file, self.variant())
+        may_be_kept = not file.summary and self.is_summarised(file)
         if file.is_remote or may_be_kept or scan().facts["is_decoded"]:
             kept = index_cache.cached_scan(file, self.variant(), scan)
             found.append(Found(kept.summary))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ragbag.batch.ragged import offsets_of
 from ragbag.formats.arrow.columns import CODECS, Column, Step
-from ragbag.formats.arrow.contents import VALIDITY, Contents
+from ragbag.formats.arrow.contents import SIZE, VALIDITY, Contents
 from ragbag.formats.arrow.extents import extents_of
 from ragbag.formats.arrow.kernels import levels
 from ragbag.formats.arrow.kernels.locate import DESCRIPTOR
@@ -38,6 +38,10 @@ class ArrowShard(Shard):
 
     def extents(self, first: int, stop: int) -> list[tuple[int, int]]:
         return extents_of(self.contents, self.names, first, stop)
+
+    @property
+    def size(self) -> int:
+        return len(self.data) or int(self.contents.nodes[..., SIZE].sum())
 
     def distrust(self) -> None:
         self.checked[:] = 0

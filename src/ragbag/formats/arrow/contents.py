@@ -17,10 +17,14 @@ from ragbag.schema.dtypes import Array, Int64Array
 NODE_WORDS = NODE.itemsize // WORD
 LENGTH, VALIDITY, DATA, SIZE, VIEWED = range(NODE_WORDS)
 
+NO_FILE = np.zeros(0, np.uint8)
+
 
 @dataclasses.dataclass
 class Contents:
     data: Array
+    """Places count from its start. It is NO_FILE if the buffers lie anywhere in memory."""
+
     columns: dict[str, Column]
     rows: Int64Array
     """Of each batch."""
@@ -33,15 +37,11 @@ class Contents:
     sums: int = 0
     """Where the block sums lie, in a file that has them."""
 
-    viewed: list[Int64Array] = dataclasses.field(default_factory=list)
+    viewed: list[Array] = dataclasses.field(default_factory=list)
     """The tables of buffers that VIEWED gives the addresses of."""
 
     all_batches: Callable[[], list[Any]] | None = None
     """pyarrow's own view of the batches, if it is not simply that of an IPC file in `data`."""
-
-    @property
-    def size(self) -> int:
-        return len(self.data)
 
     def batch(self, number: int) -> Any:
         if self.all_batches:
@@ -53,14 +53,17 @@ class NotInPlaceError(Exception):
     """pyarrow had to decode the batch, so its buffers are not the file's."""
 
 
-def nodes_of(batch: Any, data: Array, viewed: list[Int64Array]) -> list[tuple[int, ...]]:
+def nodes_of(batch: Any, data: Array | None, viewed: list[Array]) -> list[tuple[int, ...]]:
     """A batch's nodes, in the order that `columns_of` counts them."""
     # `walk` is a cycle, so it must not hold `data`, which would stay mapped until a collection.
-    base, end = address_of(data), len(data)
+    base, end = (address_of(NO_FILE), None) if data is None else (address_of(data), len(data))
 
     def locate(buffer: Any) -> tuple[int, int]:
         if buffer is None or not buffer.size:
             return 0, 0
+        if end is None:
+            viewed.append(np.frombuffer(buffer, np.uint8))  # checked mode must know of it
+            return address_of(viewed[-1]) - base, buffer.size
         if not 0 < buffer.address - base <= end - buffer.size:
             raise NotInPlaceError
         return buffer.address - base, buffer.size

@@ -35,7 +35,7 @@ class Summariser:
         }
         if contents.nodes[..., VALIDITY].any():
             facts["nulls"] = count_nulls(contents)
-        return Summary(int(contents.rows.sum()), contents.digest, contents.size, facts)
+        return Summary(int(contents.rows.sum()), contents.digest, len(contents.data), facts)
 
 
 def format_columns(columns: dict[str, Column]) -> str:

@@ -156,7 +156,7 @@ class TextBackend(ArrowBackend):
             build = functools.partial(self._copy_to_cache, file, kept)
             key = f"{file.key}|{self._variant(kept)}"
             copy = cache.cached(key, "data", build) if whole is None else whole
-        contents, report = foreign_contents(copy, file, Unseen(), None), report_of(copy)
+        contents, report = foreign_contents(copy, file, Unseen()), report_of(copy)
         contents.digest = report.pop("digest")
         return contents, report
 

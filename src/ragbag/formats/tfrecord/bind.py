@@ -119,7 +119,7 @@ class _Binder:
         has_own_shapes = (shape_feature(name), FEATURE) in self.survey.usages
         if not described and has_own_shapes and _lacks_shape(gathered, plain):
             plain = dataclasses.replace(plain, shape_feature=shape_feature(name))
-        if not described and _lacks_shape(gathered, plain):
+        if not described and _lacks_shape(gathered, plain) and self.survey.records:
             raise SchemaError(
                 f"{place(self.file, field=name)}: a value's size does not tell its shape in "
                 f"{field}. Name the feature that holds it, as in rb.Tensor(dtype, 'shape_name')."

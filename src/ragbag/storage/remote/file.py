@@ -29,6 +29,11 @@ class RemoteFile(File):
 
     is_remote: ClassVar[bool] = True
 
+    def beside(self, name: str) -> File:
+        from ragbag.storage.remote.location import RemoteLocation  # which makes these files
+
+        return (RemoteLocation(self.origin.client, self.origin.path).parent / name).file()
+
     def map(self) -> Array:
         refuse_oversized(self.size, self.name)
         data = self._copy()

@@ -1,0 +1,91 @@
+"""NumPy's .npy files: a record for each row."""
+
+from __future__ import annotations
+
+import io
+import math
+import tokenize
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ragbag.errors import CorruptFileError, SchemaError, place
+from ragbag.reader.format import Format, Places, Spans, Strided
+from ragbag.schema import Bytes, Tensor, Text
+from ragbag.schema.dtypes import Array, is_supported
+from ragbag.storage.files import File
+
+FIELD = "value"
+MAX_HEADER_BYTES = 2**20
+COPIED_BYTES = 2**24
+
+
+class Npy(Format):
+    name, suffixes = "npy", (".npy",)
+
+    def recognises(self, head: bytes) -> bool:
+        return head.startswith(np.lib.format.MAGIC_PREFIX)
+
+    def index(self, data: Array, file: File) -> Places:
+        """A structured array has a field for each member."""
+        array = _array_in(data, file)
+        columns = {name: array[name] for name in array.dtype.names or ()} or {FIELD: array}
+        return {name: _places(name, column, data, file) for name, column in columns.items()}
+
+
+def _array_in(data: Array, file: File) -> Array:
+    head, npy = io.BytesIO(data[:MAX_HEADER_BYTES].data), np.lib.format
+    try:
+        major, _ = npy.read_magic(head)
+        read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+        shape, is_fortran, dtype = read_header(head, MAX_HEADER_BYTES)
+        if dtype.hasobject:
+            raise SchemaError(
+                f"{place(file.name)}: it holds pickled objects, which ragbag never loads. If you "
+                "trust the file, load it with NumPy and pass its rows to rb.write()."
+            )
+        if major == 3:  # which differs from version 2 only in that names are UTF-8
+            dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names or ())
+        size = head.tell() + math.prod(shape) * dtype.itemsize
+        if size != len(data) or min(shape, default=0) < 0 or not dtype.itemsize:
+            raise ValueError(f"it has {len(data)} bytes, but its header calls for {size}")
+        return np.ndarray(shape or 1, dtype, data, head.tell(), order="F" if is_fortran else "C")
+    except SchemaError:
+        raise
+    except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
+        raise CorruptFileError(
+            f"{place(file.name)} is cut short, damaged or not one .npy array ({str(error)!r}). "
+            "Fetch or save it again."
+        ) from None
+
+
+def _places(name: str, column: Array, data: Array, file: File) -> Spans | Strided:
+    if column.dtype.kind in "Mm":  # times, as counts of their own unit
+        column = column.view(np.dtype(np.int64).newbyteorder(column.dtype.byteorder))
+    dtype, count = column.dtype.newbyteorder("="), len(column)
+    start = column.ctypes.data - data.ctypes.data if column.size else 0
+    if is_supported(dtype):
+        field = Tensor(dtype, column.shape[1:])
+        if column.dtype.isnative and column[:1].flags.c_contiguous:
+            return Strided(field, count, start, column.strides[0] if column.size else 0)
+        return Strided(field, count, data=_in_c_order(column, dtype))
+    if dtype.kind == "U" and column.ndim == 1:
+        return Spans.of(Text(), [text.encode(errors="surrogatepass") for text in column.tolist()])
+    is_bytes = dtype.kind == "S" and column.ndim == 1
+    if is_bytes or (dtype.kind == "V" and not dtype.names and column[:1].flags.c_contiguous):
+        sizes = np.strings.str_len(column) if is_bytes else column[:1].nbytes
+        return Spans(Bytes(), start + column.strides[0] * np.arange(count), sizes)
+    raise SchemaError(
+        f"{place(file.name, field=name)}: ragbag cannot read rows of {str(dtype)!r} in the shape "
+        f"{column.shape[1:]}. Convert them with NumPy, and pass them to rb.write()."
+    )
+
+
+def _in_c_order(column: Array, dtype: Any) -> Iterator[Array]:
+    step = 1 + COPIED_BYTES // (column[:1].nbytes + 1)
+    for first in range(0, len(column), step):
+        yield np.ascontiguousarray(column[first : first + step], dtype)
+
+
+FORMAT = Npy()

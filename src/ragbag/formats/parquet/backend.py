@@ -1,0 +1,199 @@
+"""Reading Parquet: opening reads the footers, and row groups are decoded when they are needed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ragbag.formats.arrow.backend import ArrowBackend
+from ragbag.formats.arrow.contents import Contents
+from ragbag.formats.arrow.decoded import contents_in_memory, decoded_contents
+from ragbag.formats.arrow.foreign import recognises as is_arrow
+from ragbag.formats.arrow.foreign import worded
+from ragbag.formats.arrow.summary import columns_in, count_nulls, format_columns
+from ragbag.formats.parquet import row_groups
+from ragbag.formats.parquet.footer import MAGIC, Footer, holding_columns
+from ragbag.formats.parquet.version_1 import as_version_1
+from ragbag.kernels.crc import sampled_digest
+from ragbag.progress import Progress
+from ragbag.reader import index_cache
+from ragbag.reader.backend import Found, Part, ReadOptions
+from ragbag.reader.fields import Nulls, unfilled_nulls
+from ragbag.storage.cache import refuse_oversized
+from ragbag.storage.files import File, Summary
+
+ARROW_SUFFIXES = (".arrow", ".feather", ".ipc")
+HEAD_BYTES = 8
+PART_BYTES = 2 * 2**20
+"""Smaller row groups are loaded together, as each load costs some Python."""
+
+NULL_SEARCH_BYTES = 64 * 2**20
+"""What is decoded at opening, at most, to count the nulls that footers leave in doubt."""
+
+KEPT_FOOTER_BYTES = 32 * 2**20
+
+
+class Groups(NamedTuple):
+    """The row groups that make one part."""
+
+    numbers: range
+    part: Part
+
+
+class ParquetBackend(ArrowBackend):
+    """It takes Arrow files too, so that the two can be one dataset."""
+
+    has_changed_since_version_1 = True
+
+    def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
+        super().__init__(files, options)
+        self.may_start_early = False  # a footer is quick to read, and a file is several parts
+        self.starts_small = not options.as_version_1
+        self._footers: dict[str, Footer] = {}
+        self._footer_bytes = 0
+        self._groups: dict[int, tuple[Summary, list[Groups]]] = {}
+
+    def is_quick(self, file: File) -> bool:
+        return not (file.is_remote or self.options.as_version_1)
+
+    def look(self, file: File, progress: Progress) -> Found:
+        if not _is_parquet(file):
+            return super().look(file, progress)
+        options = self.options
+        variant = f"parquet 1|{options.fields!r}|{options.as_version_1}"
+        with worded(file, "Parquet"):
+            if file.is_remote or options.as_version_1:
+                summary = index_cache.cached_scan(file, variant, lambda _: self._summary(file))[1]
+            else:
+                summary = self._summary(file)
+        progress.advance(file.size)
+        return Found(summary)
+
+    def _footer(self, file: File) -> Footer:
+        footer = self._footers.get(file.key) or Footer(file)
+        if file.key not in self._footers and self._footer_bytes < KEPT_FOOTER_BYTES:
+            self._footers[file.key], self._footer_bytes = footer, self._footer_bytes + footer.size
+        return footer
+
+    def _summary(self, file: File) -> Summary:
+        footer = self._footer(file)
+        groups, shares = footer.estimates()
+        facts = {
+            "columns": format_columns(footer.columns),
+            "is_decoded": True,
+            "checksums": False,
+            "metadata": footer.notes,
+            "nulls": self._nulls_in(file, footer, groups, shares),
+            "parquet": True,
+            "row_groups": groups,
+            "shares": shares,
+        }
+        rows, size = (sum(group[column] for group in groups) for column in (0, 1))
+        summary = Summary(rows, footer.digest, size, facts)
+        return (
+            as_version_1(file, summary, self.options.fields)
+            if self.options.as_version_1
+            else summary
+        )
+
+    def _nulls_in(
+        self, file: File, footer: Footer, groups: list[list[int]], shares: dict[str, float]
+    ) -> dict[str, Nulls]:
+        """Of the wanted columns in which a null could matter, where that is quick to learn."""
+        declared, nulls, doubtful = self.options.fields or {}, {}, set()
+        matter = [
+            name
+            for name, column in footer.columns.items()
+            if column.field and (name in declared or not declared)
+            if any(unfilled_nulls(f, Nulls(1)) for f in (column.field, declared.get(name)) if f)
+        ]
+        names, stored = holding_columns(shares, matter), footer.row_groups() if matter else []
+        for leaf, path in enumerate(footer.paths):
+            if path[0] in names and footer.leaves[leaf].max_definition_level:
+                count = footer.counted_nulls(leaf, stored)
+                if count and "/".join(path) in footer.columns:  # so it lies in no list
+                    nulls["/".join(path)] = Nulls(count)
+                elif count != 0:
+                    doubtful.add(path[0])
+        size = sum(size for _, size in groups) * sum(map(shares.__getitem__, doubtful))
+        is_quick = not file.is_remote and size * len(self.files) <= NULL_SEARCH_BYTES
+        if doubtful and is_quick and footer.metadata.num_rows:
+            chosen = [name for name in names if name in doubtful]
+            schema, batches = row_groups.decode(file, footer, range(len(groups)), chosen)
+            nulls |= count_nulls(contents_in_memory(schema, list(batches), ""))
+        return nulls
+
+    def _groups_of(self, summary: Summary) -> list[Groups]:
+        if id(summary) not in self._groups:
+            shares = summary.facts["shares"]
+            share = sum(shares[name] for name in holding_columns(shares, self.options.fields))
+            self._groups[id(summary)] = summary, list(_merged(summary.facts["row_groups"], share))
+        return self._groups[id(summary)][1]
+
+    def parts(self, summary: Summary) -> list[Part]:
+        if "row_groups" not in summary.facts:
+            return super().parts(summary)
+        return [groups.part for groups in self._groups_of(summary)]
+
+    def add(self, file: File, summary: Summary) -> int:
+        refuse_oversized(max(p.size * p.is_converted for p in self.parts(summary)), file.name)
+        return super().add(file, summary)
+
+    def load(self, file: File, summary: Summary, part: int) -> Contents:
+        if "row_groups" not in summary.facts and not _is_parquet(file):
+            return super().load(file, summary, part)
+        with worded(file, "Parquet"):
+            footer = self._footer(file)
+            if "row_groups" in summary.facts:
+                numbers, digest = self._groups_of(summary)[part].numbers, footer.digest
+            else:  # as version 1 knew it, in a loader's state or in a shared index
+                numbers, digest = range(footer.metadata.num_row_groups), sampled_digest(file.map())
+            names = holding_columns(footer.schema.names, self.options.fields)
+            decode = functools.partial(row_groups.decode, file, footer, numbers, names)
+            if digest != summary.digest:
+                raise file.changed()
+            key = f"{file.key}|parquet|{numbers}|{names}"
+            contents = decoded_contents(key, digest, decode, is_costly=file.is_remote)
+        known = columns_in(summary)
+        is_same = all(
+            known.get(n) and known[n].field == c.field for n, c in contents.columns.items()
+        )
+        if not is_same or contents.rows.sum() != self.parts(summary)[part].records:
+            raise file.changed()
+        return contents
+
+    def describe(self, summary: Summary) -> dict[str, Any]:
+        return super().describe(summary) | (
+            {} if "parquet" in summary.facts else {"format": "arrow"}
+        )
+
+    def validate(self, file: File) -> None:
+        if not _is_parquet(file):
+            return super().validate(file)
+        with worded(file, "Parquet"):
+            footer = Footer(file)
+            for number in range(footer.metadata.num_row_groups):
+                for batch in row_groups.decode(file, footer, [number], footer.schema.names)[1]:
+                    batch.validate(full=True)
+
+
+def _is_parquet(file: File) -> bool:
+    """A remote file's suffix is trusted. A local one that is neither kind is damaged Parquet."""
+    if file.is_remote:
+        return not file.name.lower().endswith(ARROW_SUFFIXES)
+    head = file.read(0, HEAD_BYTES)
+    return head.startswith(MAGIC) or not (
+        is_arrow(head) or file.name.lower().endswith(ARROW_SUFFIXES)
+    )
+
+
+def _merged(groups: list[list[int]], share: float) -> Iterator[Groups]:
+    first = rows = size = 0
+    for stop, (own_rows, own_size) in enumerate(groups, 1):
+        rows, size = rows + own_rows, size + int(own_size * share) + 1
+        if size >= PART_BYTES or stop == len(groups):
+            yield Groups(range(first, stop), Part(rows, size, is_converted=True))
+            first, rows, size = stop, 0, 0
+    if not groups:
+        yield Groups(range(0), Part(0, 0, is_converted=True))
