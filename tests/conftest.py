@@ -24,6 +24,16 @@ def _session_cache(tmp_path_factory):
     os.environ["RAGBAG_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def _no_access_out_of_bounds():
+    """In the checked mode. ragbag may have reported the IndexError as a damaged file."""
+    yield
+    from ragbag.kernels.checked import FAULTS
+
+    faults, FAULTS[:] = FAULTS.copy(), []
+    assert faults == []
+
+
 @pytest.fixture
 def cache(tmp_path_factory, monkeypatch):
     """An empty cache folder for this test alone."""

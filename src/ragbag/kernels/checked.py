@@ -25,6 +25,10 @@ _INT64, _OBJECT = ir.IntType(64), ir.IntType(8).as_pointer()
 _LINE_BITS = 6
 
 
+FAULTS: list[str] = []
+"""Every access that was refused, for tests to check, as a caller may have caught the error."""
+
+
 class _Region(NamedTuple):
     start: int
     end: int
@@ -65,7 +69,8 @@ def check_access(address: int, size: int, is_store: int) -> None:
         if region.allows(address, size, is_store):
             _last_region_of_line[line] = region
             return
-    raise IndexError(_explain(address, size, is_store, regions))
+    FAULTS.append(message := _explain(address, size, is_store, regions))
+    raise IndexError(message)
 
 
 def _explain(address: int, size: int, is_store: int, regions: list[_Region]) -> str:
