@@ -35,6 +35,10 @@ def mix(weights, **options):
     return rb.mix([arrow().select(range(90)), arrow().select(range(90, 120))], weights, **options)
 
 
+def parquet_mix(weights=(1, 1)):
+    return rb.mix([parquet().select(range(60)), parquet().select(range(60, 120))], weights)
+
+
 def cut(batch):
     return batch | {"tokens": [row[:5] for row in batch["tokens"]]}
 
@@ -72,6 +76,7 @@ CASES = {
     "window": (arrow, WINDOW, 1, [(7, 1, 4)]),
     "window_resized": (arrow, WINDOW, 0, [(4, 2, 3), (BUDGET, 3, 1), (5, 1, 2)]),
     "parquet": (parquet, SHUFFLED, 1, [(7, 2, 3)]),
+    "parquet_mix": (parquet_mix, SHUFFLED, 0, [(7, 1, 3)]),
     "parquet_window": (parquet, WINDOW, 1, [(7, 1, 4)]),
     "parquet_window_resized": (parquet, WINDOW, 0, [(4, 2, 3), (PACK, 3, 1)]),
     "parquet_window_split": (lambda: parquet().split([0.9, 0.1])[0], WINDOW, 0, [(7, 1, 4)]),
@@ -116,6 +121,37 @@ def test_it_resumes_on_other_ranks_and_is_saved_again(saved, name):
     assert sorted(seen) == sorted(records_in(saved[name]["left"]))
 
 
+def test_mix_of_parquet_may_change_its_weights_once_it_is_saved_again(saved):
+    loader = resumed_ranks("parquet_mix", 7, 1, saved["parquet_mix"]["state"])[0]
+    seen = records_in(take([loader], 2))
+    changed = rb.Loader(parquet_mix([1, 3]), 7, shuffle=True)
+    changed.load_state_dict(loader.state_dict())
+    assert set(records_in(take([changed], 2))) <= set(records_in(saved["parquet_mix"]["left"])) - {
+        *seen
+    }
+
+
+def reweighted(weights, size, state=None):
+    loader = rb.Loader(mix(weights, size=100), size, shuffle=True)
+    if state:
+        loader.load_state_dict(state)
+    return loader
+
+
+def test_mix_whose_weights_changed_resumes_with_the_same_batches():
+    saved = json.loads((GOLDEN / "v2.json").read_text())["reweighted"]
+    assert take([reweighted([1, 2], 7, saved["state"])]) == saved["left"]
+
+
+def save_reweighted():
+    state = None
+    for weights, size in ([4, 1], PACK), ([1, 1], BUDGET), ([1, 2], 7):
+        loader = reweighted(weights, size, state)
+        take([loader], 2)
+        state = loader.state_dict()
+    return {"state": state, "left": take([reweighted([1, 2], 7, state)])}
+
+
 def save(name):
     state = None
     for size, world, steps in CASES[name][3]:
@@ -126,7 +162,7 @@ def save(name):
 
 
 if __name__ == "__main__":
-    lines = []
+    lines = [f'"reweighted": {json.dumps(save_reweighted())}']
     for name in CASES:
         # With so little cache and memory, an epoch has several windows.
         os.environ["RAGBAG_CACHE_LIMIT"] = "20kB" if "window" in name else "1GB"

@@ -118,6 +118,12 @@ def test_selections_and_weights_keep_to_the_records_that_they_were_chosen_for():
         assert all(number % 2 == 0 for _ in range(3) for number in flat(loader))
 
 
+def test_mix_goes_on_under_weights_that_follow_its_datasets():
+    mixed = rb.mix([dataset(0, 200), dataset(1, 20)], [1, 1], size=40)
+    loader = rb.Loader(mixed, 10, shuffle=True, weights=mixed[:]["id"] < 10_000)
+    assert sorted(n for _ in range(10) for n in flat(loader)) == sorted([*range(200)] * 2)
+
+
 def test_mix_too_small_for_a_dataset_says_so():
     with pytest.warns(UserWarning, match="take any from dataset 1"):
         rb.mix([numbers(50), numbers(50)], [1000, 1], size=20)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from functools import cached_property
+from collections.abc import Callable
 
 from ragbag.loader.window_shuffle import (
     WINDOW_BYTES,
@@ -19,37 +19,33 @@ Announcement = tuple[int, Int64Array]
 """The number of a window, and records that show all its files."""
 
 
+def windows_to_fetch(source: Source, *, is_as_stored: bool) -> Windows | None:
+    """For an order with no windows of its own, which reads as stored or reads everywhere."""
+    placement = placement_of(source)
+    if is_as_stored:
+        # A file at the end of one of these waits longer for its first read: leave slack.
+        size = window_bytes(placement, capacity_for(placement) // 2)
+    elif placement.room is not None:  # one window of all that must be fetched
+        size = 2 * int(placement.sizes.sum()) + WINDOW_BYTES
+    else:
+        return None
+    return Windows(placement, size, placement.starts[[0, -1]], None)
+
+
 class FetchAhead:
-    """Announces each window once: when reading reaches it, or the one before it.
+    """Announces each window once: when reading reaches it, or the one before it."""
 
-    An order that has no `windows` either reads the records as they are stored, or reads everywhere.
-    """
-
-    def __init__(self, source: Source, windows: Windows | None, *, is_as_stored: bool) -> None:
-        self._source, self._given, self._is_as_stored = source, windows, is_as_stored
+    def __init__(self, source: Source, windows: Callable[[], Windows | None]) -> None:
+        self._source, self._windows = source, windows
         self._announced: set[int] = set()
         self._lock = threading.Lock()
         self.latest: tuple[Announcement, ...] = ()
         """The last two for files that pass through the cache, which worker processes repeat."""
 
-    @cached_property
-    def _windows(self) -> Windows | None:
-        if self._given:
-            return self._given
-        placement = placement_of(self._source)
-        if self._is_as_stored:
-            # A file at the end of one of these waits longer for its first read: leave slack.
-            size = window_bytes(placement, capacity_for(placement) // 2)
-        elif placement.room is not None:  # one window of all that must be fetched
-            size = 2 * int(placement.sizes.sum()) + WINDOW_BYTES
-        else:
-            return None
-        return Windows(placement, size, placement.starts[[0, -1]], None)
-
     def about_to_read(self, indices: Int64Array) -> int | None:
         """Returns the records in the window reached, if it is one of several."""
         # No read should wait for the files to be counted.
-        windows = self._windows if is_counted(self._source) else None
+        windows = self._windows() if is_counted(self._source) else None
         if windows is None:
             return None
         is_alone = len(windows.pools) == 2

@@ -86,7 +86,7 @@ class Loader:
         if order is True:
             _refuse_thrashing(dataset.source.facts.placement())
 
-        draws = None if weights is None else Weights(weights, len(dataset))
+        draws = None if weights is None else Weights(weights, dataset.source)
         seed, workers = (
             whole_number("seed", seed, 0),
             whole_number("workers", workers, 0, MAX_WORKERS),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,11 @@ from ragbag.dataset.mixed import Mixed, whole_mix
 from ragbag.errors import UsageError
 from ragbag.loader.cursor import Cursor, State
 from ragbag.loader.order import key_of
-from ragbag.loader.reweighting import Change, RecordCounts, Reweighted
+from ragbag.loader.reweighting import RecordCounts, Reweighted, WeightChange
 from ragbag.loader.scheduler import Scheduler
 from ragbag.progress import Progress
 from ragbag.schema.dtypes import Int64Array
-from ragbag.source import Change as SourceChange
+from ragbag.source import Change
 
 COUNTED_AT_ONCE = 2**20
 
@@ -24,7 +25,7 @@ def restore(scheduler: Scheduler, state: State) -> tuple[Scheduler, Cursor]:
     """The scheduler and the place that go on from a state. The given one does not change."""
     changes, cursor = state.earlier, state.cursor
     scheduler = _as_saved(scheduler, state)
-    if scheduler.mix and state.mix and state.mix != tuple(scheduler.mix.counts):
+    if _is_reweighted(scheduler, state):
         changes, cursor = (*changes, state._replace(earlier=())), Cursor(cursor.epoch)
     else:
         state.check_identity(scheduler.identity)
@@ -38,12 +39,21 @@ def restore(scheduler: Scheduler, state: State) -> tuple[Scheduler, Cursor]:
 
 def _as_saved(scheduler: Scheduler, state: State) -> Scheduler:
     """A run that began under version 1 goes on with its Parquet files as that version saw them."""
-    now, saved = scheduler.identity, state.identity
-    is_reweighted = scheduler.mix and state.mix and state.mix != tuple(scheduler.mix.counts)
-    if is_reweighted or saved == now or saved | {"dataset": ""} != now | {"dataset": ""}:
+    if _identity_under(scheduler, state) == state.identity:
         return scheduler
-    earlier = scheduler.for_source(scheduler.source.rebuilt(SourceChange(as_version_1=True)))
-    return earlier if earlier.identity == saved else scheduler
+    earlier = scheduler.for_source(scheduler.source.rebuilt(Change(as_version_1=True)))
+    return earlier if _identity_under(earlier, state) == state.identity else scheduler
+
+
+def _is_reweighted(scheduler: Scheduler, state: State) -> bool:
+    return bool(scheduler.mix and state.mix and state.mix != tuple(scheduler.mix.counts))
+
+
+def _identity_under(scheduler: Scheduler, state: State) -> dict[str, Any]:
+    """The scheduler's identity, if its mix had the state's weights."""
+    if scheduler.mix and _is_reweighted(scheduler, state):
+        return _with_mix(scheduler, _mix_of(state, scheduler.mix)).identity
+    return scheduler.identity
 
 
 def _after_changes(now: Scheduler, states: tuple[State, ...]) -> Scheduler:
@@ -53,7 +63,8 @@ def _after_changes(now: Scheduler, states: tuple[State, ...]) -> Scheduler:
     delivered, change = RecordCounts(now.mix), None
     with Progress("finding where each dataset stands", unit="records") as progress:
         for number, state in enumerate(states, 1):
-            before = _with_weights(now, _mix_of(state, now.mix), change, delivered)
+            mix = _mix_of(state, now.mix)
+            before = _with_mix(now, mix, Reweighted(mix, change, delivered) if change else None)
             state.check_identity(before.identity)
             cursor, taken = state.cursor, 0
             first = change.epoch if change and change.epoch <= cursor.epoch else 0
@@ -66,8 +77,8 @@ def _after_changes(now: Scheduler, states: tuple[State, ...]) -> Scheduler:
                 progress.advance(len(positions))
                 taken += len(positions)
             key = key_of(now.seed, "weights", number) if now.shuffle is True else None
-            change = Change(states[:number], Fraction(len(mix) - taken, sum(state.mix)), key)
-    return _with_weights(now, now.mix, change, delivered)
+            change = WeightChange(states[:number], Fraction(len(mix) - taken, sum(state.mix)), key)
+    return _with_mix(now, now.mix, Reweighted(now.mix, change, delivered) if change else None)
 
 
 def _mix_of(state: State, now: Mixed) -> Mixed:
@@ -83,12 +94,8 @@ def _mix_of(state: State, now: Mixed) -> Mixed:
     return Mixed(now.datasets, counts)
 
 
-def _with_weights(
-    now: Scheduler, mix: Mixed, change: Change | None, delivered: RecordCounts
-) -> Scheduler:
-    reweighted = Reweighted(mix, change, delivered) if change else None
-    source = now.source.rebuilt(SourceChange(mixes=lambda _: mix))
-    return Scheduler(source, now.shuffle, now.seed, None, reweighted, now.workers)
+def _with_mix(now: Scheduler, mix: Mixed, reweighted: Reweighted | None = None) -> Scheduler:
+    return now.for_source(now.source.rebuilt(Change(mixes=lambda _: mix)), reweighted)
 
 
 def _mix_in(scheduler: Scheduler, cursor: Cursor) -> Mixed:

@@ -38,7 +38,7 @@ class RecordCounts:
 
 
 @dataclasses.dataclass(frozen=True)
-class Change:
+class WeightChange:
     """When the weights changed."""
 
     states: tuple[State, ...]
@@ -56,7 +56,7 @@ class Change:
 class Reweighted:
     """A mix with its new weights, and the passes by which each of its parts catches up."""
 
-    def __init__(self, mix: Mixed, change: Change, delivered: RecordCounts) -> None:
+    def __init__(self, mix: Mixed, change: WeightChange, delivered: RecordCounts) -> None:
         self.mix, self.change = mix, change
         passes, finished = [], []
         for number, start in zip(mix.used, mix.joined.starts.tolist(), strict=False):

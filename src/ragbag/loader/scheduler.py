@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import itertools
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from ragbag.dataset.mixed import source_in_epoch, whole_mix
 from ragbag.errors import UsageError
 from ragbag.loader.costs import CostCache
 from ragbag.loader.cursor import RECORDS, Batching, Cursor, Stage, State
-from ragbag.loader.fetch_ahead import FetchAhead
+from ragbag.loader.fetch_ahead import FetchAhead, windows_to_fetch
 from ragbag.loader.grouping import GroupedSchedule, Groups, group
 from ragbag.loader.order import Order, Shuffled, key_of
 from ragbag.loader.ranks import Ranks
@@ -61,6 +61,7 @@ class Scheduler:
         self.mix = None if weights else whole_mix(source)
         """The mix whose weights may change at a checkpoint."""
         self.workers, self._costs = workers, CostCache(workers)
+        self._fetched_windows = lru_cache(maxsize=1)(windows_to_fetch)
         self._epoch_source: tuple[int, Source] | None = None
         self._groups: tuple[Batching, Array, Groups] | None = None
         self._latest: tuple[Any, Source, Schedule, Windows | None] | None = None
@@ -69,8 +70,8 @@ class Scheduler:
         order = self.shuffle, self.seed, self._weights, self.reweighted
         return Scheduler, (self.source, *order, self.workers)
 
-    def for_source(self, source: Source) -> Scheduler:
-        return Scheduler(source, self.shuffle, self.seed, self._weights)
+    def for_source(self, source: Source, reweighted: Reweighted | None = None) -> Scheduler:
+        return Scheduler(source, self.shuffle, self.seed, self._weights, reweighted, self.workers)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -122,16 +123,13 @@ class Scheduler:
 
     def source_for(self, cursor: Cursor) -> Source:
         """The dataset as the cursor's epoch reads it."""
-        # Each of the `weights` belongs to the record that stands in its place, so none may move.
-        if self._weights or cursor.version == 1:
+        if cursor.version == 1 or (self._weights and self._weights.are_for_records):
             return self.source
         epoch, new = cursor.epoch, self.reweighted
         if self._epoch_source is None or self._epoch_source[0] != epoch:
             if new and epoch >= new.change.epoch:
-                self._epoch_source = (
-                    epoch,
-                    self.source.rebuilt(Change(mixes=lambda _: new.in_epoch(epoch))),
-                )
+                change = Change(mixes=lambda _: new.in_epoch(epoch))
+                self._epoch_source = epoch, self.source.rebuilt(change)
             else:
                 self._epoch_source = epoch, source_in_epoch(self.source, epoch)
         return self._epoch_source[1]
@@ -152,7 +150,8 @@ class Scheduler:
             self._latest = wanted, source, schedule, windows
         _, source, schedule, windows = self._latest
         is_as_stored = not self.shuffle and cursor.stages[0].batching.kind == RECORDS
-        fetch_ahead = FetchAhead(source, windows, is_as_stored=is_as_stored)
+        find = partial(self._fetched_windows, source, is_as_stored=is_as_stored)
+        fetch_ahead = FetchAhead(source, (lambda: windows) if windows else find)
         return Epoch(cursor.epoch, source, schedule, fetch_ahead)
 
     def _first_schedule(self, source: Source, cursor: Cursor) -> tuple[Schedule, Windows | None]:

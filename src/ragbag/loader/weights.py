@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 
 from ragbag.batch.tensors import to_numpy
+from ragbag.dataset.mixed import whole_mix
 from ragbag.errors import UsageError
 from ragbag.kernels.memory import address_of
 from ragbag.loader.kernels.draws import ONE_DRAW, round_at_random
 from ragbag.loader.order import Listed, Order, key_of
+from ragbag.schema.dtypes import Array
+from ragbag.source import Source
 
 PHASES = 2**20  # few enough that a float64 holds a count of records less a phase exactly
 
 
 class Weights:
-    def __init__(self, weights: Any, count: int) -> None:
-        given = to_numpy(weights)
+    def __init__(self, weights: Any, source: Source) -> None:
+        given, count = to_numpy(weights), len(source)
         if given.shape != (count,) or given.dtype.kind in "OSUTMmc":
             raise UsageError(
                 f"weights must be one number for each of the {count} records, not {given.dtype} of "
@@ -33,6 +36,8 @@ class Weights:
         total *= count
         self._running_total = total
         """The cumulative sum of the records' expected draws in an epoch."""
+        self.are_for_records = not _follow_datasets(given, source)
+        """If so a mix cannot go on to other records, whose weights are not known."""
 
     def digest(self) -> str:
         return hashlib.sha256(self._running_total.data).hexdigest()[:16]
@@ -47,3 +52,13 @@ class Weights:
             times = np.multiply(total, ONE_DRAW, out=np.empty(count, np.int64), casting="unsafe")
             round_at_random(address_of(times), count, key_of(key, "rounding"))
         return Listed(np.arange(count).repeat(times), key, np.array([0, count]))
+
+
+def _follow_datasets(weights: Array, source: Source) -> bool:
+    """Whether the source is a mix, and the records of each of its datasets have one weight."""
+    if (mix := whole_mix(source)) is None:
+        return False
+    parts, _ = mix.interleaving.draws_at(np.arange(len(mix)))
+    of_each_part = np.zeros(len(mix.used), weights.dtype)
+    of_each_part[parts] = weights
+    return np.array_equal(of_each_part[parts], weights)
