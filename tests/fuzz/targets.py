@@ -427,6 +427,7 @@ def beton(folder):
     def case(random):
         start, stop = random.choice(regions)
         memory[start:stop] = np.frombuffer(overwrite(random, seed[start:stop]), np.uint8)
+        os.utime(path, (0, random.randrange(2**31)))  # or another case's index would be used
         try:
             with (
                 mock.patch.object(files, "map_descriptor", lambda descriptor: memory),
@@ -449,7 +450,8 @@ def cached_indexes(folder):
         rb.open(folder / "seed.tfrecord")
     (index,) = cache.rglob("*.index")
     sound = index.read_bytes()[:-TRAILER_BYTES]
-    offsets, facts = sound[: 8 * len(RECORDS) + 8], json.loads(sound[8 * len(RECORDS) + 8 : -16])
+    text_start = len(sound) - 8 - int.from_bytes(sound[-8:], "little")
+    offsets, facts = sound[:text_start], json.loads(sound[text_start:-8])
 
     def case(random):
         way = random.randrange(4)
@@ -461,7 +463,7 @@ def cached_indexes(folder):
         )
         body = mutate(random, body) if way == 3 else body
         index.unlink()
-        body = body + struct.pack("<q", checksum(body)) if way else sound
+        body = body if way else sound
         body += trailer_of(index, np.frombuffer(body, np.uint8))
         index.write_bytes(body if way else mutate(random, body))
         with mock.patch.dict(os.environ, RAGBAG_CACHE=str(cache)):

@@ -9,8 +9,7 @@ import numpy as np
 
 from ragbag.batch import allowance
 from ragbag.kernels import objects as kernels
-from ragbag.kernels.jit import IS_CHECKED
-from ragbag.kernels.memory import address_of
+from ragbag.kernels.memory import address_of, lent_to_kernels
 from ragbag.kernels.status import OK
 from ragbag.schema.dtypes import Int64Array
 
@@ -26,14 +25,14 @@ def make_objects(spans: Int64Array, *, is_text: bool) -> tuple[list[Any], int | 
     objects, is_large = [None] * count, total >= LARGE_LIST_BYTES
     if is_large:
         _keep_freed_memory()
-    # The checked mode knows only arrays, and would refuse a store into a `bytes`.
-    if is_large and total >= LARGE_VALUE_BYTES * count and not (is_text or IS_CHECKED):
+    if is_large and total >= LARGE_VALUE_BYTES * count and not is_text:
         contents = np.empty(count, np.int64)
         if kernels.fill_list_with_blanks(
             id(objects), address_of(spans), count, address_of(contents)
         ):
             raise MemoryError
-        kernels.copy_contents(address_of(contents), address_of(spans), count)
+        with lent_to_kernels(contents, spans[:, 1]):
+            kernels.copy_contents(address_of(contents), address_of(spans), count)
         return objects, None
     status, entry = kernels.fill_list(id(objects), address_of(spans), count, int(is_text))
     if status != OK and not is_text:

@@ -186,16 +186,15 @@ def put_shaped(
 
 
 @inline
-def put_list(table: int, column: Any, entry: int, count: int) -> int:
-    """Accept a list. Returns the entry of its first item in the next column, or -1 if full."""
+def put_list(table: int, column: Any, entry: int, count: int) -> tuple[int, int]:
+    """Accept a list, and give the entry of its first item in the next column."""
     items = column_of(table, column.number + 1)
     first: int = items.used
     if count > items.capacity - first:
-        fail(table, NO_ENTRIES, items.number, first + count, 0)
-        return -1
+        return fail(table, NO_ENTRIES, items.number, first + count, 0), first
     items.used += count
     note_span(column, entry, first, count)
-    return first
+    return OK, first
 
 
 @helper

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any, overload
 
@@ -51,8 +52,19 @@ def _choose_address_of() -> Callable[[Array], int]:
 address_of = _choose_address_of()
 """Where an array's first element lies. Keep the array alive while a kernel may use the address.
 
-This is the only way to give memory to a kernel, as it is how the checked mode learns of arrays.
+Use no other way to find it, as this is how the checked mode learns of arrays.
 """
+
+
+@contextlib.contextmanager
+def lent_to_kernels(addresses: Array, sizes: Array) -> Iterator[None]:
+    """Tell the checked mode of memory that is in no array, and that kernels may now write to."""
+    arrays = []
+    if IS_CHECKED:
+        for address, size in zip(addresses.tolist(), sizes.tolist(), strict=True):
+            arrays.append(np.frombuffer((ctypes.c_ubyte * size).from_address(address), np.uint8))
+            address_of(arrays[-1])
+    yield
 
 
 def view_at(address: int, size: int) -> Array:

@@ -13,6 +13,7 @@ from ragbag.batch.padding import Measured
 from ragbag.batch.ragged import Ragged, measure_columns
 from ragbag.errors import MisfitError, SchemaError, place
 from ragbag.kernels.memory import address_of
+from ragbag.kernels.status import OK
 from ragbag.loader.kernels.packing import label_rows
 from ragbag.loader.schedule import Rows
 from ragbag.loader.sizes import Pack
@@ -36,7 +37,7 @@ def pack_batches(batches: list[Batch], bounds: list[int], pack: Pack, rows: Rows
     columns = {name: _measured(batches, name) for name in pack.fields}
     lengths = columns[lead].shapes[:, 0].copy()
     segments, positions = buffers.empty((2, count, pack.length), INT32)
-    overflowing = label_rows(
+    status, record = label_rows(
         address_of(lengths),
         address_of(rows.bounds),
         count,
@@ -44,8 +45,8 @@ def pack_batches(batches: list[Batch], bounds: list[int], pack: Pack, rows: Rows
         address_of(segments),
         address_of(positions),
     )
-    if overflowing >= 0:
-        raise GrownError(f"{place(field=lead)}: it overflows its row.", overflowing)
+    if status != OK:
+        raise GrownError(f"{place(field=lead)}: it overflows its row.", record)
 
     row_in_batch = np.arange(count) - edges[:-1].repeat(np.diff(edges))
     added = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,7 @@ from ragbag.schema.dtypes import (
 from ragbag.schema.fields import UNTYPED, Nothing
 from ragbag.writing.kernels.integers import read_int_lists
 
+IS_FREE_THREADED = "t" in sys.abiflags
 BYTES_TYPES = (bytes, bytearray, memoryview)
 LARGEST_EXACT_FLOAT = 2**53
 MANY_INTS = 128
@@ -149,7 +151,9 @@ def as_declared(value: Any, field: Tensor) -> Array:
 
 def python_ints(rows: list[list[Any]], offsets: Int64Array) -> Int64Array | None:
     """The items of lists end to end, if all are Python's own ints and fit int64."""
-    rows, overflow = rows.copy(), np.zeros(1, INT64)
+    # The kernel borrows each item, so without the GIL it needs lists that no other thread has.
+    rows = [row.copy() for row in rows] if IS_FREE_THREADED else rows.copy()
+    overflow = np.zeros(1, INT64)
     values = buffers.empty((int(offsets[-1]),), INT64)
     status = read_int_lists(
         id(rows), address_of(offsets), len(rows), id(int), address_of(values), address_of(overflow)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from ragbag.kernels.jit import inline, kernel
 from ragbag.kernels.memory import WORD, last_not_above, set_word, store_u32, word_at
+from ragbag.kernels.status import OK
 
+OVERFLOWS = 1
 INT32 = 4
 
 
@@ -58,10 +60,10 @@ def fill_rows(
 @kernel
 def label_rows(
     lengths: int, row_bounds: int, rows: int, width: int, segments: int, positions: int
-) -> int:
+) -> tuple[int, int]:
     """Number each cell's record within its row from 1, and its place in that record from 0.
 
-    Both are 0 in the padding. Returns the first record that overflows its row, or -1.
+    Both are 0 in the padding. With OVERFLOWS, returns the first record that does not fit its row.
     """
     for row in range(rows):
         cell, end = row * width, (row + 1) * width
@@ -69,7 +71,7 @@ def label_rows(
         for record in range(first, word_at(row_bounds, row + 1)):
             length = word_at(lengths, record)
             if not 0 <= length <= end - cell:
-                return record
+                return OVERFLOWS, record
             for position in range(length):
                 store_u32(segments + INT32 * (cell + position), record - first + 1)
             for position in range(length):
@@ -78,4 +80,4 @@ def label_rows(
         for padding in range(cell, end):
             store_u32(segments + INT32 * padding, 0)
             store_u32(positions + INT32 * padding, 0)
-    return -1
+    return OK, 0

@@ -168,9 +168,9 @@ def _put_row(table: int, column: Any, task: Any, step: int, shape: int, packed: 
             if level.is_axis and column.kind == gather.LISTS:
                 if high > level_at(address).length:
                     return OUT_OF_BOUNDS
-                first = gather.put_list(table, column, entry, high - low)
-                if first < 0:
-                    return gather.NO_ENTRIES
+                status, first = gather.put_list(table, column, entry, high - low)
+                if status != OK:
+                    return status
                 header.scratch = _add_task(
                     header.scratch, address, low, high - low, first, task.position
                 )

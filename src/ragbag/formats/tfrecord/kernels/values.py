@@ -141,14 +141,13 @@ def put_steps(table: int, walk: Any, column: Any, row: int, binding: Any, steps:
     if is_usual and items.kind == gather.DENSE and binding.kind != NO_KIND:
         are_copied, count = _copy_short_steps(items, binding.kind, steps)
         if are_copied:
-            gather.put_list(table, column, row, count)
-            return OK
+            return gather.put_list(table, column, row, count)[0]
     status, count = example.count_items(steps)
     if status != OK:
         return status
-    first = gather.put_list(table, column, row, count)
-    if first < 0:
-        return gather.NO_ENTRIES
+    status, first = gather.put_list(table, column, row, count)
+    if status != OK:
+        return status
     for entry in range(first, first + count):
         step, steps = example.next_item(steps)
         if is_usual and put_usual_feature(table, items, entry, binding, step):
@@ -176,9 +175,9 @@ def put_feature(table: int, walk: Any, column: Any, entry: int, binding: Any, fe
         return MALFORMED
 
     if column.kind == gather.LISTS and not (binding.proto_dtype == STRINGS and count == 1):
-        first = gather.put_list(table, column, entry, count)
-        if first < 0:
-            return gather.NO_ENTRIES
+        status, first = gather.put_list(table, column, entry, count)
+        if status != OK:
+            return status
         column, entry = column_of(table, column.number + 1), first
     elif count == 0:
         has_shape = walk.shapes != 0 and (
@@ -277,9 +276,9 @@ def _put_strings(table: int, column: Any, entry: int, strings: Span, count: int)
     if count > size_of(strings):
         return fail(table, example.NOT_A_TENSOR, column.number, 0, 0)
     if column.kind == gather.LISTS:
-        entry = gather.put_list(table, column, entry, count)
-        if entry < 0:
-            return gather.NO_ENTRIES
+        status, entry = gather.put_list(table, column, entry, count)
+        if status != OK:
+            return status
         column = column_of(table, column.number + 1)
     elif count != 1:
         return fail(table, example.NOT_ONE_VALUE, column.number, count, 1)
