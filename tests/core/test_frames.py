@@ -7,7 +7,7 @@ import io
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import assert_records, assert_same
+from support import assert_records, assert_same, run_python
 
 import ragbag as rb
 from ragbag.schema.dtypes import DTYPES
@@ -85,6 +85,13 @@ def test_nulls_become_the_default_or_nan(copy, library):
     assert ds[:]["t"] == ["?", "a", "?"]
     np.testing.assert_array_equal(ds[:]["x"], [0.5, np.nan, 1.5])
     assert_same(ds[:]["y"], np.array([0, 2.5, 3.5], "f2"))
+
+
+def test_a_frame_may_be_the_first_thing_that_a_program_writes(tmp_path):
+    code = (
+        "import sys, pyarrow as pa, ragbag; print(ragbag.write(sys.argv[1], pa.table({'x': [1]})))"
+    )
+    assert run_python(code, tmp_path / "a.tfrecord") == "1\n"
 
 
 def test_null_integers_and_lists_need_a_declaration(copy):

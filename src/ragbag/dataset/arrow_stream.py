@@ -18,14 +18,14 @@ from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged
 from ragbag.batch.tensors import to_numpy
 from ragbag.errors import SchemaError, place
-from ragbag.formats.arrow.types import arrow_type
-from ragbag.formats.interchange.from_arrow import flat_column
-from ragbag.formats.interchange.to_arrow import (
+from ragbag.formats.arrow.interchange.from_arrow import flat_column
+from ragbag.formats.arrow.interchange.to_arrow import (
     public_array,
     public_schema,
     public_type,
     with_float32,
 )
+from ragbag.formats.arrow.types import arrow_type
 from ragbag.schema import Field, Json, List, Schema, Tensor
 from ragbag.schema.dtypes import is_ml_dtype
 from ragbag.schema.merge import widen

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ragbag.batch.ragged import offsets_of
 from ragbag.errors import BadValueError, SchemaError
-from ragbag.formats.interchange.from_arrow import (
+from ragbag.formats.arrow.interchange.from_arrow import (
     NotFlatError,
     flat_column,
     is_media_struct,
@@ -18,7 +18,7 @@ from ragbag.formats.interchange.from_arrow import (
     numbers,
     plain,
 )
-from ragbag.formats.interchange.to_arrow import noted_field
+from ragbag.formats.arrow.interchange.to_arrow import noted_field
 from ragbag.schema import Field, Json, Tensor
 from ragbag.schema.dtypes import Array, convert
 from ragbag.schema.fields import leaf_of

@@ -13,7 +13,7 @@ from ragbag.batch.columns import Batch, grouped, map_arrays
 from ragbag.batch.flat import conform, copy_flat
 from ragbag.batch.nested import Nested
 from ragbag.errors import BadValueError, SchemaError, place
-from ragbag.formats.interchange.to_arrow import noted_metadata
+from ragbag.formats.arrow.interchange.to_arrow import noted_metadata
 from ragbag.images.encode import field_of_picture
 from ragbag.images.pillow import open_picture
 from ragbag.schema import Audio, Field, Image, Tensor

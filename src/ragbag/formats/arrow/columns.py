@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 
 from ragbag.errors import SchemaError
+from ragbag.formats.arrow.interchange.to_arrow import public_type
 from ragbag.formats.arrow.kernels import levels
 from ragbag.formats.arrow.types import COMPRESSION_KEY, TYPE_KEY, arrow_type
-from ragbag.formats.interchange.to_arrow import public_type
 from ragbag.limits import MAX_RANK
 from ragbag.schema import Bytes, Field, Json, List, Tensor, Text
 from ragbag.schema.fields import Nothing, leaf_of, shared_tensor, with_leaf

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from ragbag.formats.interchange.to_arrow import noted_metadata
+from ragbag.formats.arrow.interchange.to_arrow import noted_metadata
 
 HUGGING_FACE_KEY = b"huggingface"
 NOT_UNDERSTOOD = (ValueError, TypeError, LookupError, AttributeError, RecursionError)

@@ -12,14 +12,14 @@ from pyarrow import parquet
 from ragbag.batch.columns import Batch, batch_length, column_bytes
 from ragbag.batch.flat import conform, copy_flat
 from ragbag.errors import LimitError, UsageError, place
-from ragbag.formats.arrow.stream import as_stream
-from ragbag.formats.interchange.from_arrow import flat_column
-from ragbag.formats.interchange.to_arrow import (
+from ragbag.formats.arrow.interchange.from_arrow import flat_column
+from ragbag.formats.arrow.interchange.to_arrow import (
     public_array,
     public_schema,
     public_type,
     with_small_offsets,
 )
+from ragbag.formats.arrow.stream import as_stream
 from ragbag.formats.rewriting_sink import FilePart, RewritingSink
 from ragbag.formats.sink import WriteOptions, plain_metadata
 from ragbag.formats.write_thread import WriteThread
