@@ -22,7 +22,8 @@ from storage.records import (
 
 GZIP = {"format": "tfrecord", "compression": "gzip"}
 
-# Forks of one warm interpreter, each of which is killed one change to the disk later than the last.
+# Forks of one warm interpreter, each of which is killed one step later than the last.
+# What is written between the steps goes to files that have no name yet.
 KILL_WRITERS = """
     import itertools, re, shutil
     root, mode = Path(sys.argv[1]), sys.argv[2]
@@ -48,7 +49,7 @@ KILL_WRITERS = """
                 return call(*arguments, **options)
             return run
 
-        for name in ("mkdir", "pwrite", "fsync", "link", "rename", "replace", "unlink", "_exit"):
+        for name in ("fsync", "link", "rename", "replace", "unlink", "_exit"):
             setattr(os, name, counted(getattr(os, name)))
 
     def is_killed_at(step):
