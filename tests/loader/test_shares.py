@@ -208,6 +208,28 @@ def test_run_with_changed_weights_resumes_exactly(size):
             assert list(itertools.chain(*tail)) == unbroken[step:]
 
 
+def test_new_size_leaves_a_rest_that_the_ranks_can_share():
+    for steps in range(1, 6):
+        before = ranks_of([1, 1], 100, batch_size=1, world=4)
+        take(before, steps)
+        after = ranks_of([1, 2], 72, before[0].state_dict(), batch_size=1, world=4)
+        assert after[0].steps_left() == round(18 * (1 - steps / 25))
+
+
+@pytest.mark.parametrize("shuffle", [False, True, "window"])
+def test_random_maps_draw_afresh_after_new_weights(shuffle):
+    def loader(weights):
+        noisy = rb.mix(DATASETS, weights).map(
+            lambda b, rng: {"id": rng.random(len(b["id"]))}, random=True
+        )
+        return rb.Loader(noisy, 8, shuffle=shuffle)
+
+    before, after = loader([1, 1, 1]), loader([1, 2, 1])
+    draws = take([before], 5)
+    after.load_state_dict(before.state_dict())
+    assert len({*draws, *take([after], 5)}) == 80
+
+
 def test_mix_of_trillions_may_change_its_weights():
     before = ranks_of([1, 1], 10**12)
     take(before, 5)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 from fractions import Fraction
 
 import numpy as np
@@ -52,6 +53,13 @@ class WeightChange:
     def epoch(self) -> int:
         return self.states[-1].cursor.epoch
 
+    def records_left(self, size: int) -> int:
+        """In its epoch, for a new mix of `size`. If the ranks could share both evenly, they can."""
+        state = self.states[-1]
+        ranks = state.cursor.stages[-1].batching.ranks if state.cursor.stages else 1
+        unit = math.gcd(ranks, size, int(self.share_left * sum(state.mix)))
+        return unit * max(1, round(self.share_left * size / unit))
+
 
 class Reweighted:
     """A mix with its new weights, and the passes by which each of its parts catches up."""
@@ -77,8 +85,7 @@ class Reweighted:
     def in_epoch(self, epoch: int) -> Continued:
         """`epoch` is that of the change, which has only its rest left, or a later one."""
         change, counts = self.change, self.mix.interleaving.counts
-        size = max(1, round(change.share_left * len(self.mix)))
-        rest = apportion(size, list(map(Fraction, counts)))
+        rest = apportion(change.records_left(len(self.mix)), list(map(Fraction, counts)))
         if epoch == change.epoch:
             counts, done = rest, np.zeros(len(rest), np.int64)
         else:

@@ -32,6 +32,7 @@ from ragbag.schema.dtypes import Array
 from ragbag.source import Change, Source, is_counted
 
 ASSUMED_RANKS_PER_MACHINE = 8
+POSITIONS_FOR_EACH_CHANGE = 2**44
 
 
 class Epoch(NamedTuple):
@@ -156,31 +157,32 @@ class Scheduler:
 
     def _first_schedule(self, source: Source, cursor: Cursor) -> tuple[Schedule, Windows | None]:
         stage, key = cursor.stages[0], self._key(cursor.epoch)
-        batching = stage.batching
-        if not self.shuffle and batching.kind == RECORDS:
+        batching, mix = stage.batching, whole_mix(source)
+        continued = mix if isinstance(mix, Continued) else None
+        if not self.shuffle and batching.kind == RECORDS and not continued:
             return StoredSchedule(source, batching), None
-        count = len(source)
+        # Random maps draw by position, so the positions before a change are not used again.
+        changes = len(self.state_at(cursor).earlier) if continued else 0
+        count, origin = len(source), changes * POSITIONS_FOR_EACH_CHANGE
         if cursor.window:
             parts = batching.partitions
             bounds = np.array([count * part // parts for part in range(parts + 1)])
             if batching.kind == RECORDS:
                 bounds = assignment_for(count, batching).partition_bounds
             windows = Windows(placement_of(source), cursor.window, bounds, key)
-            return self._schedule_of(source, cursor, windows, stage, 0), windows
+            return self._schedule_of(source, cursor, windows, stage, origin), windows
         if self._weights and key is not None:
             order = self._weights.order(key, cursor.version)
-            return self._schedule_of(source, cursor, order, stage, 0), None
+            return self._schedule_of(source, cursor, order, stage, origin), None
 
-        mix = whole_mix(source)
-        continued = mix if isinstance(mix, Continued) else None
         if batching.kind == RECORDS:  # a mix that is continued has shuffled its records already
-            return Schedule(Shuffled(count, None if continued else key), batching), None
+            return Schedule(Shuffled(count, None if continued else key), batching, origin), None
         lengths = self.checked_lengths(source, cursor, stage)
         kept = self._groups  # these are the same in every epoch that has the same lengths
         if kept is None or kept[0] != batching or kept[1] is not lengths:
             order = Order(count, continued.pools() if continued else None)
             self._groups = kept = batching, lengths, group(order, lengths, batching)
-        return GroupedSchedule(kept[2], batching, key, 0), None
+        return GroupedSchedule(kept[2], batching, key, origin), None
 
     def _schedule_for_rest(
         self, source: Source, cursor: Cursor, before: Schedule, steps: int, stage: Stage
