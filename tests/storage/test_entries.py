@@ -8,8 +8,8 @@ import pytest
 
 import ragbag as rb
 from ragbag.storage import eviction, integrity
-from ragbag.storage.cache import cached, entry_path
-from ragbag.storage.cache_folder import cache_folder, make_private
+from ragbag.storage.cache import cached
+from ragbag.storage.cache_folder import cache_folder, entry_path, make_private
 from ragbag.storage.files import local_file
 from storage.records import bytes_in, entries_in, flip_byte, ids_in, wide
 

@@ -5,20 +5,24 @@ import ftplib
 import gzip
 import hashlib
 import itertools
+import os
 import socket
 import ssl
 import traceback
 import zlib
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import feather, parquet
 
 import ragbag as rb
 from ragbag.kernels.crc import checksum
+from ragbag.storage.cache_folder import cache_folder
 from ragbag.storage.find import locate
 from ragbag.storage.remote import client, retries, transfer
 from storage.proxy import Proxy, Server
-from storage.records import entries_in, ids_in, wide
+from storage.records import entries_in, flip_byte, ids_in, wide
 
 DATA = np.random.default_rng(0).bytes(100_000)
 LONG_AGO = "Thu, 01 Jan 2015 00:00:00 GMT"
@@ -196,6 +200,36 @@ def test_an_etag_that_only_looks_like_an_md5(site, more, downloads):
     for name in site.files:
         assert locate(site.url + name).file().map().tobytes() == DATA
     assert len(site.downloads("/")) == downloads
+
+
+@pytest.mark.parametrize("damaged", ["_manifest", "part-"])
+def test_with_no_checksum_from_the_server_ragbags_own_notice_a_bad_download(
+    site, tmp_path, damaged
+):
+    rb.write(f"{tmp_path}/d/", wide(300))
+    site.files = {f"/d/{path.name}": path.read_bytes() for path in (tmp_path / "d").iterdir()}
+    site.files["/d/"] = "".join(f'<a href="{name}">' for name in site.files).encode()
+    failed = site.fail_each_once("flip", word=damaged)
+    assert ids_in(f"{site.url}/d/") == list(range(300)) and failed
+
+
+@pytest.mark.parametrize("damage", [flip_byte, lambda path: os.truncate(path, 100)])
+@pytest.mark.parametrize("name", ["a.feather", "a.parquet"])
+def test_a_copy_that_is_damaged_while_in_use_is_made_again(site, tmp_path, name, damage):
+    values = np.random.default_rng(0).random(200_000)
+    write = parquet.write_table if name == "a.parquet" else feather.write_feather
+    write(
+        pa.table({"x": values}),
+        tmp_path / name,
+        compression="none" if name == "a.parquet" else "uncompressed",
+    )
+    site.files = {f"/{name}": (tmp_path / name).read_bytes()}
+    ds = rb.open(f"{site.url}/{name}")
+    assert np.array_equal(ds[:]["x"], values)
+    for path in cache_folder().iterdir():
+        if path.stat().st_size > values.nbytes:
+            damage(path)
+    assert np.array_equal(ds[:]["x"], values)
 
 
 def test_no_time_limit_ends_a_download_that_makes_progress(site, pauses, monkeypatch):

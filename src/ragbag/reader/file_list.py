@@ -11,11 +11,11 @@ from ragbag.cpus import usable_cpus
 from ragbag.errors import CorruptFileError, SchemaError, place
 from ragbag.progress import Progress
 from ragbag.reader.backend import Backend, Found
-from ragbag.reader.retry import with_fresh_copies
 from ragbag.reader.shards import Shards
 from ragbag.storage import cache
 from ragbag.storage.files import File, Summary
 from ragbag.storage.mapping import may_stay_mapped
+from ragbag.storage.retry import with_fresh_copies
 from ragbag.storage.threads import TRANSFERS, in_parallel
 
 THREADED_BYTES = 2**19

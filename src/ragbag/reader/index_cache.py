@@ -13,7 +13,8 @@ import numpy as np
 
 from ragbag.kernels.memory import WORD
 from ragbag.schema.dtypes import Array, Int64Array
-from ragbag.storage.cache import Entry, cached, entry_path
+from ragbag.storage.cache import Entry, cached
+from ragbag.storage.cache_folder import entry_path
 from ragbag.storage.files import File, Summary
 
 KIND = "index"

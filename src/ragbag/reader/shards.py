@@ -14,10 +14,10 @@ from ragbag.progress import Unseen
 from ragbag.reader.backend import Backend, Locator, Part, Shard
 from ragbag.reader.page_hints import PageHints
 from ragbag.reader.residency import Residency
-from ragbag.reader.retry import with_fresh_copies
 from ragbag.schema.dtypes import Int64Array
 from ragbag.source import Placement
 from ragbag.storage.files import File, Summary
+from ragbag.storage.retry import with_fresh_copies
 from ragbag.storage.watch import Watch
 
 NOT_COUNTED = np.iinfo(np.int64).max
@@ -84,7 +84,9 @@ class Shards:
         entry = self.entries[number]
         shard = self._backend.shard(loaded, entry.locator)
         self._table[self._capacity + 2 + number] = address_of(shard.descriptor)
-        if not (file.is_remote or entry.part.is_converted):
+        if file.is_remote or entry.part.is_converted:
+            self._watch.add_copy(number, shard.data)
+        else:
             self._watch.add(number, file)
         return shard
 
@@ -105,6 +107,8 @@ class Shards:
     def _may_go_on(self, number: int) -> bool:
         """For a mapped file that was written to, or only touched, and has kept its size."""
         file, summary = self.entries[number][:2]
+        if file.is_remote or self.entries[number].part.is_converted:
+            return self.refetch(number)
         if not self._backend.has_checksums(summary):
             file.read(0, 0)  # which raises unless only its mode or its links have changed
             return True

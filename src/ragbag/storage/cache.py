@@ -10,6 +10,7 @@ import contextlib
 import fcntl
 import os
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -26,29 +27,20 @@ from ragbag.storage.cache_folder import (
 )
 from ragbag.storage.eviction import make_room
 from ragbag.storage.failures import NO_SPACE, explained
-from ragbag.storage.integrity import TRAILER_BYTES, is_intact, trailer_of, write_receipt
+from ragbag.storage.integrity import TRAILER_BYTES, is_intact, note_use, trailer_of, write_receipt
 from ragbag.storage.locks import is_at, lock, release, taking_turns, wait_for_lock
 from ragbag.storage.mapping import map_descriptor
 from ragbag.storage.publish import PendingFile
 from ragbag.storage.sizes import format_size, parse_size
 from ragbag.storage.threads import stop_if_exiting
 
-__all__ = [
-    "Entry",
-    "cache_limit",
-    "cached",
-    "discard",
-    "entry_path",
-    "load",
-    "refuse_oversized",
-    "uncached",
-]
-
 DEFAULT_LIMIT = "64GiB"
 GROWTH = 1.125
 NO_SPACE_REMEDY = "Free some space, or set RAGBAG_CACHE to a folder on a larger disk."
 
 _claims: set[int] = set()
+_mapped: dict[int, tuple[Path, os.stat_result]] = {}
+"""By the id of its array, each mapped entry as it was when it was found sound."""
 
 
 def _drop_claims() -> None:
@@ -138,15 +130,30 @@ def cached(
 def _publish(entry: Entry, path: Path, claim: int) -> Array:
     size = os.fstat(entry.fileno()).st_size
     entry.resize(size + TRAILER_BYTES)
-    data = entry.map()[:size]
-    PendingFile.write_at(entry, size, trailer_of(path, data))  # it has its room already
+    stored = entry.map()
+    PendingFile.write_at(entry, size, trailer_of(path, stored[:size]))  # it has its room already
     # The cache may have been deleted. No listing must fall between the claim and the entry.
     with contextlib.suppress(FileNotFoundError, FileExistsError), taking_turns(path.parent):
         path.unlink(missing_ok=True)
         os.ftruncate(claim, 0)
         entry.publish(path, overwrite=False, durable=False)
-        write_receipt(path, path.stat())
-    return data
+        write_receipt(path, stat := path.stat())
+        _remember(stored, path, stat)
+    return stored[:size]
+
+
+def _remember(stored: Array, path: Path, stat: os.stat_result) -> None:
+    _mapped[id(stored)] = path, stat
+    weakref.finalize(stored, _mapped.pop, id(stored), None).atexit = False
+
+
+def entry_behind(data: Array) -> tuple[Path, os.stat_result] | None:
+    """The entry that an array from `cached` or `load`, or a slice of one, lies in."""
+    return _mapped.get(id(data.base))
+
+
+def is_undamaged(path: Path) -> bool:
+    return _load(path, is_use=False) is not None
 
 
 def load(key: str, kind: str) -> Array | None:
@@ -177,7 +184,7 @@ def uncached(build: Callable[[Entry], None]) -> Array:
             entry.discard()
 
 
-def _load(path: Path) -> Array | None:
+def _load(path: Path, *, is_use: bool = True) -> Array | None:
     stop_if_exiting()
     try:
         if not make_private(path.parent):
@@ -189,7 +196,12 @@ def _load(path: Path) -> Array | None:
             stat, stored = os.fstat(file.fileno()), map_descriptor(file.fileno())
     except OSError:
         return None
-    return stored[:-TRAILER_BYTES] if is_intact(path, stored, stat) else None
+    if not is_intact(path, stored, stat):
+        return None
+    if is_use:
+        note_use(path, len(stored))
+        _remember(stored, path, stat)
+    return stored[:-TRAILER_BYTES]
 
 
 @contextlib.contextmanager

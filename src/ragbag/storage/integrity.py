@@ -29,15 +29,19 @@ def trailer_of(path: Path, content: Array) -> bytes:
 
 
 def is_intact(path: Path, stored: Array, stat: os.stat_result) -> bool:
-    """Check an entry with its trailer, and note that it has just been used."""
-    if not (len(stored) > ALWAYS_CHECKED_BYTES and _has_receipt(path, stat)):
-        if trailer_of(path, stored[:-TRAILER_BYTES]) != stored[-TRAILER_BYTES:].tobytes():
-            return False
-        write_receipt(path, stat)
-    # Touching a large entry itself would void its receipt. A read-only cache still serves.
-    with contextlib.suppress(OSError):
-        os.utime(receipt_path(path) if len(stored) > ALWAYS_CHECKED_BYTES else path)
+    """`stored` is an entry with its trailer."""
+    if len(stored) > ALWAYS_CHECKED_BYTES and _has_receipt(path, stat):
+        return True
+    if trailer_of(path, stored[:-TRAILER_BYTES]) != stored[-TRAILER_BYTES:].tobytes():
+        return False
+    write_receipt(path, stat)
     return True
+
+
+def note_use(path: Path, size: int) -> None:
+    """Put off an entry's eviction. To touch a large entry itself would void its receipt."""
+    with contextlib.suppress(OSError):  # a read-only cache still serves
+        os.utime(receipt_path(path) if size > ALWAYS_CHECKED_BYTES else path)
 
 
 def receipt_path(entry: Path) -> Path:

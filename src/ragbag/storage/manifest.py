@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from ragbag.errors import CorruptFileError, Error, place
 from ragbag.storage.files import File, Summary
+from ragbag.storage.retry import with_fresh_copies
 
 VERSION = 2
 MAX_COUNT = 2**48
@@ -183,6 +184,12 @@ def encode(body: dict[str, Any], version: int = 1) -> bytes:
 
 def decode(
     file: File, parse: Callable[[dict[str, Any]], Parsed], remedy: str, version: int = 1
+) -> Parsed:
+    return with_fresh_copies(file, _decode, parse, remedy, version)
+
+
+def _decode(
+    file: File, parse: Callable[[dict[str, Any]], Parsed], remedy: str, version: int
 ) -> Parsed:
     text = file.read(0, file.size)
     try:

@@ -9,9 +9,13 @@ import collections
 import ctypes
 import os
 from collections.abc import Callable
+from pathlib import Path
 from time import monotonic
 
-from ragbag.storage.files import File, stamp_of
+from ragbag.errors import CorruptFileError, place
+from ragbag.schema.dtypes import Array
+from ragbag.storage import cache
+from ragbag.storage.files import File, file_of, stamp_of
 
 TIME_PER_STAT = 50
 """A look at a file waits for this many times what it costs, so looks take 2% of a reader's time."""
@@ -33,6 +37,16 @@ AT_FDCWD, STATX_BASIC_STATS, STATX_BYTES = -100, 0x7FF, 256
 _statx = getattr(ctypes.PyDLL(None), "statx", None)
 
 
+class _Copy(File):
+    """An entry of the cache, which has a checksum of its own."""
+
+    def changed(self) -> CorruptFileError:
+        return CorruptFileError(
+            f"{place(self.name)}, a copy in the cache, keeps being damaged while it is read. "
+            "Check its disk, or set RAGBAG_CACHE to another."
+        )
+
+
 class Watch:
     """Looks at files in turn, as many as the time since the last check pays for."""
 
@@ -45,6 +59,11 @@ class Watch:
     def add(self, number: int, file: File) -> None:
         self._files[number] = file, os.fsencode(file.name), b""
 
+    def add_copy(self, number: int, data: Array) -> None:
+        """Watch the entry of the cache that `data` lies in, if it lies in one."""
+        if found := cache.entry_behind(data):
+            self.add(number, _Copy(**vars(file_of(str(found[0]), "", found[1]))))
+
     def remove(self, number: int) -> None:
         self._files.pop(number, None)
 
@@ -56,7 +75,10 @@ class Watch:
         return max(debt, FIRST_FILE_SECONDS + SECONDS_PER_FILE * others)
 
     def check(self, may_go_on: Callable[[int], bool]) -> None:
-        """`may_go_on` looks at the content of a file of the same size, as `touch` is no fault."""
+        """`may_go_on` looks at the content of a file of the same size, as `touch` is no fault.
+
+        For a copy in the cache it is only called if that is damaged, to make it again.
+        """
         now, status = monotonic(), ctypes.create_string_buffer(STATX_BYTES)
         for _ in range(len(self._files)):
             if self._paid_until > now:
@@ -95,7 +117,12 @@ class Watch:
             self.remove(number)
             return seconds
         if not file.key.endswith(stamp_of(stat)):
-            if stat.st_size != file.size or not may_go_on(number):
+            is_copy = isinstance(file, _Copy)
+            if is_copy and not cache.is_undamaged(Path(file.name)):
+                if not may_go_on(number):
+                    raise file.changed()
+                return seconds
+            if not is_copy and (stat.st_size != file.size or not may_go_on(number)):
                 raise file.changed()
             file = file.replace(key=stamp_of(stat))
         self._files[number] = file, name, status.raw

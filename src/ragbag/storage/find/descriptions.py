@@ -31,6 +31,7 @@ def understanding(file: File, remedy: str) -> Iterator[None]:
     ) as error:
         if isinstance(error, UsageError | LimitError):
             raise
+        file.discard_copies()  # it may only have been a bad download
         raise CorruptFileError(
             f"{place(file.name)} cannot be understood ({error!r}). {remedy}"
         ) from None

@@ -107,7 +107,7 @@ class RemoteLocation(Location):
     def _is_file(self) -> bool:
         try:
             self._stat()
-        except (NotFoundError, RefusedError):  # without leave to list, S3 says 403 for 404
+        except (NotFoundError, RefusedError):  # if one may not list, S3 says 403 for 404
             return False
         return True
 

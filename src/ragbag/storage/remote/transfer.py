@@ -90,6 +90,8 @@ class Transfer:
     def begin(self, reply: Reply) -> None:
         self._flush()
         info, first = self._origin.info, self._first
+        if reply.size is None and not reply.encoding:  # a body may end only with its connection
+            reply = dataclasses.replace(reply, size=info.size)
         sizes = {info.size, None if reply.encoding else reply.size} - {None}
         if len(sizes) > 1 or (info.version and reply.version not in (None, info.version)):
             raise self._changed()
@@ -119,7 +121,9 @@ class Transfer:
 
     def _flush(self) -> None:
         data, self._buffer, self._buffered = b"".join(self._buffer), [], 0
-        if self._end is not None:
+        if self._end is not None and self.position + len(data) > self._end:
+            if self._stop is None:
+                raise self._changed()
             data = data[: self._end - self.position]  # a server may send more than was asked for
         if data:
             self._store(self.position, data)

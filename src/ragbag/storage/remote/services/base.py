@@ -87,7 +87,7 @@ class Service(abc.ABC):
     def checksum(self, path: str, info: Info, reply: Reply) -> Checksum | None:
         """For a whole download that began with `reply`."""
         stored = info.checksum if reply.encoding == info.encoding else None
-        return stored or reply.checksum
+        return min(filter(None, (stored, reply.checksum)), key=lambda c: c.is_guess, default=None)
 
     def upload(self, source: Path, path: str, *, overwrite: bool) -> None:
         """Without `overwrite`, raises FileExistsError or an error with the status 412."""

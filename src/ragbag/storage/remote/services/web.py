@@ -48,20 +48,12 @@ class Web(Service):
 
     @contextlib.asynccontextmanager
     async def _open(self, method: str, path: str, headers: dict[str, str]) -> AsyncIterator[Any]:
-        options = {
-            "allow_redirects": True,
-            "auto_decompress": _is_folder(path),
-        } | self._system.kwargs
-        options["headers"] = {
-            "Accept-Encoding": "identity",
-            **options.get("headers", {}),
-            **headers,
-        }
-        session, url = (
-            await self._system.set_session(),
-            self._system.encode_url(self.address + path),
-        )
-        async with session.request(method, url, **options) as response:
+        options: dict[str, Any] = {"allow_redirects": True, "auto_decompress": _is_folder(path)}
+        options |= self._system.kwargs
+        headers = {"Accept-Encoding": "identity", **options.pop("headers", {}), **headers}
+        session = await self._system.set_session()
+        url = self._system.encode_url(self.address + path)
+        async with session.request(method, url, headers=headers, **options) as response:
             await refuse_failure(response)
             yield response
 
@@ -103,9 +95,8 @@ class Web(Service):
 
         async def read() -> tuple[str, str]:
             async with self._open("GET", path, {}) as response:
-                is_page = (
-                    "Content-Type" not in response.headers or response.content_type in PAGE_TYPES
-                )
+                kind = response.headers.get("Content-Type", PAGE_TYPES[0])
+                is_page = kind.lower().startswith(PAGE_TYPES)
                 return str(response.url), await response.text(errors="replace") if is_page else ""
 
         return _linked_from(*wait(read()))
@@ -130,7 +121,7 @@ class Web(Service):
                     self._unreliable_etags.add(path)
                     is_same = self._is_same(path, info, now)
                 if is_same or is_last or now.size not in (info.size, None):
-                    version = info.version if is_same else now.version
+                    version = info.version if is_same and now.version else now.version or None
                     return await pass_on(response, dataclasses.replace(reply, version=version), to)
             headers = headers | {"Connection": "close"}  # a connection stays with its replica
 
