@@ -10,6 +10,12 @@ from typing import TypeVar
 Value = TypeVar("Value")
 Result = TypeVar("Result")
 
+LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+IS_LFS_POINTER = (
+    "is a Git LFS pointer, and not the data that it stands for. Install git-lfs, and run "
+    "`git lfs pull` in that repository."
+)
+
 
 class Error(Exception):
     """The base of every error that ragbag raises on purpose."""

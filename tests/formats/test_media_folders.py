@@ -199,3 +199,18 @@ def test_a_remote_folder_is_fetched_once_and_only_as_it_is_read(root, cache):
     for found, expected in zip(ds, local, strict=True):
         for name in ds.schema:
             np.testing.assert_array_equal(found[name], expected[name])
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.wav"])
+def test_a_git_lfs_pointer_is_called_one(root, name):
+    root.mkdir()
+    (root / name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n")
+    with pytest.raises(rb.Error, match=f"{name}.*git lfs pull"):
+        rb.open(root)[0]
+
+
+def test_one_file_or_an_index_may_be_given(root, tmp_path):
+    put(root, "a/1.png", "b/2.png")
+    assert rb.open(root / "a/1.png")[:]["path"] == ["1.png"]
+    for _ in range(2):
+        assert labels(rb.open(root, index=tmp_path / "index.json")) == (["a", "b"], [0, 1])

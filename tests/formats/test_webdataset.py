@@ -215,9 +215,7 @@ def test_counts_beside_remote_shards_save_fetching_them(remote, notes, cache):
     for name, content in notes.items():
         system.pipe(url + name, json.dumps(content).encode())
     ds = rb.open(url)
-    assert (
-        len(ds) == 9 and sum(path.stat().st_size > 9999 for path in cache.rglob("*.download")) == 1
-    )
+    assert len(ds) == 9 and fetched_shards(cache) == 1
     assert pickle.loads(pickle.dumps(ds))[:]["cls"].tolist() == [0, 1, 10, 11, 12, 20, 21, 22, 23]
 
 
@@ -232,3 +230,20 @@ def test_counts_that_are_wrong_or_hide_a_field_are_errors(remote):
         ds[4]
     system.pipe(url + "sizes.json", b"[1, 2")
     assert len(rb.open(url + "*.tar")) == 6
+
+
+def fetched_shards(cache):
+    return sum(path.stat().st_size > 9999 for path in cache.rglob("*.download"))
+
+
+def test_opening_named_fields_fetches_only_the_first_shard(remote, cache):
+    ds = rb.open(remote[1], ["cls"])
+    assert fetched_shards(cache) == 1 and ds[8]["cls"] == 23
+
+
+def test_a_shared_index_saves_fetching_any_shard(remote, cache, tmp_path):
+    rb.open(remote[1], index=tmp_path / "index.json")
+    shutil.rmtree(cache)
+    ds = rb.open(remote[1], index=tmp_path / "index.json")
+    assert len(ds) == 9 and not fetched_shards(cache)
+    assert ds[8]["cls"] == 23

@@ -190,7 +190,7 @@ def rare_files(folder):
         seed, field, free = random.choice(seeds), random.choice(fields), iter(arenas)
         file = random.choice([seed, overwrite(random, seed, 0, 64), mutate(random, seed)])
 
-        def guarded(shape, dtype):
+        def guarded(shape, dtype, **options):
             size = math.prod(shape) * dtype.itemsize
             return _room(random, next(free), size)[:size].view(dtype).reshape(shape)
 

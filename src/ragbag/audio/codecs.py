@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ragbag.batch import buffers
-from ragbag.errors import UndecodableError, import_extra
+from ragbag.errors import IS_LFS_POINTER, LFS_POINTER, BadValueError, UndecodableError, import_extra
 from ragbag.limits import MAX_AUDIO_RATE, MAX_AUDIO_SAMPLES
 from ragbag.schema.dtypes import Array
 
@@ -131,6 +131,8 @@ def _opened(file: Any, data: Buffer) -> Iterator[Any]:
     try:
         sound = _reader_type()(file)
     except soundfile.LibsndfileError as error:
+        if data[: len(LFS_POINTER)] == LFS_POINTER:
+            raise BadValueError(f"it {IS_LFS_POINTER}") from None
         if is_sound(data):
             raise _damaged(error.error_string) from None
         raise UndecodableError(

@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ragbag.errors import CorruptFileError, UsageError, place
+from ragbag.errors import IS_LFS_POINTER, LFS_POINTER, CorruptFileError, UsageError, place
 from ragbag.formats.media_suffixes import PICTURES, SOUNDS
 from ragbag.formats.sink import Sink
 from ragbag.reader import compression
@@ -25,7 +25,6 @@ HEAD_BYTES = 4096
 COMPRESSED_HEAD_BYTES = 2**18
 """zstd gives nothing until it has a whole block."""
 
-LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 LFS_POINTER_BYTES = range(120, 150)
 
 
@@ -143,10 +142,7 @@ def format_by_content(file: File, likeliest: Registered | None = None) -> Regist
     """`likeliest` is asked first, which spares importing the others."""
     head = file.read(0, HEAD_BYTES)
     if head.startswith(LFS_POINTER):
-        raise UsageError(
-            f"{place(file.name)} is a Git LFS pointer, and not the data that it stands for. "
-            "Install git-lfs, and run `git lfs pull` in that repository."
-        )
+        raise UsageError(f"{place(file.name)} {IS_LFS_POINTER}")
     formats = [likeliest, *all_formats()] if likeliest else all_formats()
     found = next((each for each in formats if each.recognises(head)), None)
     if found is None and (codec := compression.codec_of(head)):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ragbag.errors import BadValueError, UndecodableError, import_extra
+from ragbag.errors import IS_LFS_POINTER, LFS_POINTER, BadValueError, UndecodableError, import_extra
 from ragbag.schema.dtypes import Array
 
 FORMATS = (
@@ -42,6 +42,8 @@ def open_picture(data: bytes) -> Any:
     try:
         return pillow.open(io.BytesIO(data), formats=_formats())
     except pillow.UnidentifiedImageError:
+        if data.startswith(LFS_POINTER):
+            raise BadValueError(f"it {IS_LFS_POINTER}") from None
         raise UndecodableError(
             f"expected a JPEG or PNG, or another image file, but found {len(data)} bytes that "
             f"begin {data[:8]!r}. Declare it as rb.Bytes(), or as rb.Tensor(dtype, shape) if it "

@@ -171,6 +171,10 @@ class ColumnBackend(Backend):
     def has_nulls(self, name: str) -> bool:
         return name in self._nulls
 
+    def null_counts(self, name: str) -> list[tuple[str, int]]:
+        """Each file that has nulls in a column, with their number at the depth that has most."""
+        return [(file, max(nulls)) for file, nulls in self._nulls.get(name, ())]
+
     def _refuse_nulls(self, name: str, field: Field, kinds: list[Kind]) -> None:
         lacking = [(kind.file, Nulls(kind.records)) for kind in kinds if name not in kind.columns]
         found = self._nulls.get(name, []) + lacking

@@ -12,6 +12,13 @@ from ragbag.formats.arrow.columns import MAP, Column
 from ragbag.formats.arrow.contents import Contents
 from ragbag.formats.arrow.foreign import foreign_contents, validate
 from ragbag.formats.arrow.locator import ArrowLocator
+from ragbag.formats.arrow.media_columns import (
+    FILE_BYTES,
+    FILE_PATH,
+    PATH_SUFFIX,
+    as_natively_read,
+    only_paths,
+)
 from ragbag.formats.arrow.objects import BY_PYARROW, as_lists
 from ragbag.formats.arrow.seal import damage_in, sealed_contents
 from ragbag.formats.arrow.summary import Summariser, columns_in
@@ -20,11 +27,13 @@ from ragbag.reader import index_cache
 from ragbag.reader.backend import Found, Locator, Part, ReadOptions, Shard
 from ragbag.reader.decode import Reading, reading
 from ragbag.reader.fields import ColumnBackend, Kind
-from ragbag.schema import Field, Json, List, Tensor
+from ragbag.schema import Bytes, Field, Json, List, Tensor
 from ragbag.schema.dtypes import is_integer
+from ragbag.schema.fields import leaf_of
+from ragbag.schema.media import Media
 from ragbag.storage.files import File, Summary
 
-SUMMARY_VERSION = 2
+SUMMARY_VERSION = 3
 QUICK_BYTES = 8 * 2**20
 """Even if a local file this small has to be decompressed, threads would gain little."""
 
@@ -98,9 +107,11 @@ class ArrowBackend(ColumnBackend):
 
     def names(self, kinds: list[Kind]) -> list[str]:
         """pandas saves its index only with frames whose rows are not simply numbered."""
+        paths = {n for kind in kinds for n, c in kind.columns.items() if c.type_name == FILE_PATH}
         return [
             name
             for name in super().names(kinds)
+            if name not in paths
             if not name.startswith(PANDAS_INDEX) or all(name in kind.columns for kind in kinds)
         ]
 
@@ -112,7 +123,21 @@ class ArrowBackend(ColumnBackend):
             is_struct = column is None and any(n.startswith(f"{name}/") for n in kind.columns)
             if is_struct or (column is not None and column.field is None):
                 return BY_PYARROW
-        return super().stored_field(name, wanted, kind)
+        stored = super().stored_field(name, wanted, kind)
+        if column is not None and column.type_name.startswith(FILE_BYTES):
+            self._refuse_only_paths(name, wanted)
+            return as_natively_read(stored, column.type_name, wanted)
+        return stored
+
+    def _refuse_only_paths(self, name: str, wanted: Field | None) -> None:
+        """A value that is truly missing has no path either. One with bytes may lack a path too."""
+        path, leaf = name + PATH_SUFFIX, wanted and leaf_of(wanted)
+        pathless = dict(self.null_counts(path))
+        is_decoded = isinstance(leaf, Media) and leaf.default is None
+        gets_paths = isinstance(leaf, Bytes | None) and path in (self.options.fields or ())
+        for file, count in self.null_counts(name) if self.options.refuse_nulls else ():
+            if is_decoded or (count > pathless.get(file, 0) and not gets_paths):
+                raise only_paths(file, name, count)
 
     def reading(self, name: str, stored: Field, wanted: Field) -> Reading | None:
         is_nested = isinstance(wanted, Json) and isinstance(stored, Tensor | List)
@@ -164,4 +189,6 @@ class ArrowBackend(ColumnBackend):
 
 
 def _fields(columns: Mapping[str, Column], names: Mapping[str, object]) -> dict[str, Field | None]:
-    return {name: columns[name].field for name in names if name in columns}
+    """Without the paths of media, which the summaries of version 1 lack."""
+    found = {name: columns[name] for name in names if name in columns}
+    return {name: column.field for name, column in found.items() if column.type_name != FILE_PATH}

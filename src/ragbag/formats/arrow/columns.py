@@ -17,6 +17,8 @@ import pyarrow as pa
 from ragbag.errors import SchemaError
 from ragbag.formats.arrow.interchange.to_arrow import public_type
 from ragbag.formats.arrow.kernels import levels
+from ragbag.formats.arrow.media_columns import FILE_BYTES, FILE_PATH, PATH_SUFFIX
+from ragbag.formats.arrow.notes import sampling_rates
 from ragbag.formats.arrow.types import COMPRESSION_KEY, TYPE_KEY, arrow_type
 from ragbag.limits import MAX_RANK
 from ragbag.schema import Bytes, Field, Json, List, Tensor, Text
@@ -63,6 +65,10 @@ def columns_of(schema: Any) -> dict[str, Column]:
             if name in columns:
                 raise SchemaError(f"two columns are named {name!r}. Rename one.")
             columns[name] = column
+    if files := [name for name, column in columns.items() if column.type_name == FILE_BYTES]:
+        for name, rate in sampling_rates(schema).items():
+            if name in files:
+                columns[name] = dataclasses.replace(columns[name], type_name=f"{FILE_BYTES}{rate}")
     return columns
 
 
@@ -77,7 +83,10 @@ class _NodeCounter:
 def _columns(arrow_field: Any, nodes: _NodeCounter) -> Iterator[tuple[str, Column]]:
     found = dict(_of_type(storage_type(arrow_field.type), nodes))
     if found.keys() == {"/bytes", "/path"}:  # how Hugging Face stores images and audio
-        found = {"": found["/bytes"]}
+        found = {
+            "": dataclasses.replace(found["/bytes"], type_name=FILE_BYTES),
+            PATH_SUFFIX: dataclasses.replace(found["/path"], type_name=FILE_PATH),
+        }
     if (whole := _as_one(found)) and (told := _told(arrow_field, whole)):
         found = {"": told}
     return ((arrow_field.name + suffix, column) for suffix, column in found.items())

@@ -15,21 +15,36 @@ NOT_UNDERSTOOD = (ValueError, TypeError, LookupError, AttributeError, RecursionE
 
 def metadata_of(schema: Any) -> dict[str, Any]:
     """Hugging Face's class names, and what was given to ragbag. The values do not depend on it."""
-    notes, metadata = schema.metadata or {}, {}
+    metadata = {}
     with contextlib.suppress(*NOT_UNDERSTOOD):
-        features = json.loads(notes[HUGGING_FACE_KEY])["info"]["features"]
-        if names := dict(pair for item in features.items() for pair in _class_names(*item)):
+        labels = _features(schema, "ClassLabel").items()
+        if names := {name: list(map(str, f["names"])) for name, f in labels if f.get("names")}:
             metadata["class_names"] = names
     return metadata | noted_metadata(schema)
 
 
-def _class_names(name: str, feature: Any) -> Iterator[tuple[str, list[str]]]:
+def sampling_rates(schema: Any) -> dict[str, int]:
+    """Of each of Hugging Face's Audio features that names one."""
+    rates = {name: each.get("sampling_rate") for name, each in _features(schema, "Audio").items()}
+    return {name: rate for name, rate in rates.items() if type(rate) is int and rate > 0}
+
+
+def _features(schema: Any, kind: str) -> dict[str, dict[str, Any]]:
+    """Hugging Face's features of one kind, by the names of their fields."""
+    with contextlib.suppress(*NOT_UNDERSTOOD):
+        features = json.loads((schema.metadata or {})[HUGGING_FACE_KEY])["info"]["features"]
+        leaves = (leaf for item in features.items() for leaf in _leaves(*item))
+        return {name: feature for name, feature in leaves if feature["_type"] == kind}
+    return {}
+
+
+def _leaves(name: str, feature: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     if isinstance(feature, list):  # the older way to write a list
-        yield from _class_names(name, feature[0])
+        yield from _leaves(name, feature[0])
     elif not isinstance(feature.get("_type"), str):  # a struct
         for member, inner in feature.items():
-            yield from _class_names(f"{name}/{member}", inner)
-    elif feature["_type"] == "ClassLabel" and feature.get("names"):
-        yield name, list(map(str, feature["names"]))
+            yield from _leaves(f"{name}/{member}", inner)
     elif "feature" in feature:
-        yield from _class_names(name, feature["feature"])
+        yield from _leaves(name, feature["feature"])
+    else:
+        yield name, feature

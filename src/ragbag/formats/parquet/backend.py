@@ -11,6 +11,7 @@ from ragbag.formats.arrow.contents import Contents
 from ragbag.formats.arrow.decoded import contents_in_memory, decoded_contents
 from ragbag.formats.arrow.foreign import recognises as is_arrow
 from ragbag.formats.arrow.foreign import worded
+from ragbag.formats.arrow.media_columns import FILE_BYTES, FILE_PATH
 from ragbag.formats.arrow.summary import columns_in, count_nulls, format_columns
 from ragbag.formats.parquet import row_groups
 from ragbag.formats.parquet.footer import MAGIC, Footer, holding_columns
@@ -61,7 +62,7 @@ class ParquetBackend(ArrowBackend):
         if not _is_parquet(file):
             return super().look(file, progress)
         options = self.options
-        variant = f"parquet 1|{options.fields!r}|{options.as_version_1}"
+        variant = f"parquet 2|{options.fields!r}|{options.as_version_1}"
         with worded(file, "Parquet"):
             if file.is_remote or options.as_version_1:
                 summary = index_cache.cached_scan(file, variant, lambda _: self._summary(file))[1]
@@ -108,12 +109,16 @@ class ParquetBackend(ArrowBackend):
             if column.field and (name in declared or not declared)
             if any(unfilled_nulls(f, Nulls(1)) for f in (column.field, declared.get(name)) if f)
         ]
+        files = [n for n, c in footer.columns.items() if c.type_name.startswith(FILE_BYTES)]
+        matter += [name for name in files if name in declared or not declared]  # may be only paths
         names, stored = holding_columns(shares, matter), footer.row_groups() if matter else []
         for leaf, path in enumerate(footer.paths):
             if path[0] in names and footer.leaves[leaf].max_definition_level:
                 count = footer.counted_nulls(leaf, stored)
-                if count and "/".join(path) in footer.columns:  # so it lies in no list
-                    nulls["/".join(path)] = Nulls(count)
+                is_file = path[-1] == "bytes" and "/".join(path[:-1]) in files
+                name = "/".join(path[:-1] if is_file else path)
+                if count and name in footer.columns:  # so it lies in no list
+                    nulls[name] = Nulls(count)
                 elif count != 0:
                     doubtful.add(path[0])
         size = sum(size for _, size in groups) * sum(map(shares.__getitem__, doubtful))
@@ -156,9 +161,8 @@ class ParquetBackend(ArrowBackend):
             key = f"{file.key}|parquet|{numbers}|{names}"
             contents = decoded_contents(key, digest, decode, is_costly=file.is_remote)
         known = columns_in(summary)
-        is_same = all(
-            known.get(n) and known[n].field == c.field for n, c in contents.columns.items()
-        )
+        found = {n: c.field for n, c in contents.columns.items() if c.type_name != FILE_PATH}
+        is_same = all(name in known and known[name].field == each for name, each in found.items())
         if not is_same or contents.rows.sum() != self.parts(summary)[part].records:
             raise file.changed()
         return contents

@@ -31,6 +31,7 @@ from ragbag.schema.merge import (
     unknown_field,
     widen,
 )
+from ragbag.schema.native import with_native_options
 
 RAW_NAME, TENSOR_NAME = "record", "tensor"
 
@@ -104,7 +105,7 @@ class _Binder:
             stored = described or inferred_field(usage, key[1], self.survey.records)
         field = self._with_shape(name, wanted) if wanted else stored
         assert field is not None
-        field = field.replace(steps=key[1] == FEATURE_LIST)
+        field = with_native_options(field, described).replace(steps=key[1] == FEATURE_LIST)
 
         source = reading_field(described, field) if described else field.storage
         kind = (usage and usage.kind) or _usual_kind(source or field)

@@ -49,6 +49,13 @@ class TarBackend(SpanBackend):
             )
         return super().add(file, summary)
 
+    def is_settled(self) -> bool:
+        """A suffix has the same type in every shard."""
+        wanted = self.options.fields or {}
+        return bool(wanted) and all(
+            wanted[name] or name in self.kinds[0].columns for name in wanted
+        )
+
     def metadata(self, summary: Summary) -> dict[str, Any]:
         return {}
 

@@ -10,9 +10,6 @@ from typing import Any
 from ragbag.errors import Error
 from ragbag.limits import MAX_DESCRIPTION_BYTES
 from ragbag.storage.files import File, Summary
-from ragbag.storage.location import Location
-from ragbag.storage.remote.file import RemoteFile
-from ragbag.storage.remote.location import RemoteLocation
 from ragbag.storage.threads import in_parallel
 
 LISTS: dict[str, Callable[[Any], Iterable[tuple[str, Any]]]] = {
@@ -36,15 +33,14 @@ def with_counts(files: Sequence[File]) -> list[File]:
     """Remote shards get the summaries that their counts give, but for the first, whose members
     show the fields. Local ones are indexed instead, which is quick and cannot be out of date.
     """
-    folders: dict[str, dict[str, Location]] = {}
+    folders: dict[str, list[File]] = {}
     for file in files[1:]:
-        if isinstance(file, RemoteFile) and not file.summary:
-            location = RemoteLocation(file.origin.client, file.origin.path)
-            folders.setdefault(location.parent.name, {})[file.key] = location
+        if file.is_remote and not file.summary:
+            folders.setdefault(posixpath.dirname(file.name), []).append(file)
     counts = {
-        key: count
+        file.key: count
         for shards in folders.values()
-        for key, count in zip(shards, _counts_of(list(shards.values())), strict=True)
+        for file, count in zip(shards, _counts_of(shards), strict=True)
         if type(count) is int and 0 <= count < MAX_COUNT
     }
     return [*files[:1], *(_summarised(file, counts.get(file.key)) for file in files[1:])]
@@ -56,29 +52,27 @@ def _summarised(file: File, count: int | None) -> File:
     return file.replace(summary=Summary(count, f"{file.size}:{file.version}", file.size, {}))
 
 
-def _counts_of(shards: list[Location]) -> list[Any]:
-    folder = shards[0].parent
-
+def _counts_of(shards: list[File]) -> list[Any]:
     def listed(name: str) -> Any:
         def by_name(content: Any) -> dict[str, Any]:
             return {posixpath.basename(path): count for path, count in LISTS[name](content)}
 
-        return _read(folder / name, by_name)
+        return _read(shards[0], name, by_name)
 
-    def successes(shard: Location) -> Any:
-        stem = shard.base_name.partition(".")[0]
-        return _read(folder / f"{stem}{STATS_SUFFIX}", lambda stats: stats["successes"])
+    def successes(shard: File) -> Any:
+        stem = posixpath.basename(shard.name).partition(".")[0]
+        return _read(shard, f"{stem}{STATS_SUFFIX}", lambda stats: stats["successes"])
 
     for counts in filter(None, in_parallel(listed, list(LISTS), remote=True)):
-        return [counts.get(shard.base_name) for shard in shards]
+        return [counts.get(posixpath.basename(shard.name)) for shard in shards]
     if (first := successes(shards[0])) is None:
         return [None] * len(shards)
     return [first, *in_parallel(successes, shards[1:], remote=True)]
 
 
-def _read(location: Location, parse: Callable[[Any], Any]) -> Any:
+def _read(shard: File, name: str, parse: Callable[[Any], Any]) -> Any:
     """None if the file is not there or is something else. The shards are then counted instead."""
     try:
-        return parse(json.loads(location.file().read(0, MAX_DESCRIPTION_BYTES)))
+        return parse(json.loads(shard.beside(name).read(0, MAX_DESCRIPTION_BYTES)))
     except (Error, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
