@@ -80,6 +80,19 @@ def test_the_watch_takes_little_time_and_misses_no_file(tmp_path, monkeypatch, c
             read_until(len(looks) + count)
 
 
+@pytest.mark.parametrize(
+    "name", ["run[1]", "why?*", "{0..1}", "a::b", "50%41 #1", "~nobody-at-all", "a\nb", "\udcff"]
+)
+def test_what_is_written_under_any_name_opens_as_itself(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    rb.write("run1/", wide(1))
+    for path in (f"{name}/", f"{name}.tfrecord.gz", f"file://{tmp_path}/{name}.arrow"):
+        rb.write(path, wide(3))
+        assert ids_in(path) == [0, 1, 2]
+    if "{" not in name:  # within a pattern, braces are always expanded
+        assert ids_in(f"{name}/*.arrow") == [0, 1, 2]
+
+
 def test_a_disk_without_links_or_flushing_on_macos(tmp_path, monkeypatch):
     def unsupported(*arguments, **options):
         raise OSError(errno.ENOTSUP, "Operation not supported")

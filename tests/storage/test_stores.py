@@ -323,6 +323,14 @@ def test_a_long_upload_repeats_only_the_piece_that_failed(store):
     assert len(failed) == 1 and file_at(store, store.url("a.bin")).map().tobytes() == NOISE * 14
 
 
+@only("azure")
+def test_the_ways_to_spell_an_azure_url(store):
+    """The connection string decides where requests go, whatever account a URL names."""
+    store.put("a/0.arrow", arrow(2))
+    for root in ("abfs://data@test.dfs.core.windows.net", "abfss://test.dfs.core.windows.net/data"):
+        assert ids(store, f"{root}/{store.prefix}a") == [0, 1]
+
+
 @only("ftp")
 def test_an_ftp_server_without_mlsd(store, request, tmp_path):
     with stores.ftp(request, tmp_path, has_mlsd=False) as plain:

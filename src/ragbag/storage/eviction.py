@@ -26,11 +26,11 @@ SLACK = 64
 """An eviction frees this fraction of the limit more than it must, so that the next is far off."""
 
 TALLY_NAME = ".ragbag-tally"
-TALLY = struct.Struct("<qq")
-"""The bytes that the last listing left, and those claimed since."""
+TALLY = struct.Struct("<qqq")
+"""When the cache was last listed, the bytes that were left then, and those claimed since."""
 
-_listed: set[Path] = set()
-"""Each process lists a cache once in any case, to remove what killed processes left."""
+TALLY_SECONDS = 3600
+"""After this long the cache is listed in any case, to remove what killed processes left."""
 
 
 def make_room(folder: Path, limit: int, claim: int, size: int) -> None:
@@ -43,8 +43,8 @@ def make_room(folder: Path, limit: int, claim: int, size: int) -> None:
         descriptor = os.open(folder / TALLY_NAME, os.O_RDWR | os.O_CREAT, PRIVATE_FILE)
         with os.fdopen(descriptor, "r+b", buffering=0) as tally:
             stored = tally.read(TALLY.size)
-            listed, claimed = TALLY.unpack(stored) if len(stored) == TALLY.size else (-1, 0)
-            is_known = folder in _listed and min(listed, claimed) >= 0
+            when, listed, claimed = TALLY.unpack(stored) if len(stored) == TALLY.size else (0, 0, 0)
+            is_known = abs(time.time() - when) < TALLY_SECONDS and min(listed, claimed) >= 0
             claimed += added
             disk = shutil.disk_usage(folder)
             shortage = added + min(SPARE_DISK_BYTES, disk.total // 16) - disk.free
@@ -52,9 +52,9 @@ def make_room(folder: Path, limit: int, claim: int, size: int) -> None:
             is_due = (listed + claimed > limit or shortage > 0) and claimed > limit // SLACK**2
             if is_due or not is_known:
                 room = limit - limit // SLACK - added
-                listed, claimed = _evict(folder, room, shortage) + added, 0
-                _listed.add(folder)
-            os.pwrite(descriptor, TALLY.pack(listed, claimed), 0)
+                listed = _evict(folder, room, shortage) + added
+                when, claimed = int(time.time()), 0
+            os.pwrite(descriptor, TALLY.pack(when, listed, claimed), 0)
         os.ftruncate(claim, size)
 
 

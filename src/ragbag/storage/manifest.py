@@ -185,7 +185,7 @@ def encode(body: dict[str, Any], version: int = 1) -> bytes:
 def decode(
     file: File, parse: Callable[[dict[str, Any]], Parsed], remedy: str, version: int = 1
 ) -> Parsed:
-    return with_fresh_copies(file, _decode, parse, remedy, version)
+    return with_fresh_copies(file, lambda file: _decode(file, parse, remedy, version))
 
 
 def _decode(

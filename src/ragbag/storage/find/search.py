@@ -33,7 +33,8 @@ def locate(path: PathArgument, storage_options: StorageOptions = None) -> Locati
         raise UsageError(f"expected a path or URL, not {type(path).__name__}.")
     name = os.fsdecode(path).removeprefix("file://")
     if not _URL.match(name):
-        return LocalLocation(Path(name).expanduser())
+        # Unlike Path.expanduser, this leaves a name such as "~draft" as it is.
+        return LocalLocation(Path(os.path.expanduser(name)))  # noqa: PTH111
     from ragbag.storage.remote import remote_location
 
     return remote_location(name, storage_options)
