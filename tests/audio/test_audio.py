@@ -7,6 +7,7 @@ from sounds import KINDS, by_soundfile, flac_of_length, sound_file, tones
 
 import ragbag as rb
 from ragbag.audio import codecs
+from ragbag.audio.decode import decode_sounds
 from ragbag.schema.notation import format_field, parse_field
 
 pytest.importorskip("soundfile")
@@ -97,9 +98,9 @@ def test_bad_sounds_are_refused_by_record(opened):
 def test_no_descriptor_is_left_open(files):
     before = len(list(Path("/proc/self/fd").iterdir()))
     for file in files * 5:
-        codecs.decode(file)
+        decode_sounds(rb.Audio(), [file])
         with pytest.raises(rb.SchemaError):
-            codecs.decode(file[:9])
+            decode_sounds(rb.Audio(), [file, file[:9]])
     assert len(list(Path("/proc/self/fd").iterdir())) <= before
 
 

@@ -62,6 +62,33 @@ class _BufferFile:
         return part
 
 
+class MemoryFile:
+    """Holds one sound after another for libsndfile.
+
+    That reads a descriptor by itself, but takes the GIL for each read of a Python object.
+    """
+
+    def __init__(self) -> None:
+        self._descriptor: int | None = None
+
+    def holding(self, data: bytes) -> Any:
+        # A WAV takes few reads, and copying it would take longer than decoding it.
+        if data.startswith(b"RIFF") or not hasattr(os, "memfd_create"):
+            return io.BytesIO(data)
+        if self._descriptor is None:
+            self._descriptor = os.memfd_create("sound")
+        with os.fdopen(self._descriptor, "wb", closefd=False) as file:
+            file.seek(0)
+            file.write(data)
+            file.truncate()
+            file.seek(0)
+        return os.dup(self._descriptor)  # libsndfile closes it, even if it fails to open
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+
+
 @functools.cache
 def library(name: str) -> Any:
     return import_extra(name, "audio")
@@ -77,23 +104,26 @@ def header_of(data: Buffer) -> Header:
     with _opened(_BufferFile(data), data) as sound:
         if _states_length(sound, data):
             return Header(sound.frames, sound.samplerate, sound.channels)
-    samples, rate = decode(bytes(data))
+    with contextlib.closing(MemoryFile()) as memory:
+        samples, rate = decode(bytes(data), memory)
     return Header(len(samples), rate, samples.shape[1])
 
 
-def decode(data: bytes) -> tuple[Array, int]:
+def decode(data: bytes, memory: MemoryFile) -> tuple[Array, int]:
     """The samples, `(frames, channels)` of float32 or of int16 as stored, and their rate."""
-    with _as_file(data) as file, _opened(file, data) as sound:
+    with _opened(memory.holding(data), data) as sound:
         if _states_length(sound, data):
             # libsndfile turns a WAV's integers into floats many times more slowly than NumPy.
             is_int16 = sound.subtype == "PCM_16" and data.startswith(b"RIFF")
             dtype = np.dtype(np.int16 if is_int16 else np.float32)
-            samples = sound.read(out=buffers.empty((sound.frames, sound.channels), dtype))
+            out = buffers.empty((sound.frames, sound.channels), dtype, is_scratch=True)
+            samples = sound.read(out=out)
             if len(samples) < sound.frames:
                 raise _damaged(f"it ends after {len(samples)} of its {sound.frames} samples")
-        else:
-            samples = _decode_guessed_mp3(data) if sound.format == "MP3" else _read_to_end(sound)
-        return samples, sound.samplerate
+            return samples, sound.samplerate
+        if sound.format != "MP3":
+            return _read_to_end(sound), sound.samplerate
+    return _decode_guessed_mp3(data, memory), sound.samplerate
 
 
 def check_size(frames: int, channels: int) -> None:
@@ -102,21 +132,6 @@ def check_size(frames: int, channels: int) -> None:
             f"the sound has {frames} samples in {channels} channel(s), which is past the limit of "
             f"{MAX_AUDIO_SAMPLES} in all. Cut it into clips, or declare it as rb.Bytes()."
         )
-
-
-@contextlib.contextmanager
-def _as_file(data: bytes) -> Iterator[Any]:
-    """libsndfile reads a descriptor by itself, but takes the GIL for each read of an object.
-
-    A WAV takes few reads, and copying it to a descriptor would take longer than decoding it.
-    """
-    if data.startswith(b"RIFF") or not hasattr(os, "memfd_create"):
-        yield io.BytesIO(data)
-        return
-    with os.fdopen(os.memfd_create("sound"), "w+b") as file:
-        file.write(data)
-        file.seek(0)
-        yield os.dup(file.fileno())  # libsndfile closes it, even if it fails to open
 
 
 @functools.cache
@@ -182,7 +197,7 @@ def _past_tags(mp3: Buffer) -> int:
     return start
 
 
-def _decode_guessed_mp3(data: bytes) -> Array:
+def _decode_guessed_mp3(data: bytes, memory: MemoryFile) -> Array:
     """libsndfile stops at a length that it guesses from the file's size and first bit rate.
 
     An empty tag in front makes the file larger, and so puts the guess past the true end.
@@ -191,7 +206,7 @@ def _decode_guessed_mp3(data: bytes) -> Array:
     for growth in (1, 8, 64):
         size = min(growth * len(data), MAX_ID3_BYTES)
         tag = b"ID3\3\0\0" + bytes(size >> shift & 0x7F for shift in ID3_SIZE_SHIFTS) + bytes(size)
-        with _as_file(tag + frames) as file, _opened(file, data) as sound:
+        with _opened(memory.holding(tag + frames), data) as sound:
             if len(samples := _read_to_end(sound)) < sound.frames:
                 return samples
     raise _damaged("it does not state its length")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -15,15 +16,40 @@ from ragbag.schema.dtypes import Array, Int64Array
 
 FLOAT32 = np.dtype(np.float32)
 INT16_FULL_SCALE = 2**15
+MARGIN, MOST_SAMPLES_EXPECTED = 1.25, 2**26
 
 
 def decode_sounds(field: Audio, files: Sequence[bytes]) -> Ragged:
-    clips = for_each_row(lambda file: _decode(field, file), files)
-    shapes = np.array([clip.shape for clip in clips], np.int64).reshape(-1, 2)
-    values = buffers.concatenate([np.empty(0, np.float32), *(clip.reshape(-1) for clip in clips)])
-    tensor = field.delivered
+    column = _Column(sum(map(len, files)))
+    with contextlib.closing(codecs.MemoryFile()) as memory:
+        sizes = for_each_row(
+            lambda file: column.add(_decode(field, file, memory), len(file)), files
+        )
+    shapes, tensor = np.array(sizes, np.int64).reshape(-1, 2), field.delivered
     offsets = offsets_of(shapes.prod(1))
+    values = column.values[: offsets[-1]]
     return Ragged.unchecked(values, offsets, shapes if tensor.needs_shapes else None, tensor.shape)
+
+
+class _Column:
+    """Clips end to end. Each is copied while it is in the CPU's cache, and its memory is reused."""
+
+    def __init__(self, file_bytes: int) -> None:
+        self.values: Array = np.empty(0, FLOAT32)
+        self._used, self._bytes_done, self._file_bytes = 0, 0, file_bytes
+
+    def add(self, clip: Array, file_bytes: int) -> tuple[int, ...]:
+        start, self._used = self._used, self._used + clip.size
+        self._bytes_done += file_bytes
+        if self._used > len(self.values):
+            # Later files probably expand as the earlier ones did.
+            expected = int(MARGIN * self._used * (self._file_bytes / self._bytes_done - 1))
+            more = max(self._used // 4, min(expected, MOST_SAMPLES_EXPECTED))
+            grown = buffers.empty((self._used + more,), FLOAT32)
+            grown[:start] = self.values[:start]
+            self.values = grown
+        self.values[start : self._used].reshape(clip.shape)[...] = clip
+        return clip.shape
 
 
 def lengths_of_sounds(field: Audio, files: Iterable[codecs.Buffer]) -> Int64Array:
@@ -36,9 +62,9 @@ def _length(field: Audio, frames: int, rate: int) -> int:
     return (2 * frames * (field.rate or rate) + rate) // (2 * rate)
 
 
-def _decode(field: Audio, file: bytes) -> Array:
+def _decode(field: Audio, file: bytes, memory: codecs.MemoryFile) -> Array:
     """`(samples, channels)`."""
-    samples, rate = codecs.decode(file)
+    samples, rate = codecs.decode(file, memory)
     samples = _as_floats(samples, mix=field.mono)
     found, length = samples.shape[1], _length(field, len(samples), rate)
     wanted = field.channels or found
@@ -52,7 +78,6 @@ def _decode(field: Audio, file: bytes) -> Array:
         samples = codecs.library("soxr").resample(samples, rate, field.rate)[:length]
         if len(samples) < length:  # soxr rounds an exact half either way, in floating point
             samples = np.pad(samples, [(0, length - len(samples)), (0, 0)])
-        samples = buffers.copy(samples)  # lets soxr reuse its memory for the next clip
     return np.broadcast_to(samples, (length, wanted))
 
 
@@ -62,7 +87,7 @@ def _as_floats(samples: Array, *, mix: bool) -> Array:
     divisor = len(parts) * (INT16_FULL_SCALE if samples.dtype == np.int16 else 1)
     if divisor == 1:
         return samples
-    total, floats = parts[0], buffers.empty(parts[0].shape, FLOAT32)
+    total, floats = parts[0], buffers.empty(parts[0].shape, FLOAT32, is_scratch=True)
     for part in parts[1:]:
         total = np.add(total, part, out=floats, dtype=FLOAT32)
     np.divide(total, divisor, out=floats, dtype=FLOAT32)
