@@ -33,6 +33,17 @@ def assert_records(dataset, expected):
     assert_same([dict(record) for record in dataset], expected)
 
 
+def plain_records(dataset):
+    """The records, with Python's numbers and lists in place of NumPy's."""
+
+    def plain(value):
+        if isinstance(value, list):
+            return list(map(plain, value))
+        return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+    return [{name: plain(value) for name, value in record.items()} for record in dataset]
+
+
 def run_python(code, *arguments, **environment):
     """Run source in a new interpreter, and return what it printed."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]

@@ -47,7 +47,18 @@ def write_partitions(folder):
     return "n"
 
 
+def write_text(folder, suffix, head, row, tail=""):
+    for shard, numbers in enumerate(np.array_split(np.arange(COUNT), 3)):
+        with pa.output_stream(folder / f"{shard}.{suffix}") as file:
+            file.write((head + "\n".join(row % (n, n) for n in numbers) + tail).encode())
+    return "n"
+
+
 WRITERS = {
+    "jsonl": lambda folder: write_text(folder, "jsonl", "", '{"n": %d, "chat": [{"to": %d}]}'),
+    "json-zstd": lambda folder: write_text(folder, "json.zst", "[", '{"n": %d, "x": [%d]},', "]"),
+    "csv": lambda folder: write_text(folder, "csv", "n,text\n", '%d,"a, %d"'),
+    "tsv-gzip": lambda folder: write_text(folder, "tsv.gz", "n\tx\n", "%d\t%d.5"),
     "npy": write_npy,
     "partitions": write_partitions,
     "tar": write_tars,

@@ -16,7 +16,7 @@ import pyarrow as pa
 from support import assert_records, assert_same, entry, example, feature, frame, sized, varint
 
 import ragbag as rb
-from fuzz import images, media, oracles
+from fuzz import images, media, oracles, text
 from fuzz.mutation import TELLING_NUMBERS, Arena, guarded, mutate, mutate_json, overwrite
 from fuzz.oracles import NoAnswerError
 from ragbag.batch.record import records_of
@@ -518,4 +518,6 @@ TARGETS = {
     media.tars: 30,
     media.sounds: 10,
     media.folder_tables: 2,
+    text.json_files: 20,
+    text.csv_files: 20,
 }

@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import jiter
 import numpy as np
 
 from ragbag.audio.decode import decode_sounds
@@ -78,11 +79,19 @@ def _convert(dtype: DType, column: Any, request: Request) -> Any:
         raise
 
 
+def _json_value(text: str) -> Any:
+    """jiter is three times as fast, but refuses deep nesting and halves of surrogate pairs."""
+    try:
+        return jiter.from_json(text.encode(), cache_mode="keys")
+    except ValueError:
+        return json.loads(text)
+
+
 def _parse_json(column: list[str], request: Request) -> list[Any]:
     values = []
     try:
         for text in column:
-            values.append(json.loads(text))
+            values.append(_json_value(text))
     except (ValueError, RecursionError) as error:
         raise BadValueError(f"it is not JSON ({error}). Declare rb.Text().", len(values)) from None
     return values

@@ -96,23 +96,23 @@ def _likeliest(data: Array, is_last: bool, separators: str, has_quotes: bool) ->
     def merit(separator: str) -> tuple[bool, float]:
         dialect = Dialect(separator, has_quotes, has_spaces=True)
         cells = scan_rows(data, is_last, dialect, SAMPLE_ROWS).rows["cells"].tolist() or [1]
-        if cells[0] > 1 and (separator == separators[0] or cells.count(cells[0]) > len(cells) / 2):
-            return True, cells.count(cells[0]) / len(cells)
+        like_first = cells.count(cells[0]) / len(cells) if cells[0] > 1 else 0
+        if like_first > 1 / 2:
+            return True, like_first
         # The first row may be a title, and then reading with the right separator refuses it.
         usual, count = collections.Counter(cells).most_common(1)[0]
         is_table = usual > 1 and count > len(cells) / 2 and cells[-1] == usual
-        return False, count / len(cells) if is_table else 0
+        return False, count / len(cells) if is_table else like_first * (separator == separators[0])
 
     return Dialect(max(separators, key=merit), has_quotes)
 
 
 def _names(header: bytes, dialect: Dialect, where: str) -> list[str]:
-    quoting = csv.QUOTE_MINIMAL if dialect.has_quotes else csv.QUOTE_NONE
     try:
         reader = csv.reader(
             [header.decode()],
             delimiter=dialect.separator,
-            quoting=quoting,
+            quoting=csv.QUOTE_MINIMAL if dialect.has_quotes else csv.QUOTE_NONE,
             skipinitialspace=dialect.has_spaces,
             strict=True,
         )

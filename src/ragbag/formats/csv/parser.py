@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import dataclasses
 import functools
 import re
@@ -54,7 +55,7 @@ class Rows:
         """Whether some row is faulty, or several rows are one, only if quotes enclose cells."""
         separator, between = self.layout.dialect.separator.encode(), len(self.layout.names) - 1
         are_some_quoted = np.count_nonzero(self.data == ord(separator)) > between * len(is_faulty)
-        for row in np.flatnonzero(is_faulty | are_some_quoted):
+        for row in np.flatnonzero(is_faulty | are_some_quoted).tolist():
             lines = self.text(row).splitlines()
             is_odd = is_faulty[row] or len(lines) > 1
             if is_odd and all(line.count(separator) == between for line in lines):
@@ -133,6 +134,8 @@ class CsvParser(Parser):
             text = joined(pieces_of(rows.data, table["start"][kept], table["end"][kept]))
         if dialect.has_spaces:
             text = pa.py_buffer(_without_spaces(text.to_pybytes(), dialect.separator))
+        if text[: len(codecs.BOM_UTF8)] == codecs.BOM_UTF8:  # pyarrow would drop it from the cell
+            text = pa.py_buffer(b"\n" + text.to_pybytes())
         read = pyarrow.csv.read_csv(
             pa.BufferReader(text),
             pyarrow.csv.ReadOptions(
@@ -207,12 +210,12 @@ def _counts(rows: Rows, row: int) -> str:
 
 
 def _refuse_title(rows: Rows) -> None:
-    """If most rows are wider than the header, it is the header that is wrong."""
-    is_wider = rows.scanned.rows["cells"] > len(rows.layout.names)
-    if not rows.first and np.count_nonzero(is_wider) > max(1, len(is_wider) / 2):
-        row, separator = int(is_wider.argmax()), rows.layout.dialect.separator
+    """If most rows are unlike the header, it is the header that is wrong."""
+    is_unlike = rows.scanned.rows["cells"] != len(rows.layout.names)
+    if not rows.first and np.count_nonzero(is_unlike) > max(1, len(is_unlike) / 2):
+        row, separator = int(is_unlike.argmax()), rows.layout.dialect.separator
         raise CorruptFileError(
-            f"{rows.where(row)}: {_counts(rows, row)}, and most rows are as wide. {ABOVE_HEADER}. "
+            f"{rows.where(row)}: {_counts(rows, row)}, and most rows differ from it. {ABOVE_HEADER}. "
             f"If not, name every column, and put cells that hold {separator!r} in quotes."
         )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import json
 from collections.abc import Iterator
@@ -14,74 +13,16 @@ import pyarrow as pa
 from ragbag.errors import LimitError, SchemaError
 from ragbag.formats.jsonl import kernels as scanner
 from ragbag.formats.jsonl import values as json_values
-from ragbag.formats.text.column_types import JSON, NULL, Types
-from ragbag.formats.text.content import CHUNK_BYTES, Content, joined, not_utf8, pieces_of, shown
+from ragbag.formats.jsonl.records import MEMBER_ROOM, SPACES, Records, scan_records
+from ragbag.formats.text.column_types import INTEGER, JSON, NULL, Types
+from ragbag.formats.text.content import Content, not_utf8, shown
 from ragbag.formats.text.convert import Chunk, Parsed, Parser
-from ragbag.kernels.memory import address_of
 from ragbag.limits import MAX_JSON_DEPTH
 from ragbag.schema import Field, Json, Tensor, Text
 from ragbag.schema.dtypes import Array
 
 VALUE = "value"
 """The one field of records that are not objects."""
-
-RECORD_ROOM, MEMBER_ROOM = 2**17, 2**20
-CELLS_FOR_EACH_BYTE, FREE_CELLS = 16, 2**20
-"""A table has a cell for each key of each record. These bound that where records share few keys."""
-
-FIRST_LINE_BYTES = 16 * 2**20
-SPACES = b" \t\r\n"
-
-
-@dataclasses.dataclass(frozen=True)
-class Records:
-    """Some records, as the scanner found them."""
-
-    content: Content
-    data: Array
-    position: int
-    first: int
-    """The number of the first of them."""
-
-    rows: Array
-    members: Array
-    cells: int
-    """About how many values and nulls they would be, if every key at every depth were a column."""
-
-    has_commas: bool
-
-    def where(self, row: int, offset: int = 0, field: str | None = None) -> str:
-        position = self.position + int(self.rows["start"][row]) + offset
-        return self.content.where(self.first + row, position, field)
-
-    @property
-    def most_cells(self) -> int:
-        return CELLS_FOR_EACH_BYTE * len(self.data) + FREE_CELLS
-
-    @functools.cached_property
-    def keys(self) -> tuple[list[str], Array]:
-        """The distinct keys, and each member's place among them."""
-        spelled = pieces_of(self.data, self.members["key_start"], self.members["key_end"])
-        encoded = spelled.dictionary_encode()
-        return list(map(_key, encoded.dictionary.to_pylist())), encoded.indices.to_numpy()
-
-    def as_written(self, key: str, kept: Array) -> Any:
-        """The text of one member of each of the `kept` records."""
-        keys, numbers = self.keys
-        own = self.members[np.isin(numbers, [n for n, each in enumerate(keys) if each == key])]
-        places = np.full(len(self.rows), -1)
-        places[own["record"]] = np.arange(len(own))
-        texts = pieces_of(self.data, own["start"], own["end"])
-        if not np.array_equal(places[kept], np.arange(len(own))):
-            texts = texts.take(pa.array(places[kept], mask=places[kept] < 0))
-        return texts.view(JSON)
-
-
-def _key(spelled: bytes) -> str:
-    try:
-        return str(json.loads(spelled))
-    except ValueError:  # its record is refused when that is parsed
-        return ""
 
 
 class JsonParser(Parser):
@@ -93,7 +34,7 @@ class JsonParser(Parser):
 
     def chunks(self, content: Content) -> Iterator[Chunk]:
         are_objects = None
-        for records in self._scan(content):
+        for records in scan_records(content):
             if isinstance(records, tuple):
                 yield functools.partial(self._refuse, *records)
                 continue
@@ -104,59 +45,19 @@ class JsonParser(Parser):
     def _refuse(self, where: str, problem: str, settled: Types) -> Parsed:
         return Parsed({}, 0, [self.fault(where, problem)])
 
-    def _scan(self, content: Content) -> Iterator[Records | tuple[str, str]]:
-        """A fault that lies in no record comes as its place and its description."""
-        is_array = _enter_array(content)
-        rows, members = np.empty(RECORD_ROOM, scanner.RECORD), np.empty(MEMBER_ROOM, scanner.MEMBER)
-        parents = np.zeros(MAX_JSON_DEPTH + 1, np.int64)
-        size, count = CHUNK_BYTES, 0
-        while True:
-            data, is_last = content.peek(size)
-            paths, table = np.zeros(2**scanner.PATH_BITS, np.uint8), np.zeros(1, scanner.SCAN)
-            scan = table[0]
-            scan["data"], scan["size"] = address_of(data), len(data)
-            scan["is_last"], scan["is_array"] = is_last, is_array
-            scan["records"], scan["record_room"] = address_of(rows), len(rows)
-            scan["members"], scan["member_room"] = address_of(members), len(members)
-            scan["parents"], scan["key_paths"] = address_of(parents), address_of(paths)
-            scanner.scan_json(address_of(table))
-            found, used = rows[: scan["record_count"]].copy(), int(scan["used"])
-            if len(found):
-                own = members[: scan["member_count"]].copy()
-                cells = np.count_nonzero(paths) * int(scan["object_count"])
-                text = data[: max(used, found["end"].max())]
-                commas = bool(scan["has_commas"])
-                yield Records(content, text, content.position, count, found, own, cells, commas)
-            content.advance(used)
-            count += len(found)
-            if is_array and len(found) and found["status"][-1]:
-                where = content.where(count - 1, content.position - used + int(found["start"][-1]))
-                yield where, "nothing shows where the array goes on, so the rest of it is lost"
-                return
-            if scan["is_closed"] or (is_last and used == len(data)):
-                break
-            size = CHUNK_BYTES if used else content.grown(size, count)
-        if is_array and not scan["is_closed"]:
-            where = content.where(count, content.position)
-            yield where, "the array is not closed, so the file was cut short. Fetch it again"
-        elif rest := _after_spaces(content):
-            where = content.where(count, content.position)
-            yield where, f"{shown(rest)} follows the end of the array. Delete that"
-
     def _objects(self, records: Records, settled: Types) -> Parsed:
         """pyarrow parses nearly all files. Python's json takes, or finds fault with, the rest."""
         names = list(self.fields) if self.fields else None
         rows = records.rows
         is_sound = not rows["status"].any() and (records.data[rows["start"]] == ord("{")).all()
         if is_sound and records.cells <= records.most_cells:
-            if records.has_commas:
-                text = joined(pieces_of(records.data, rows["start"], rows["end"]))
-            else:
-                text = pa.py_buffer(records.data[rows["start"][0] : rows["end"][-1]])
-            columns = json_values.by_pyarrow(text, len(rows), names, settled, self._texts)
+            tokens = [name for name, kind in settled.items() if kind == pa.list_(INTEGER)]
+            text, lists = records.for_pyarrow(tokens)
+            read = functools.partial(json_values.read, text, records.block_bytes)
+            columns = json_values.by_pyarrow(read, len(rows), names, settled, self._texts)
             if columns is not None:
                 kept = np.arange(len(rows))
-                return self._completed(records, columns, kept, [])
+                return self._completed(records, columns | lists, kept, [])
         objects, kept, skipped = self._loaded(records, dict)
         keys = list(dict.fromkeys(key for each in objects for key in each))
         if names is None and len(keys) * len(objects) > records.most_cells:
@@ -255,24 +156,3 @@ def _not_json(error: json.JSONDecodeError, status: int) -> str:
     if rest.startswith(("//", "/*", "#", "```")):
         return f"JSON has no comments or code fences, such as {shown(rest)}. Delete it"
     return f"it is not valid JSON: {error.msg.removesuffix(' at').lower()} {at}. Mend it"
-
-
-def _after_spaces(content: Content) -> bytes:
-    """Pass any spaces, and give some of what follows them."""
-    while True:
-        data, is_last = content.peek(CHUNK_BYTES // 32)
-        rest = data.tobytes().lstrip(SPACES)
-        content.advance(len(data) - len(rest))
-        if rest or is_last:
-            return rest
-
-
-def _enter_array(content: Content) -> bool:
-    """Pass the bracket, if the file is one array and not a line for each of many."""
-    if not _after_spaces(content).startswith(b"["):
-        return False
-    first, _, rest = content.peek(FIRST_LINE_BYTES)[0].tobytes().partition(b"\n")
-    if first.rstrip().endswith(b"]") and rest.lstrip().startswith(b"["):
-        return False
-    content.advance(1)
-    return True

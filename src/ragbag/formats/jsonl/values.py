@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import pyarrow as pa
@@ -24,16 +24,20 @@ class _UnsureError(Exception):
 
 
 def by_pyarrow(
-    text: Any, count: int, names: list[str] | None, settled: Types, texts: Collection[str]
+    read: Callable[[Types], Any],
+    count: int,
+    names: list[str] | None,
+    settled: Types,
+    texts: Collection[str],
 ) -> dict[str, Any] | None:
     """None for a column that is to be kept as written, and for all if pyarrow cannot tell."""
     try:
         # It takes strings that look like dates for timestamps, unless it is told their type.
-        table = _read(text, {n: k for n, k in settled.items() if types.leaf_type(k) == TEXT})
+        table = read({n: k for n, k in settled.items() if types.leaf_type(k) == TEXT})
         told = {field.name: _without_times(field.type) for field in table.schema}
         columns = _columns(table, names, settled)
         if any(each is not None and _has_times(each.type) for each in columns.values()):
-            columns = _columns(_read(text, told), names, settled)
+            columns = _columns(read(told), names, settled)
         for name, column in columns.items():
             if column is not None:
                 _check(column, is_text=name in texts)
@@ -42,12 +46,12 @@ def by_pyarrow(
     return columns if table.num_rows == count else None
 
 
-def _read(text: Any, told: Types) -> Any:
+def read(text: Any, block_bytes: int, told: Types) -> Any:
     schema = pa.schema({name: kind for name, kind in told.items() if SEPARATOR not in name})
     table = pyarrow.json.read_json(
         pa.BufferReader(text),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=text.size + 1),
-        pyarrow.json.ParseOptions(explicit_schema=schema, newlines_in_values=True),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=block_bytes),
+        pyarrow.json.ParseOptions(explicit_schema=schema),
     )
     return table.combine_chunks()
 
@@ -72,8 +76,10 @@ def _columns(table: Any, names: list[str] | None, settled: Types) -> dict[str, A
 
 def _member(keys: dict[str, Any], name: str) -> Any:
     first, *rest = name.split(SEPARATOR)
-    column = keys.get(first)
-    for key in rest if column is not None else ():
+    if first not in keys:
+        return None
+    column = keys[first]
+    for key in rest:
         if not pa.types.is_struct(column.type) or column.type.get_field_index(key) < 0:
             raise _UnsureError
         column = pc.struct_field(column, [key])

@@ -47,7 +47,6 @@ class TextBackend(ArrowBackend):
     as_written: ClassVar[Field]
     """The field of the parser's fallback type."""
 
-    absent_is_null = True
     checks_lazily = False
 
     def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
@@ -168,6 +167,7 @@ class TextBackend(ArrowBackend):
             entry.resize(0)
             return as_stream(entry)
 
+        entry.reserve(min(file.size, cache.cache_limit()))  # about what it will take
         self._convert(file, kept, new_stream)
 
     def _convert(self, file: File, kept: list[str], new_stream: Callable[[], Any]) -> Any:

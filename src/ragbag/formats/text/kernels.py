@@ -14,7 +14,7 @@ WIDTH = 32
 
 
 @operation(2)
-def _places_of(context: Any, builder: Any, address: Any, byte: Any) -> Any:
+def places_of(context: Any, builder: Any, address: Any, byte: Any) -> Any:
     """A bit for each of the WIDTH bytes at `address`, which is set if it equals `byte`."""
     line = ir.VectorType(I8, WIDTH)
     loaded = builder.load(pointer(builder, address, line), align=1)
@@ -28,7 +28,7 @@ def _places_of(context: Any, builder: Any, address: Any, byte: Any) -> Any:
 def next_of(at: int, end: int, one: int, two: int, three: int) -> int:
     """The address of the next byte that is one of these three, or else `end`."""
     while at + WIDTH <= end:
-        places = _places_of(at, one) | _places_of(at, two) | _places_of(at, three)
+        places = places_of(at, one) | places_of(at, two) | places_of(at, three)
         if places:
             return at + trailing_zeros(places)
         at += WIDTH

@@ -1,0 +1,182 @@
+"""Cutting JSON text into chunks of whole records."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ragbag.formats.jsonl import kernels as scanner
+from ragbag.formats.text.column_types import JSON
+from ragbag.formats.text.content import CHUNK_BYTES, Content, joined, pieces_of, shown
+from ragbag.kernels.memory import address_of
+from ragbag.kernels.status import OK
+from ragbag.limits import MAX_JSON_DEPTH
+from ragbag.schema.dtypes import Array
+
+RECORD_ROOM, MEMBER_ROOM = 2**17, 2**20
+CELLS_FOR_EACH_BYTE, FREE_CELLS = 16, 2**20
+"""A table has a cell for each key of each record. These bound that where records share few keys."""
+
+BLOCK_BYTES = 2**18
+"""pyarrow is much faster on this much at a time, as its buffers are then used again."""
+
+FIRST_LINE_BYTES = 16 * 2**20
+SPACES = b" \t\r\n"
+
+
+@dataclasses.dataclass(frozen=True)
+class Records:
+    """Some records, as the scanner found them."""
+
+    content: Content
+    data: Array
+    position: int
+    first: int
+    """The number of the first of them."""
+
+    rows: Array
+    members: Array
+    cells: int
+    """About how many values and nulls they would be, if every key at every depth were a column."""
+
+    has_commas: bool
+
+    def where(self, row: int, offset: int = 0, field: str | None = None) -> str:
+        position = self.position + int(self.rows["start"][row]) + offset
+        return self.content.where(self.first + row, position, field)
+
+    @property
+    def most_cells(self) -> int:
+        return CELLS_FOR_EACH_BYTE * len(self.data) + FREE_CELLS
+
+    @property
+    def block_bytes(self) -> int:
+        """pyarrow cuts blocks at line ends, which the records of an array lack."""
+        longest = int((self.rows["end"] - self.rows["start"]).max())
+        return len(self.data) + 1 if self.has_commas else max(BLOCK_BYTES, 2 * longest)
+
+    @functools.cached_property
+    def keys(self) -> tuple[list[str], Array]:
+        """The distinct keys, and each member's place among them."""
+        spelled = pieces_of(self.data, self.members["key_start"], self.members["key_end"])
+        encoded = spelled.dictionary_encode()
+        return list(map(_key, encoded.dictionary.to_pylist())), encoded.indices.to_numpy()
+
+    def _members_called(self, key: str) -> Array:
+        keys, numbers = self.keys
+        own: Array = self.members[np.array([each == key for each in keys], bool)[numbers]]
+        return own
+
+    def for_pyarrow(self, keys: list[str]) -> tuple[Any, dict[str, Any]]:
+        """The text, and the columns of those `keys` whose lists of integers are taken out of it."""
+        if self.has_commas:
+            return joined(pieces_of(self.data, self.rows["start"], self.rows["end"])), {}
+        start, end = self.rows["start"][0], self.rows["end"][-1]
+        columns, taken = {}, []
+        for key in keys:
+            own = self._members_called(key)
+            if np.array_equal(own["record"], np.arange(len(self.rows))):
+                values = np.empty((own["end"] - own["start"]).sum() // 2, np.int64)
+                offsets = np.zeros(len(own) + 1, np.int64)
+                status = scanner.read_integer_lists(
+                    address_of(self.data),
+                    address_of(own),
+                    len(own),
+                    address_of(values),
+                    address_of(offsets[1:]),
+                )
+                if status == OK:
+                    columns[key] = pa.ListArray.from_arrays(offsets, values[: offsets[-1]])
+                    taken.append(own)
+        if not taken:
+            return pa.py_buffer(self.data[start:end]), {}
+        gaps = np.concatenate(taken)
+        starts, ends = (
+            np.sort(np.append(gaps["end"], start)),
+            np.sort(np.append(gaps["start"], end)),
+        )
+        return joined(pieces_of(self.data, starts, ends)), columns
+
+    def as_written(self, key: str, kept: Array) -> Any:
+        """The text of one member of each of the `kept` records."""
+        own = self._members_called(key)
+        places = np.full(len(self.rows), -1)
+        places[own["record"]] = np.arange(len(own))
+        texts = pieces_of(self.data, own["start"], own["end"])
+        if not np.array_equal(places[kept], np.arange(len(own))):
+            texts = texts.take(pa.array(places[kept], mask=places[kept] < 0))
+        return texts.view(JSON)
+
+
+def _key(spelled: bytes) -> str:
+    try:
+        return str(json.loads(spelled))
+    except ValueError:  # its record is refused when that is parsed
+        return ""
+
+
+def scan_records(content: Content) -> Iterator[Records | tuple[str, str]]:
+    """A fault that lies in no record comes as its place and its description."""
+    is_array = _enter_array(content)
+    rows, members = np.empty(RECORD_ROOM, scanner.RECORD), np.empty(MEMBER_ROOM, scanner.MEMBER)
+    parents = np.zeros(MAX_JSON_DEPTH + 1, np.int64)
+    size, count = CHUNK_BYTES // 16, 0  # the first chunk shows the types, which speed up the rest
+    while True:
+        data, is_last = content.peek(size)
+        paths, table = np.zeros(2**scanner.PATH_BITS, np.uint8), np.zeros(1, scanner.SCAN)
+        scan = table[0]
+        scan["data"], scan["size"] = address_of(data), len(data)
+        scan["is_last"], scan["is_array"] = is_last, is_array
+        scan["records"], scan["record_room"] = address_of(rows), len(rows)
+        scan["members"], scan["member_room"] = address_of(members), len(members)
+        scan["parents"], scan["key_paths"] = address_of(parents), address_of(paths)
+        scanner.scan_json(address_of(table))
+        found, used = rows[: scan["record_count"]].copy(), int(scan["used"])
+        if len(found):
+            own = members[: scan["member_count"]].copy()
+            cells = int(np.count_nonzero(paths) * scan["object_count"])
+            text = data[: max(used, found["end"].max())]
+            commas = bool(scan["has_commas"])
+            yield Records(content, text, content.position, count, found, own, cells, commas)
+        content.advance(used)
+        count += len(found)
+        if is_array and len(found) and found["status"][-1]:
+            where = content.where(count - 1, content.position - used + int(found["start"][-1]))
+            yield where, "nothing shows where the array goes on, so the rest of it is lost"
+            return
+        if scan["is_closed"] or (is_last and used == len(data)):
+            break
+        size = CHUNK_BYTES if used else content.grown(size, count)
+    if is_array and not scan["is_closed"]:
+        where = content.where(count, content.position)
+        yield where, "the array is not closed, so the file was cut short. Fetch it again"
+    elif rest := _after_spaces(content):
+        where = content.where(count, content.position)
+        yield where, f"{shown(rest)} follows the end of the array. Delete that"
+
+
+def _after_spaces(content: Content) -> bytes:
+    """Pass any spaces, and give some of what follows them."""
+    while True:
+        data, is_last = content.peek(CHUNK_BYTES // 32)
+        rest = data.tobytes().lstrip(SPACES)
+        content.advance(len(data) - len(rest))
+        if rest or is_last:
+            return rest
+
+
+def _enter_array(content: Content) -> bool:
+    """Pass the bracket, if the file is one array and not a line for each of many."""
+    if not _after_spaces(content).startswith(b"["):
+        return False
+    first, _, rest = content.peek(FIRST_LINE_BYTES)[0].tobytes().partition(b"\n")
+    if first.rstrip().endswith(b"]") and rest.lstrip().startswith(b"["):
+        return False
+    content.advance(1)
+    return True

@@ -1,0 +1,125 @@
+"""Targets for JSON and CSV, whose values must be those that Python's own modules read."""
+
+import contextlib
+import csv
+import io
+import json
+import re
+from unittest import mock
+
+import pyarrow as pa
+
+import ragbag as rb
+from fuzz.mutation import Arena, mutate
+from ragbag.formats.csv import parser as csv_parser
+from ragbag.formats.jsonl import parser as json_parser
+from ragbag.formats.jsonl import records as json_records
+from ragbag.formats.text.column_types import JSON
+from ragbag.formats.text.convert import convert
+
+RECORDS = [
+    {"n": n, "text": 'é"\\\n]' * n, "ids": list(range(-2, 9 * n)), "meta": {"a": [{"b": n / 2}]}}
+    for n in (2, 0, 3, 1)
+]
+JSON_BITS = [*'{}[]:,"\\\n\r -0.e', "null", "1e400", "NaN", "9" * 19, '"n":', '"2024-01-02"', "[]"]
+CSV_BITS = [*',;\t"\n\r ', '""', "\r\n", "\ufeff", "\0"]
+
+
+def _changed(random, seed, bits):
+    if random.random() < 0.2:
+        return mutate(random, seed.encode())
+    for _ in range(random.choice([0, 1, 1, 2, 4])):
+        start = random.randrange(len(seed))
+        seed = seed[:start] + random.choice(["", *bits]) + seed[start + random.randrange(3) :]
+    return seed.encode()
+
+
+def _rows(parser):
+    """None after an rb.Error."""
+    try:
+        stream = convert(parser, pa.BufferOutputStream, [], 1, {})
+    except rb.Error:
+        return None
+    table = pa.ipc.open_file(stream.getvalue()).read_all()
+    table.validate(full=True)
+    written = {field.name for field in table.schema if field.type == JSON}
+    return [
+        {
+            name: json.loads(value) if value and name in written else value
+            for name, value in row.items()
+        }
+        for row in table.to_pylist()
+    ]
+
+
+def _json_values(text):
+    """Values with only spaces and commas between them, in an array or not."""
+    text = text.strip(" \t\r\n")
+    if text.startswith("[") and not re.match(r".*\]\s*\n\s*\[", text):
+        assert text.endswith("]")
+        text = text[1:-1]
+    while text := text.lstrip(" \t\r\n,"):
+        value, end = json.JSONDecoder().raw_decode(text)
+        text = text[end:]
+        yield value
+
+
+def _plain(value):
+    """With no NaN, which equals nothing."""
+    return json.loads(json.dumps(value), parse_constant=str)
+
+
+def json_files(folder):
+    lines = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
+    seeds, arena = [lines, lines, json.dumps(RECORDS), json.dumps(RECORDS, indent=1)], Arena(2**14)
+
+    def case(random):
+        text = _changed(random, random.choice(seeds), JSON_BITS)
+        data, skips = arena.copy(random, text), random.random() < 0.2
+        with mock.patch.object(json_records, "CHUNK_BYTES", random.choice([32, 256, 2**20])):
+            rows = _rows(json_parser.JsonParser(data, "case.json", None, skips=skips))
+        if rows is None:
+            with contextlib.suppress(ValueError):  # then it is not sound
+                sound = [json.loads(line) for line in text.decode().splitlines()]
+                assert not all(isinstance(value, dict) and value for value in sound)
+        elif not skips:
+            values = list(_json_values(text.decode("utf-8-sig")))
+            for row, value in zip(rows, values, strict=True):
+                record = value if isinstance(value, dict) else {"value": value}
+                assert _plain(row) == _plain(dict.fromkeys(row) | record)
+
+    return case
+
+
+def csv_files(folder):
+    rows = ["x,1,", '"a,b","""",' + "y" * 40, '"two\nlines",é,3'] * 3
+    seed, arena = "".join(f"{row}\n" for row in rows), Arena(2**14)
+    fields = dict.fromkeys("abc", rb.Text())
+
+    def case(random):
+        # With any header and separator there is no reference, but the only errors are ragbag's.
+        whole = f"a,b,c\n{seed}".replace(",", random.choice([",", ", ", "\t", ";"]))
+        data = arena.copy(random, _changed(random, whole, CSV_BITS))
+        _rows(csv_parser.CsvParser(data, "case.csv", None, skips=random.random() < 0.5))
+        body = _changed(random, seed, CSV_BITS)
+        data, skips = arena.copy(random, b"sep=,\na,b,c\n" + body), random.random() < 0.2
+        size = random.choice([8, 64, 2**20])
+        with mock.patch.multiple(csv_parser, CHUNK_BYTES=size, MOST_CHUNK_BYTES=0):
+            typed = _rows(csv_parser.CsvParser(data, "case.csv", None, skips=skips))
+            found = _rows(csv_parser.CsvParser(data, "case.csv", fields, skips=skips))
+        assert (typed is None) == (found is None)
+        if skips:
+            return
+        try:
+            expected = list(csv.reader(io.StringIO(body.decode(), newline=""), strict=True))
+        except (csv.Error, UnicodeDecodeError):
+            assert found is None
+            return
+        expected = [row for row in expected if "".join(row).strip(" \t")]
+        if found is None:  # a row of empty quotes is not blank
+            assert any(len(row) != 3 for row in expected) or re.search(rb'"[ \t]*"', body)
+        else:
+            cells = [[value or "" for value in row.values()] for row in found]
+            assert [row for row in cells if "".join(row).strip(" \t")] == expected
+
+    return case
