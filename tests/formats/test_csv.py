@@ -195,6 +195,11 @@ def test_a_header_that_is_not_one_is_refused(save, text, message):
         rb.open(save(text), on_corrupt="skip")
 
 
+@pytest.mark.parametrize("name", ["BMI", "ID3", ">5", "RIFF"])
+def test_a_header_is_not_taken_for_another_formats_mark(save, name):
+    assert plain_records(rb.open(save(f"{name},b\nA,2\n"))) == [{name: "A", "b": 2}]
+
+
 def test_one_column_keeps_the_separators_of_other_dialects(save):
     cells = ["a; b", "plain", "c | d; e; f", "g" * 1000]
     assert rb.open(save("text\n" + "\n".join(cells)))[:]["text"] == cells

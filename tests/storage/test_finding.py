@@ -1,6 +1,5 @@
 """From paths, globs and lists to files."""
 
-import dataclasses
 import os
 import pickle
 import random
@@ -14,21 +13,12 @@ import pytest
 
 import ragbag as rb
 from ragbag.formats.catalog import CATALOG
-from ragbag.storage.find import FileGroup, Kind, find_files
+from ragbag.formats.registry import format_by_name
+from ragbag.storage.find import FileGroup, find_files
 from ragbag.storage.find.numbering import natural
 from storage.records import checked_ids, ids_in, records
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
-KINDS = {
-    "jpg": Kind("image", 0.5, is_one_record=True),
-    "jsonl": Kind("jsonl"),
-    "csv": Kind("csv", 0.5),
-    "json": Kind("json", 0.125),
-}
-SOME_KINDS = dataclasses.replace(
-    CATALOG, by_name=lambda name: KINDS.get(name.rpartition(".")[2]) or CATALOG.by_name(name)
-)
 
 
 @pytest.fixture(params=["local", "remote"])
@@ -49,7 +39,7 @@ def fill(root, names):
 
 
 def found(path, **options):
-    files = find_files(path, catalog=SOME_KINDS, **options)
+    files = find_files(path, catalog=CATALOG, **options)
     each = (file.paths if isinstance(file, FileGroup) else [file.relative] for file in files)
     return " ".join(name for names in each for name in names)
 
@@ -246,6 +236,8 @@ def test_two_generations_of_shards_are_an_error(root, names):
     [
         ("a.parquet", "1.jsonl 2.jsonl notes.csv model.pt a.jpg"),
         ("a.parquet", "_temporary/b.parquet copy/a.tfrecord"),
+        ("a.jsonl b.jsonl.gz", "a.jsonl.gz b.jsonl.bak"),
+        ("0.tar", "0.parquet"),
         ("a.jsonl", "notes.csv plot.jpg 1.json 2.json"),
         ("a/1.jpg b/1.jpg", "labels.csv a/1.json b/1.json"),
     ],
@@ -333,9 +325,9 @@ def test_every_name_of_a_brace_pattern_must_exist(root):
 def test_pictures_are_one_group_with_their_tables(root):
     fill(root, "metadata.csv train/a/2.jpg train/a/10.jpg train/metadata.jsonl test/metadata.csv")
     fill(root, "test/0.jpg")
-    (group,) = pickle.loads(pickle.dumps(find_files(root, catalog=SOME_KINDS, split="train")))
+    (group,) = pickle.loads(pickle.dumps(find_files(root, catalog=CATALOG, split="train")))
     assert (group.format, group.paths[:], group.paths[-1]) == (
-        "image",
+        format_by_name("a.jpg").name,
         ["a/2.jpg", "a/10.jpg"],
         "a/10.jpg",
     )
@@ -354,8 +346,19 @@ def test_many_pictures_are_found_without_an_object_or_a_stat_for_each(tmp_path, 
     stats, stat = [], os.stat
     monkeypatch.setattr(os, "stat", lambda *a, **k: stats.append(a) or stat(*a, **k))
     tracemalloc.start()
-    (group,) = find_files(tmp_path, catalog=SOME_KINDS)
+    (group,) = find_files(tmp_path, catalog=CATALOG)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (len(group.paths), group.paths[510]) == (5000, "class1/10.jpg")
     assert len(stats) < 100 and peak < 5000 * 100
+
+
+def test_git_lfs_pointers_are_called_that_and_block_no_other_data(tmp_path):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
+    rb.write(tmp_path, records(2))
+    (tmp_path / "model.safetensors").write_text(pointer)
+    with pytest.warns(UserWarning, match="left out.*model"):
+        assert ids_in(tmp_path) == [0, 1]
+    next(tmp_path.glob("part-*")).write_text(pointer)
+    with pytest.raises(rb.Error, match=r"arrow' is a Git LFS pointer"):
+        rb.open(tmp_path)

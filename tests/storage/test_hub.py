@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import ragbag as rb
+from storage import stores
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning:ragbag")
 
@@ -116,6 +117,23 @@ def test_data_that_the_card_does_not_list_is_named(tmp_path):
     repository(tmp_path, CONFIGS, f"{FILES} no/z.parquet new/a.parquet")
     with pytest.warns(UserWarning, match=r": 'new/a\.parquet', 'no/z\.parquet'\. "):
         assert names(tmp_path, config="no", split="extra") == ["no/more/x/c.parquet"]
+
+
+def test_a_repository_on_the_hub_opens_as_its_clone_does(request, tmp_path, cache):
+    repository(tmp_path, CONFIGS, FILES)
+    with stores.hub(request, tmp_path) as hub:
+        url, options = "hf://datasets/user/name", {"storage_options": hub.options}
+        assert names(url, config="no", split="train", **options) == ["no/b.parquet", "no/a.parquet"]
+        assert not any(path.endswith("/main/en") for _, path, _ in hub.server.requests)
+        assert names(url, split="validation", **options) == ["en/dev.parquet"]
+        assert names(f"{url}/no/**/c.*", **options) == ["no/more/x/c.parquet"]
+
+
+def test_options_that_would_give_other_records_are_not_ignored(tmp_path):
+    repository(tmp_path, "configs: [{config_name: a, data_files: a.json, field: data}]", "")
+    (tmp_path / "a.json").write_text('{"data": [{"x": 1}, {"x": 2}]}')
+    with pytest.raises(rb.Error, match="its card sets 'field'"):
+        rb.open(tmp_path)
 
 
 def test_a_card_as_windows_saves_it(tmp_path):

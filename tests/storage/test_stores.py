@@ -17,7 +17,7 @@ import pyarrow as pa
 import pytest
 
 import ragbag as rb
-from ragbag.storage.find import locate
+from ragbag.storage.find import location_of
 from ragbag.storage.remote import client, retries
 from ragbag.storage.remote.location import RemoteLocation
 from ragbag.storage.remote.services import azure
@@ -78,7 +78,7 @@ def ids(store, path, **options):
 
 
 def file_at(store, url, **options):
-    return locate(url, store.options | options).file()
+    return location_of(url, store.options | options).file()
 
 
 def with_short_stalls(store, monkeypatch):
@@ -289,7 +289,7 @@ def test_what_is_written_under_any_name_opens_as_itself(store):
     for number, url in enumerate(urls):
         rb.write(url, wide(1, first=number), storage_options=store.options)
     assert ids(store, urls) == list(range(len(urls)))
-    assert sorted(locate(store.folder, store.options).listing().folders) == sorted(ODD_NAMES)
+    assert sorted(location_of(store.folder, store.options).listing().folders) == sorted(ODD_NAMES)
 
 
 @only(*OBJECT_STORES, "sftp")
@@ -298,7 +298,7 @@ def test_only_one_of_several_writers_makes_a_file(store, monkeypatch):
     monkeypatch.setattr(
         RemoteLocation, "refuse_existing", lambda self: (look(self), all_have_looked.wait(60))
     )
-    location = locate(store.url("a.bin"), store.options)
+    location = location_of(store.url("a.bin"), store.options)
     with ThreadPoolExecutor(3) as pool:
         writers = [pool.submit(location.put_bytes, b"%d" % n, overwrite=False) for n in range(3)]
     winner = int(location.file().read(0, 9))
@@ -319,7 +319,7 @@ def test_an_upload_is_retried_and_is_not_its_own_rival(store, fault):
 @only("gcs")
 def test_a_long_upload_repeats_only_the_piece_that_failed(store):
     failed = store.server.fail_each_once(503, "POST", "upload_id")
-    locate(store.url("a.bin"), store.options).put_bytes(NOISE * 14, overwrite=False)
+    location_of(store.url("a.bin"), store.options).put_bytes(NOISE * 14, overwrite=False)
     assert len(failed) == 1 and file_at(store, store.url("a.bin")).map().tobytes() == NOISE * 14
 
 
@@ -353,11 +353,11 @@ def test_forked_workers_read_and_ctrl_c_ends_stalled_downloads(running, cache):
     """One process tries every store, as the libraries are slow to import."""
     code = """
         import json, multiprocessing, signal
-        from ragbag.storage.find import locate
+        from ragbag.storage.find import location_of
         from ragbag.storage.threads import in_parallel
         signal.signal(signal.SIGINT, signal.default_int_handler)
         stores = json.loads(sys.argv[1])
-        files = lambda name: [locate(url + name, options).file() for url, options in stores]
+        files = lambda name: [location_of(url + name, options).file() for url, options in stores]
         first, second = files("0.bin"), files("1.bin")
         assert len({file.read(0, 9) for file in first}) == 1
         context = multiprocessing.get_context("fork")

@@ -19,7 +19,7 @@ from pyarrow import feather, parquet
 import ragbag as rb
 from ragbag.kernels.crc import checksum
 from ragbag.storage.cache_folder import cache_folder
-from ragbag.storage.find import locate
+from ragbag.storage.find import location_of
 from ragbag.storage.remote import client, retries, transfer
 from storage.proxy import Proxy, Server
 from storage.records import entries_in, flip_byte, ids_in, wide
@@ -53,7 +53,7 @@ def site(cache, monkeypatch):
     with Server(Site) as server:
         server.files, server.has_ranges = {"/a": DATA}, True
         server.habit = lambda request, data: ({"ETag": '"1"'}, data)
-        server.file = lambda: locate(f"{server.url}/a").file()
+        server.file = lambda: location_of(f"{server.url}/a").file()
         yield server
 
 
@@ -124,10 +124,10 @@ def test_a_gz_file_is_kept_packed_however_it_is_labelled(site):
     site.files = {"/once.gz": packed, "/twice.gz": gzip.compress(packed)}
     site.habit = lambda request, data: ({"Content-Encoding": "gzip"}, data)
     for name in site.files:
-        assert locate(site.url + name).file().map().tobytes() == packed
+        assert location_of(site.url + name).file().map().tobytes() == packed
     site.habit = lambda request, data: ({"Content-Encoding": "br"}, data)
     with pytest.raises(rb.Error, match="Content-Encoding: br"):
-        locate(site.url + "/once.gz").file()
+        location_of(site.url + "/once.gz").file()
 
 
 REPLICAS = {
@@ -198,7 +198,7 @@ def test_an_etag_that_only_looks_like_an_md5(site, more, downloads):
     site.files["/b"] = DATA
     site.habit = lambda request, data: ({"ETag": f'"{"a" * 32}"'} | more, data)
     for name in site.files:
-        assert locate(site.url + name).file().map().tobytes() == DATA
+        assert location_of(site.url + name).file().map().tobytes() == DATA
     assert len(site.downloads("/")) == downloads
 
 
@@ -283,7 +283,7 @@ def test_a_signed_url_needs_no_head_and_its_secrets_show_nowhere(site, shard, ca
     site.fault = lambda method, path: 403 if method == "HEAD" or signature not in path else None
     url = site.url.replace("//", f"//me:{password}@") + f"/a.arrow?Signature={signature}"
     assert ids_in(url) == [0, 1]
-    file = locate(url).file()
+    file = location_of(url).file()
     site.fault = lambda method, path: 503
     with pytest.raises(rb.Error, match=r"a\.arrow.*503") as caught:
         rb.open(url)

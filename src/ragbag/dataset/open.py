@@ -22,7 +22,7 @@ from ragbag.reader.shared_index import with_summaries
 from ragbag.schema.merge import FieldsArgument, parse_fields
 from ragbag.source import Source
 from ragbag.storage.files import File, PathArgument
-from ragbag.storage.find import StorageOptions, find_files, locate
+from ragbag.storage.find import StorageOptions, find_files, location_of
 
 
 def open(
@@ -67,7 +67,7 @@ def open_with(
     if index is not None:
         backends = {each: each.backend(files, ReadOptions()) for each in set(formats)}
         own = [backends[format] for format in formats]
-        files = with_summaries(files, own, options, locate(index, storage_options))
+        files = with_summaries(files, own, options, location_of(index, storage_options))
     runs = itertools.groupby(zip(formats, files, strict=True), key=lambda pair: pair[0])
     sources = [_source(format, [file for _, file in run], options) for format, run in runs]
     if skipped := [message for source in sources for message in source.facts.skipped]:

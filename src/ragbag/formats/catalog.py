@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from ragbag.errors import UsageError
 from ragbag.formats.registry import Registered, format_by_content, format_by_name
 from ragbag.formats.tfds.folder import tfds_files
+from ragbag.storage.files import File
 from ragbag.storage.find import Catalog, Kind
 
 
@@ -11,8 +13,11 @@ def _kind(format: Registered | None) -> Kind | None:
     return format and Kind((format.also_reads or format).name, format.weight, format.is_one_record)
 
 
-CATALOG = Catalog(
-    lambda name: _kind(format_by_name(name)),
-    lambda file: _kind(format_by_content(file)),
-    tfds_files,
-)
+def _by_content(file: File) -> Kind | None:
+    try:
+        return _kind(format_by_content(file))
+    except UsageError:  # a Git LFS pointer, which matters only if it is to be read
+        return None
+
+
+CATALOG = Catalog(lambda name: _kind(format_by_name(name)), _by_content, tfds_files)

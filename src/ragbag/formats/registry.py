@@ -169,8 +169,8 @@ def format_of(file: File, *, skip_corrupt: bool = False) -> Registered:
     if named and (file.format or is_trusted):
         return named
     found = format_by_content(file, named)
-    if named is TOKENS and found and found.weight < math.inf:  # tokens can look like any text
-        return TOKENS
+    if named in (TOKENS, CSV) and found and found.weight < math.inf:  # they may begin with anything
+        found = named
     if known := found or named:
         return known
     if skip_corrupt and _package("ragbag.formats.tfrecord").holds_a_record(file):

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Set
 
-from ragbag.errors import CorruptFileError, place
+from ragbag.errors import IS_LFS_POINTER, LFS_POINTER, CorruptFileError, UsageError, place
 from ragbag.storage.files import File
 from ragbag.storage.location import Listing, Location
 from ragbag.storage.manifest import HIDDEN_SHARD, MANIFEST, MARKER, SHARD, Manifest, manifest_name
@@ -115,6 +115,8 @@ class Folder:
         for entry in manifest.shards:
             file = self.files.get(entry.name)
             if file is None or (check and file.size != entry.size):
+                if file and file.read(0, len(LFS_POINTER)) == LFS_POINTER:
+                    raise UsageError(f"{place(file.name)} {IS_LFS_POINTER}")
                 state = f"has {file.size} bytes, not {entry.size}" if file else "is missing"
                 raise CorruptFileError(
                     f"{place((self.location / entry.name).name)}: this shard {state}. Fetch it "

@@ -19,7 +19,7 @@ from ragbag.schema import Schema
 from ragbag.schema.merge import Declared, FieldsArgument, parse_fields
 from ragbag.storage.failures import explained
 from ragbag.storage.files import PathArgument
-from ragbag.storage.find import StorageOptions, locate
+from ragbag.storage.find import StorageOptions, location_of
 from ragbag.storage.location import LocalLocation
 from ragbag.writing.collector import Collector
 from ragbag.writing.folder import FolderTarget
@@ -163,7 +163,7 @@ class Writer(BaseWriter):
         storage_options: StorageOptions = None,
     ) -> None:
         declared, options = parse_fields(fields), WriteOptions(compression, metadata, describe)
-        location = locate(path, storage_options)
+        location = location_of(path, storage_options)
         name = os.fspath(path) if isinstance(location, LocalLocation) else location.name
         # pathlib drops a trailing slash, so the options for folders also say what is meant.
         is_sharded, is_folder = append or shard_size is not None, _is_folder(path)

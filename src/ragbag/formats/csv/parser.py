@@ -215,8 +215,9 @@ def _refuse_title(rows: Rows) -> None:
     if not rows.first and np.count_nonzero(is_unlike) > max(1, len(is_unlike) / 2):
         row, separator = int(is_unlike.argmax()), rows.layout.dialect.separator
         raise CorruptFileError(
-            f"{rows.where(row)}: {_counts(rows, row)}, and most rows differ from it. {ABOVE_HEADER}. "
-            f"If not, name every column, and put cells that hold {separator!r} in quotes."
+            f"{rows.where(row)}: {_counts(rows, row)}, and most rows differ from it. "
+            f"{ABOVE_HEADER}. If not, give each row a cell for every column, and put cells that "
+            f"hold {separator!r} in quotes."
         )
 
 

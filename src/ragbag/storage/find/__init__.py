@@ -5,6 +5,6 @@ docs/finding-files.md states the rule. `search` applies it, with one module for 
 
 from ragbag.storage.find.file_group import FileGroup
 from ragbag.storage.find.kinds import Catalog, Kind
-from ragbag.storage.find.search import StorageOptions, find_files, locate
+from ragbag.storage.find.search import StorageOptions, find_files, location_of
 
-__all__ = ["Catalog", "FileGroup", "Kind", "StorageOptions", "find_files", "locate"]
+__all__ = ["Catalog", "FileGroup", "Kind", "StorageOptions", "find_files", "location_of"]

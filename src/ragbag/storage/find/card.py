@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import posixpath
 import re
 from collections.abc import Iterator
@@ -17,6 +16,9 @@ from ragbag.storage.location import Listing
 README = "README.md"
 DEFAULT_CONFIG, DEFAULT_SPLIT = "default", "train"
 MAX_CARD_DEPTH, MAX_CARD_VALUES = 100, 10_000_000
+RESHAPING_OPTIONS = ("field", "column_names", "names", "skiprows", "comment")
+"""They make Hugging Face's JSON or CSV loader read other records than the file's own."""
+
 REMEDY = "Mend the YAML at its top, or open the dataset's files by their folder or with a glob."
 
 _HEADER = re.compile(r"\s*---[ \t]*\r?\n(.*?)^---[ \t]*\r?$", re.DOTALL | re.MULTILINE)
@@ -34,6 +36,9 @@ class Config:
     """Each split's patterns, from the root. Without any, the names of the files tell."""
 
     is_default: bool = False
+
+    unknown_options: tuple[str, ...] = ()
+    """Those of `RESHAPING_OPTIONS` that it sets."""
 
     @property
     def patterns(self) -> list[str]:
@@ -123,7 +128,8 @@ def _config(entry: dict[str, Any]) -> Config:
         )
         splits.setdefault(str(name), []).extend(_inside(folder + path) for path in _as_list(paths))
     is_flagged = str(entry.get("default")).lower() in ("true", "yes")
-    return Config(folder, splits, is_flagged or entry["config_name"] == DEFAULT_CONFIG)
+    options = tuple(option for option in RESHAPING_OPTIONS if entry.get(option))
+    return Config(folder, splits, is_flagged or entry["config_name"] == DEFAULT_CONFIG, options)
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -151,14 +157,3 @@ def _class_names(feature: Any, name: str = "") -> Iterator[tuple[str, list[str]]
             yield name, list(map(str, in_order))
         for key in ("dtype", "struct", "list", "large_list", "sequence"):
             yield from _class_names(feature.get(key), name)
-
-
-@functools.lru_cache(maxsize=64)
-def matcher(patterns: tuple[str, ...]) -> re.Pattern[str]:
-    """For paths from the root, with fsspec's meaning of `*` and `**`, as on the Hub."""
-    from fsspec.utils import glob_translate
-
-    # The Hub's documents also give `**.csv`, for such files at any depth.
-    spelled = [re.sub(r"(?<![^/])\*\*(?=[^/])", "**/*", pattern) for pattern in patterns]
-    spelled = [re.sub(r"(?<=[^/*])\*\*+", "*", pattern) for pattern in spelled]
-    return re.compile("|".join(map(glob_translate, spelled)) or "(?!)")

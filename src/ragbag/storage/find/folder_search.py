@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
-import glob
-import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from ragbag.errors import NotFoundError, UsageError, place
 from ragbag.storage.files import File
 from ragbag.storage.find import hugging_face, lerobot, splits
-from ragbag.storage.find.card import DEFAULT_SPLIT, Card, Config, matcher, read_card
+from ragbag.storage.find.card import DEFAULT_SPLIT, Card, read_card
+from ragbag.storage.find.card_files import listed_groups, patterns_of
 from ragbag.storage.find.choose import TABLE, Candidates, Item
 from ragbag.storage.find.file_group import SEPARATOR, FileGroup
 from ragbag.storage.find.kinds import Catalog
@@ -58,7 +56,7 @@ class FolderSearch:
             )
         if not pattern.has_folders:
             items.sort(key=lambda item: natural(item.path))
-        files = list({file.name: file for file in candidates.files(items)}.values())
+        files = _distinct(candidates.files(items))
         refuse_generations(files)
         return files
 
@@ -189,8 +187,18 @@ class FolderSearch:
     def _by_card(self, card: Card, listing: Listing) -> list[File]:
         name = card.config_name(self._config, self.root.name)
         config = card.configs[name]
+        if config.unknown_options:
+            raise UsageError(
+                f"{place(self.root.name)}: its card sets {splits.shown(config.unknown_options)} "
+                "for reading its files, which ragbag does not do. Load it with Hugging Face "
+                "datasets, and pass that to rb.write()."
+            )
         if config.splits:
-            files = self._by_patterns(card, self._patterns_of(config), listing)
+            wanted = patterns_of(config, self._split, self.root.name)
+            groups = listed_groups(self._walk, self.root, listing, card, wanted)
+            candidates = Candidates(self.root, groups)
+            items = self._choose(candidates, ALL, f"{self.root.name}/{wanted[0]}")
+            files = _distinct(candidates.files(items))
         elif config.folder:
             branch = Branch(self.root / config.folder.removesuffix("/"), config.folder)
             files = self._plain(branch, branch.location.listing() or Listing({}, []))
@@ -201,58 +209,7 @@ class FolderSearch:
             files = [file.replace(metadata=file.metadata or metadata) for file in files]
         return files
 
-    def _patterns_of(self, config: Config) -> list[str]:
-        known, where = list(config.splits), self.root.name
-        if self._split in config.splits:
-            return config.splits[self._split]
-        if self._split == ALL or (self._split is None and len(known) == 1):
-            return config.patterns
-        if self._split is None:
-            raise UsageError(
-                f"{place(where)} has the splits {splits.shown(known)}. Name one in split=, or "
-                f"{ALL!r} for every file."
-            )
-        raise splits.no_such(self._split, known, where)
 
-    def _by_patterns(self, card: Card, wanted: list[str], listing: Listing) -> list[File]:
-        """Only the folders of other configs and splits are not searched, as there may be many."""
-        every = [pattern for config in card.configs.values() for pattern in config.patterns]
-        ours, theirs = set(map(_fixed_start, wanted)), set(map(_fixed_start, every))
-        is_deep = {_fixed_start(p) for p in wanted if "**" in p or "/" in p[len(_fixed_start(p)) :]}
-
-        def skip(child: Branch) -> bool:
-            if child.prefix.startswith(tuple(is_deep)) or _leads_to(child.prefix, ours):
-                return False
-            return _leads_to(child.prefix, theirs)
-
-        groups = list(self._walk.tree(Branch(self.root), listing, skip))
-        listed = matcher(tuple(every))
-        self._walk.pass_over(_filtered(groups, lambda path: not listed.match(path)))
-        matching = []
-        for pattern in wanted:
-            found = list(_filtered(groups, matcher((pattern,)).match))
-            if not found and not glob.has_magic(pattern) and not TABLE.search(pattern):
-                raise NotFoundError(
-                    f"{place(self.root.name)}: README.md lists {pattern!r}, but there is no such "
-                    "data file. Fetch it, or open the others with a glob."
-                )
-            matching += found
-        candidates = Candidates(self.root, matching)
-        items = self._choose(candidates, ALL, f"{self.root.name}/{wanted[0]}")
-        return list({file.name: file for file in candidates.files(items)}.values())
-
-
-def _fixed_start(pattern: str) -> str:
-    """The folder that all of a pattern's matches lie under."""
-    folders = itertools.takewhile(lambda part: not glob.has_magic(part), pattern.split("/")[:-1])
-    return "".join(f"{folder}/" for folder in folders)
-
-
-def _leads_to(prefix: str, starts: set[str]) -> bool:
-    return any(start.startswith(prefix) for start in starts)
-
-
-def _filtered(groups: list[Group], keep: Callable[[str], object]) -> Iterator[Group]:
-    for group in groups:
-        if names := [name for name in group.names if keep(group.branch.prefix + name)]:
-            yield dataclasses.replace(group, joined_names=SEPARATOR.join(names))
+def _distinct(files: list[File]) -> list[File]:
+    """Two patterns, or two ways through `**`, may match one file."""
+    return list({file.name: file for file in files}.values())

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import itertools
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 from ragbag.storage.files import File
@@ -20,12 +21,12 @@ MISSES = 16
 """A suffix is not looked into again once this many of its files were not data, and none was."""
 
 _NEVER_DATA = re.compile(
-    r"\.|cache-.*\.arrow\Z|_[^.]*(\.json)?\Z"
+    r"\.|events\.out\.tfevents|cache-.*\.arrow\Z|_[^.]*(\.json)?\Z"
     r"|(readme|licen[cs]e|notice|thumbs\.db|desktop\.ini)\Z"
     r"|(dataset_infos?|dataset_dict|state|features|config|sizes|shardindex|[0-9]+_stats)\.json\Z",
     re.IGNORECASE,
 )
-"""Hidden files, what Hugging Face's `map` leaves, marks such as _SUCCESS, and descriptions."""
+"""Hidden files, TensorBoard's logs, what Hugging Face's `map` leaves, marks and descriptions."""
 
 _NOTE = re.compile(
     r"^_(?!.*\.tfr)|_idx$|\.(idx|tfindex|index|fai|gzi|txt|md|rst|cff|ya?ml|toml|crc|md5|sha256"
@@ -33,6 +34,9 @@ _NOTE = re.compile(
     re.IGNORECASE,
 )
 """Indexes, checksums, prose and code, unless a format claims the suffix."""
+
+_COPY = re.compile(r"(~|\.(bak|old|orig|part|partial|crdownload|incomplete))$", re.IGNORECASE)
+"""Backups and unfinished downloads, whose content would pass for data."""
 
 _TEXT_TABLE = re.compile(r"\.(jsonl?|csv|tsv)$", re.IGNORECASE)
 _NUMBER = re.compile(r"[0-9]+")
@@ -84,7 +88,7 @@ class Classifier:
         self._misses: collections.Counter[str] = collections.Counter()
         self._hits: set[str] = set()
 
-    def sort(self, names: Iterable[str], files: Mapping[str, File]) -> dict[Kind, list[str]]:
+    def sort(self, names: list[str], files: Mapping[str, File]) -> dict[Kind, list[str]]:
         """Each kind's names, in no order. Notes and the like are left out."""
         by_suffix: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
         for name in names:
@@ -93,18 +97,23 @@ class Classifier:
                 inner = rest.rpartition(".")[2] if "." in rest else ""  # as in .jsonl.gz
                 by_suffix[inner if inner.isalpha() else "", suffix].append(name)
         kinds: dict[Kind, list[str]] = collections.defaultdict(list)
-        unknown = []
-        if tars := set(by_suffix.get(("", "tar"), ())):
-            # img2dataset describes each tar in a Parquet file of the same name.
-            tables = by_suffix.pop(("", "parquet"), [])
-            for name in tables:
-                is_beside = f"{name.removesuffix('parquet')}tar" in tars
-                (kinds[UNKNOWN] if is_beside else by_suffix["", "parquet"]).append(name)
-        for alike in by_suffix.values():
-            if kind := self._catalog.by_name(alike[0]):
-                kinds[kind] += alike
+        unknown: list[str] = []
+        present = files if len(names) == len(files) else set(names)  # a glob may name only some
+        for (inner, suffix), alike in by_suffix.items():
+            kind = self._catalog.by_name(alike[0])
+            if kind is None:
+                for name in itertools.filterfalse(_NOTE.search, alike):
+                    (kinds[UNKNOWN] if _COPY.search(name) else unknown).append(name)
+            elif suffix == "parquet" and ("", "tar") in by_suffix:
+                # img2dataset describes each tar in a Parquet file of the same name.
+                for name in alike:
+                    kinds[UNKNOWN if f"{name[: -len(suffix)]}tar" in present else kind].append(name)
+            elif inner and kind.weight < SHARDS.weight:
+                # A compressed file may have been unpacked beside itself.
+                for name in alike:
+                    kinds[UNKNOWN if name.rpartition(".")[0] in present else kind].append(name)
             else:
-                unknown += [name for name in alike if not _NOTE.search(name)]
+                kinds[kind] += alike
         for kind, alike in self._by_content(unknown, files):
             kinds[kind] += alike
         return kinds

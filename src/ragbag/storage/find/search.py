@@ -28,7 +28,7 @@ LEFT_OUT_SHOWN = 20
 _URL = re.compile(r"[a-z][a-z0-9+.:-]+://")
 
 
-def locate(path: PathArgument, storage_options: StorageOptions = None) -> Location:
+def location_of(path: PathArgument, storage_options: StorageOptions = None) -> Location:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected a path or URL, not {type(path).__name__}.")
     name = os.fsdecode(path).removeprefix("file://")
@@ -82,12 +82,12 @@ class _Search:
     searched: list[FolderSearch] = dataclasses.field(default_factory=list)
 
     def each(self, paths: list[PathArgument]) -> list[_Found]:
-        is_remote = not isinstance(locate(paths[0], self.storage_options), LocalLocation)
+        is_remote = not isinstance(location_of(paths[0], self.storage_options), LocalLocation)
         return [found for each in ask_each(self._at, paths, remote=is_remote) for found in each]
 
     def _at(self, path: PathArgument) -> list[_Found]:
         """A name is a pattern only if nothing has that very name."""
-        location = locate(path, self.storage_options)
+        location = location_of(path, self.storage_options)
         has_braces = patterns.has_braces(location.name) and patterns.has_braces(os.fsdecode(path))
         if not (has_braces or patterns.is_glob(location)):
             return [self._literal(location, self._look(location))]

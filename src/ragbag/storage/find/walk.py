@@ -8,9 +8,9 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Set
 from typing import NamedTuple
 
-from ragbag.errors import CorruptFileError, Error, LimitError, place
+from ragbag.errors import CorruptFileError, Error, LimitError, UsageError, place
 from ragbag.limits import MAX_FOLDER_DEPTH
-from ragbag.storage.failures import StorageError
+from ragbag.storage.failures import RefusedError, StorageError
 from ragbag.storage.files import File
 from ragbag.storage.find import hugging_face
 from ragbag.storage.find.file_group import SEPARATOR
@@ -145,7 +145,7 @@ class Walk:
         try:
             return branch.location.listing()
         except StorageError as error:
-            if error.errno != errno.EACCES:
+            if not (isinstance(error, RefusedError) or error.errno == errno.EACCES):
                 raise
             self.left_out.append(branch.prefix)
             return None
@@ -158,7 +158,7 @@ class Walk:
             return self.loose_groups(branch, listing, list(listing.files))
         try:
             folder, groups = self._steady_groups(branch, listing, only)
-        except CorruptFileError as error:
+        except (CorruptFileError, UsageError) as error:
             return [Group(branch, SHARDS, "", None, {"": ()}, error)]
         self.leave_out(branch, [name for name in folder.left_behind if not only or name in only])
         return groups
