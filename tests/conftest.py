@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 from pathlib import Path
 
@@ -32,6 +33,13 @@ def _no_access_out_of_bounds():
 
     faults, FAULTS[:] = FAULTS.copy(), []
     assert faults == []
+
+
+@pytest.fixture(autouse=True)
+def _no_start_method_left_set():
+    """Any use of multiprocessing fixes the default one, which is not fork from Python 3.14 on."""
+    yield
+    multiprocessing.set_start_method(None, force=True)
 
 
 @pytest.fixture

@@ -27,6 +27,7 @@ def saved(folder, records, fields=None):
 
 
 def jpeg(n):
+    pytest.importorskip("simplejpeg")
     picture = pytest.importorskip("PIL.Image").new("RGB", (8 + n, 8), (20 * n, 0, 0))
     picture.save(file := io.BytesIO(), "JPEG")
     return file.getvalue()
@@ -86,7 +87,7 @@ def test_nothing_at_all_may_come_out(tmp_path, workers):
 
 
 def test_a_stream_is_read_only_a_little_ahead_of_what_is_written(tmp_path):
-    read, written = [], multiprocessing.Value("i")
+    read, written = [], multiprocessing.get_context("fork").Value("i")
 
     def stream():
         for n in range(2000):

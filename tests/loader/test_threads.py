@@ -22,6 +22,8 @@ from ragbag.loader import prefetch
 from ragbag.loader.pool import ThreadPool
 
 SHARDS = {"arrow": {}, "gzip": {"format": "tfrecord", "compression": "gzip"}}
+LAG = 8 if "t" in sys.abiflags else 1
+"""Free-threaded Python is late to free what one thread made and another dropped."""
 
 
 def descriptors():
@@ -52,7 +54,7 @@ def assert_flat(action, times):
             thread.join(60)
     assert threading.active_count() <= threads
     assert descriptors() <= files
-    assert grown < 100 * times
+    assert grown < 100 * times * LAG
 
 
 def test_abandoned_iterators_free_their_threads_and_memory():
@@ -112,7 +114,7 @@ def test_a_thousand_epochs_of_real_shards_keep_the_process_flat(tmp_path, cache,
         rb.write(tmp_path, records(first, first + 60), append=True, **SHARDS[kind])
     before, after = json.loads(run_python(SOAK, tmp_path))
     # Threads leave a few stacks and arenas for reuse. One mapping lost for each opening is more.
-    allowed = {"kB": 2048, "mappings": 24}
+    allowed = {"kB": 2048 * LAG, "mappings": 24}
     grown = {name: after[name] - before[name] for name in before}
     print(grown)
     assert all(grown[name] <= allowed.get(name, 0) for name in grown), (before, after)

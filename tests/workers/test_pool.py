@@ -158,7 +158,7 @@ list(WorkerPool(hold_the_gil, int(sys.argv[2])).map(range(4)))
 """
 
 
-@linux_only
+@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="this build of Python lacks pidfd_open")
 @pytest.mark.parametrize(
     ("method", "count", "ending"),
     [("fork", 2, signal.SIGKILL), ("fork", 2, signal.SIGINT), ("spawn", 1, signal.SIGKILL)],

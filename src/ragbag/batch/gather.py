@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ragbag.batch import buffers
+from ragbag.batch import allowance, buffers
 from ragbag.batch.columns import Batch, grouped, split_batch, split_column, take_rows
 from ragbag.batch.objects import make_objects
 from ragbag.batch.pad import PadArgument, is_chosen, pad_columns
@@ -247,11 +247,14 @@ class Gather:
         Their room is a guess, and `finish` copies them again if it was a bad one. Fields that are
         named in `left` stay where they lie.
         """
+        room = min(MAX_EARLY_BYTES, allowance.remaining())
         for column in self._layout.spanned:
             size = int(EARLY_MARGIN * column.last_bytes_per_row * self._count)
             is_wanted = self._layout.names[column.root] not in left
-            if is_wanted and buffers.SMALLEST_POOLED <= size <= MAX_EARLY_BYTES:
-                values = buffers.empty((size // column.dtype.itemsize,), column.dtype)
+            if is_wanted and buffers.SMALLEST_POOLED <= size <= room:
+                # A guess must not count as what the read needed, so `finish` charges for it.
+                shape, room = (size // column.dtype.itemsize,), room - size
+                values = buffers.empty(shape, column.dtype, is_scratch=True)
                 self._early[column.number] = values
                 self._words[column.base + VALUES] = address_of(values)
                 self._words[column.base + EARLY_BYTES] = values.nbytes
@@ -320,6 +323,7 @@ class Gather:
         # A batch must not keep alive a block that is far larger than itself.
         if early is not None and words[base + EARLY_COUNT] == count and 2 * size >= len(early):
             values, words[base + VALUES] = early[:size], 0
+            allowance.charge(values.nbytes)
         else:
             values = buffers.empty((size,), column.dtype)
             words[base + VALUES] = address_of(values)
