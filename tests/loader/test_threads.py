@@ -17,7 +17,7 @@ from storage.records import records, run_python, wide
 
 import ragbag as rb
 from loader.sources import Counting, Memory, Sharded, flat, ids, numbers, sentences, token_columns
-from ragbag.batch import buffers
+from ragbag.batch import buffers, objects
 from ragbag.loader import prefetch
 from ragbag.loader.pool import ThreadPool
 
@@ -189,6 +189,7 @@ def test_large_records_after_small_ones_keep_to_that_bound(tmp_path, monkeypatch
         dataset = rb.open(path)
     monkeypatch.setattr(prefetch, "MAX_BYTES_AHEAD", 4 * 2**20)
     monkeypatch.setattr(buffers, "_idle", {})
+    objects._keep_freed_memory()  # its one untouched block would be traced
     next(iter(rb.Loader(dataset, 4)))
     tracemalloc.start()
     count = 0
