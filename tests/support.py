@@ -7,6 +7,7 @@ import sys
 import textwrap
 
 import numpy as np
+import pyarrow as pa
 
 
 def assert_same(found, expected):
@@ -42,6 +43,13 @@ def plain_records(dataset):
         return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
     return [{name: plain(value) for name, value in record.items()} for record in dataset]
+
+
+def saved(path, text):
+    """Write text or bytes, compressed if the path's suffix says so."""
+    with pa.output_stream(path) as file:
+        file.write(text.encode() if isinstance(text, str) else text)
+    return path
 
 
 def run_python(code, *arguments, **environment):

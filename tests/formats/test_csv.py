@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pytest
-from support import plain_records
+from support import plain_records, saved
 
 import ragbag as rb
 from ragbag.formats.csv import parser
@@ -44,12 +44,7 @@ def save(request, tmp_path, monkeypatch):
         monkeypatch.setattr(parser, "MOST_CHUNK_BYTES", 0)
         monkeypatch.setattr(backend, "SMALL_BYTES", 0)
 
-    def write(text, name="data.csv"):
-        with pa.output_stream(tmp_path / name) as file:
-            file.write(text.encode() if isinstance(text, str) else text)
-        return tmp_path / name
-
-    return write
+    return lambda text, name="data.csv": saved(tmp_path / name, text)
 
 
 @pytest.mark.parametrize(

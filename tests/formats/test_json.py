@@ -6,10 +6,9 @@ import pickle
 import random
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.json
 import pytest
-from support import plain_records
+from support import plain_records, saved
 
 import ragbag as rb
 from ragbag.formats.jsonl import records as scanning
@@ -45,12 +44,7 @@ def save(request, tmp_path, monkeypatch):
         monkeypatch.setattr(scanning, "CHUNK_BYTES", 1024)
         monkeypatch.setattr(backend, "SMALL_BYTES", 0)
 
-    def write(text, name="data.jsonl"):
-        with pa.output_stream(tmp_path / name) as file:
-            file.write(text.encode() if isinstance(text, str) else text)
-        return tmp_path / name
-
-    return write
+    return lambda text, name="data.jsonl": saved(tmp_path / name, text)
 
 
 @pytest.mark.parametrize(

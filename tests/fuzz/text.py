@@ -16,6 +16,7 @@ from ragbag.formats.jsonl import parser as json_parser
 from ragbag.formats.jsonl import records as json_records
 from ragbag.formats.text.column_types import JSON
 from ragbag.formats.text.convert import convert
+from ragbag.progress import Unseen
 
 RECORDS = [
     {"n": n, "text": 'é"\\\n]' * n, "ids": list(range(-2, 9 * n)), "meta": {"a": [{"b": n / 2}]}}
@@ -37,7 +38,7 @@ def _changed(random, seed, bits):
 def _rows(parser):
     """None after an rb.Error."""
     try:
-        stream = convert(parser, pa.BufferOutputStream, [], 1, {})
+        stream = convert(parser, pa.BufferOutputStream, [], 1, {}, Unseen())
     except rb.Error:
         return None
     table = pa.ipc.open_file(stream.getvalue()).read_all()

@@ -119,7 +119,7 @@ class TextBackend(ArrowBackend):
         loaded: list[Contents] = []
 
         def scan(emit: object = None) -> Summary:
-            contents, facts = self._parsed(file, kept)
+            contents, facts = self._parsed(file, progress)
             loaded.append(contents)
             summary = self._summariser.summary_of(contents, not _is_small(file))
             summary.facts.update(facts, declared=self._declared, as_written=kept)
@@ -143,38 +143,39 @@ class TextBackend(ArrowBackend):
         return is_known or index_cache.is_cached(file, self._variant([]))
 
     def contents(self, file: File, progress: Progress) -> tuple[Contents, bool]:
-        return self._parsed(file, self._kept.get(file.name, []))[0], not _is_small(file)
+        return self._parsed(file, progress)[0], not _is_small(file)
 
-    def _parsed(self, file: File, kept: list[str]) -> tuple[Contents, dict[str, Any]]:
+    def _parsed(self, file: File, progress: Progress) -> tuple[Contents, dict[str, Any]]:
         """The copy's contents, and what was noted in making it."""
+        kept = self._kept.get(file.name, [])
         if _is_small(file):
-            copy = self._copy_in_memory(file, kept)
+            stream = self._convert(file, progress, pa.BufferOutputStream)
+            copy: Array = np.frombuffer(stream.getvalue(), np.uint8)
         else:
             # A copy of all the columns serves any choice of them, as for ds["label"].
             whole = cache.load(f"{file.key}|{self._variant(kept, is_whole=True)}", "data")
-            build = functools.partial(self._copy_to_cache, file, kept)
+            build = functools.partial(self._copy_to_cache, file, progress)
             key = f"{file.key}|{self._variant(kept)}"
             copy = cache.cached(key, "data", build) if whole is None else whole
         contents, report = foreign_contents(copy, file, Unseen()), report_of(copy)
         contents.digest = report.pop("digest")
         return contents, report
 
-    def _copy_in_memory(self, file: File, kept: list[str]) -> Array:
-        return np.frombuffer(self._convert(file, kept, pa.BufferOutputStream).getvalue(), np.uint8)
-
-    def _copy_to_cache(self, file: File, kept: list[str], entry: cache.Entry) -> None:
+    def _copy_to_cache(self, file: File, progress: Progress, entry: cache.Entry) -> None:
         def new_stream() -> Any:
             entry.resize(0)
             return as_stream(entry)
 
         entry.reserve(min(file.size, cache.cache_limit()))  # about what it will take
-        self._convert(file, kept, new_stream)
+        self._convert(file, progress, new_stream)
 
-    def _convert(self, file: File, kept: list[str], new_stream: Callable[[], Any]) -> Any:
+    def _convert(self, file: File, progress: Progress, new_stream: Callable[[], Any]) -> Any:
         data, options = file.map(), self.options
         parser = self.parser(data, file.name, options.fields, skips=options.skip_corrupt)
         facts = {"digest": sampled_digest(data), "compression": codec_of(data[:4].tobytes())}
-        return convert(parser, new_stream, kept, self._threads, facts)
+        return convert(
+            parser, new_stream, self._kept.get(file.name, []), self._threads, facts, progress
+        )
 
     def add(self, file: File, summary: Summary) -> int:
         if file.name in self._looked:  # the reader holds what was loaded, for as long as it needs
@@ -192,7 +193,7 @@ class TextBackend(ArrowBackend):
         return {"checksums": False, "compression": summary.facts["compression"]}
 
     def validate(self, file: File) -> None:
-        self._convert(file, [], pa.MockOutputStream)
+        self._convert(file, Unseen(), pa.MockOutputStream)
 
 
 def _is_small(file: File) -> bool:

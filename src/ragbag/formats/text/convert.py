@@ -22,11 +22,12 @@ from ragbag.formats.text import column_types as types
 from ragbag.formats.text.column_types import JSON, NULL, Types
 from ragbag.formats.text.content import SKIP_REMEDY, Content, shown
 from ragbag.limits import MAX_FIELDS
+from ragbag.progress import Progress
 from ragbag.schema import Field, Json
 from ragbag.schema.dtypes import Array
 from ragbag.schema.merge import Declared
 from ragbag.schema.notation import format_field
-from ragbag.storage.threads import result_of, submit
+from ragbag.storage.threads import result_of, stop_if_exiting, submit
 
 REPORT_KEY = b"ragbag.report"
 UNCHOSEN_NAMED = 20
@@ -102,6 +103,7 @@ def convert(
     as_written: list[str],
     threads: int,
     facts: dict[str, Any],
+    progress: Progress,
 ) -> Any:
     """Write the Arrow file, and give its stream. The columns `as_written` get the fallback type.
 
@@ -109,13 +111,13 @@ def convert(
     settles them, and the file is parsed again into a new stream.
     """
     known = parser.declared_types() | dict.fromkeys(as_written, parser.fallback)
-    conversion = _Conversion(parser, known, threads)
+    conversion = _Conversion(parser, known, threads, progress)
     while True:
         try:
             if conversion.write(stream := new_stream(), facts):
                 return stream
         except StartAgainError:
-            conversion = _Conversion(parser, known, threads)
+            conversion = _Conversion(parser, known, threads, progress)
 
 
 def report_of(data: Array) -> dict[str, Any]:
@@ -126,8 +128,10 @@ def report_of(data: Array) -> dict[str, Any]:
 
 
 class _Conversion:
-    def __init__(self, parser: Parser, known: Types, threads: int) -> None:
-        self._parser, self._known, self._threads = parser, known, threads
+    def __init__(self, parser: Parser, known: Types, threads: int, progress: Progress) -> None:
+        self._parser, self._known, self._progress = parser, known, progress
+        # Lines are counted for each message, which is quick only if the messages come in order.
+        self._threads = 1 if parser.skips else threads
         self._settled: Types = {}
         self._doubts: dict[str, str] = {}
         self._count = 0
@@ -147,6 +151,8 @@ class _Conversion:
         tried, schema, self._count = dict(self._settled), self._schema(), 0
         with pa.ipc.new_file(stream, schema, options=OPTIONS) as writer:
             for parsed in itertools.chain(first, chunks):
+                stop_if_exiting()
+                self._progress.advance(0)
                 skipped += parsed.skipped
                 if parsed.count and self._settled == tried:
                     writer.write_batch(self._batch(parsed.columns, parsed.count, schema))
