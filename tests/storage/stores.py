@@ -355,7 +355,7 @@ def sftp(request, root):
 
 
 @contextlib.contextmanager
-def ftp(request, root, *, has_mlsd=True):
+def ftp(request, root):
     pytest.importorskip("pyftpdlib")
     from pyftpdlib import authorizers, filesystems, handlers, ioloop, servers
 
@@ -380,7 +380,6 @@ def ftp(request, root, *, has_mlsd=True):
         authorizer, abstracted_fs = authorizers.DummyAuthorizer(), Files
         use_sendfile, auth_failed_timeout = False, 0
 
-    Handler.proto_cmds = {k: v for k, v in Handler.proto_cmds.items() if has_mlsd or k != "MLSD"}
     Handler.authorizer.add_user("me", PASSWORD, str(root), perm="elradfmw")
     server = servers.ThreadedFTPServer(("127.0.0.1", 0), Handler, ioloop.IOLoop())
     threading.Thread(target=server.serve_forever, args=(0.05, True, False), daemon=True).start()

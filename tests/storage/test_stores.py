@@ -332,10 +332,12 @@ def test_the_ways_to_spell_an_azure_url(store):
 
 
 @only("ftp")
-def test_an_ftp_server_without_mlsd(store, request, tmp_path):
-    with stores.ftp(request, tmp_path, has_mlsd=False) as plain:
-        plain.put("a/0.arrow", arrow(2)), plain.put("a/b/1.arrow", arrow(2, 2))
-        assert ids(plain, plain.folder + "a/") == [0, 1, 2, 3]
+def test_an_ftp_server_without_mlsd(store, monkeypatch):
+    from pyftpdlib.handlers import FTPHandler
+
+    monkeypatch.delitem(FTPHandler.proto_cmds, "MLSD")
+    store.put("a/0.arrow", arrow(2)), store.put("a/b/1.arrow", arrow(2, 2))
+    assert ids(store, store.folder + "a/") == [0, 1, 2, 3]
 
 
 @only("hub")

@@ -7,7 +7,6 @@ import os
 import threading
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
@@ -191,4 +190,4 @@ def keeps_metadata(path: PathArgument, options: Mapping[str, Any]) -> bool:
 
 def _is_folder(path: PathArgument) -> bool:
     name = os.fspath(path).removeprefix("file://")
-    return name.endswith("/") or os.path.isdir(Path(name).expanduser())  # noqa: PTH112
+    return name.endswith("/") or os.path.isdir(os.path.expanduser(name))  # noqa: PTH111, PTH112
