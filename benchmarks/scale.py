@@ -27,6 +27,7 @@ import ragbag as rb
 from benchmarks import s3_server
 from benchmarks.harness import BOUND, Outside, Row, Timed, prepared, race, scaled, scratch, wanted
 from ragbag.storage.cache_folder import own_folder_in
+from ragbag.storage.locks import taking_turns
 from ragbag.storage.mapping import map_file
 from ragbag.storage.pages import libc
 from ragbag.storage.remote import file as remote_file
@@ -130,7 +131,8 @@ def _streaming() -> Iterator[Row]:
 
 def _bytes_in(folder: Path) -> int:
     try:
-        return sum(entry.stat().st_size for entry in os.scandir(own_folder_in(folder)))
+        with taking_turns(own := own_folder_in(folder)):  # or an entry and its claim both count
+            return sum(entry.stat().st_size for entry in os.scandir(own))
     except FileNotFoundError:
         return 0
 
