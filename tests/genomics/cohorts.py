@@ -9,12 +9,13 @@ import ragbag as rb
 
 pysam = pytest.importorskip("pysam")
 bcftools = pytest.importorskip("pysam.bcftools")
-pytest.importorskip("cyvcf2")
 
 HEADER = """##fileformat=VCFv4.2
 ##FILTER=<ID=q,Description="">
 ##INFO=<ID=END,Number=1,Type=Integer,Description="">
 ##INFO=<ID=SVLEN,Number=.,Type=Integer,Description="">
+##INFO=<ID=SVCLAIM,Number=A,Type=String,Description="">
+##FORMAT=<ID=LEN,Number=1,Type=Integer,Description="">
 ##FORMAT=<ID=GT,Number=1,Type=String,Description="">
 ##FORMAT=<ID=DP,Number=1,Type=Integer,Description="">
 """
@@ -41,7 +42,10 @@ def write_vcf(path, contigs, records, samples=None):
     for record in records:
         extras = dict(word.split("=") for word in record.split() if "=" in word)
         contig, position, ref, alt, *calls = (word for word in record.split() if "=" not in word)
-        info = ";".join(f"{key}={extras[key]}" for key in ("END", "SVLEN") if key in extras) or "."
+        info = (
+            ";".join(f"{key}={extras[key]}" for key in ("END", "SVLEN", "SVCLAIM") if key in extras)
+            or "."
+        )
         fixed = [".", ref, alt, ".", extras.get("FILTER", "."), info, extras.get("FORMAT", "GT")]
         lines.append("\t".join([contig, position, *fixed, *calls]))
         samples = samples or [f"s{number}" for number in range(len(calls))]
@@ -91,6 +95,12 @@ class Consensus:
         return self.of_file(fasta, sample, haplotype, *options)[0]
 
 
+def as_bcf(vcf, kind="b"):
+    path = vcf.with_suffix(".bcf" if kind in "bu" else ".vcf.gz")
+    bcftools.view(f"-O{kind}", "-o", str(path), str(vcf), catch_stdout=False)
+    return path
+
+
 def random_bases(rng, count):
     return "".join(rng.choices("ACGT", k=count))
 
@@ -133,6 +143,17 @@ def dense_cohort(seed, size=1500, samples=6, sites=500):
         line = f"1 {position + 1} {ref} {','.join(alts) or '.'} {calls} {extra}"
         records.append((position, not has_snv, line))
     return bases, [line for *_, line in sorted(records, key=lambda record: record[:2])]
+
+
+def everyone(store, regions, length=None, **options):
+    """Both haplotypes of every record, as text."""
+    ds = rb.genomics.open(store, regions, length, **{"encoding": "bytes"} | options)
+    return text(ds[:]["haplotypes"])
+
+
+def write_bigwig(path, sizes, intervals):
+    pytest.importorskip("pybigtools").open(str(path), "w").write(sizes, iter(intervals))
+    return path
 
 
 def one_hot(letters, alphabet="ACGT", unknown=0.0):

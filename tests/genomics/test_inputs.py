@@ -21,10 +21,11 @@ from genomics.cohorts import (
 from typer.testing import CliRunner
 
 import ragbag as rb
-from ragbag.genomics.building import build, vcf
 from ragbag.genomics.command import app
 from ragbag.genomics.inputs import fasta
+from ragbag.genomics.store import encoding
 from ragbag.genomics.store.publishing import publishing
+from ragbag.genomics.variant_files import sites
 
 CONTIGS = {"chr1": "ACGTTGCAAG", "chrM": "GGGGCCCC"}
 RECORDS = ["1 2 C T 1|0 0|0", "MT 4 GC G 0|1 1|1"]
@@ -39,57 +40,6 @@ def everything(store, regions=(("1", 0, 5), ("M", 0, 5))):
 def files(tmp_path):
     calls = write_vcf(tmp_path / "calls.vcf", ["1", "MT"], RECORDS)
     return calls, write_fasta(tmp_path / "ref.fa", CONTIGS), tmp_path / "store"
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "1\t0\t5\nchrM\t2\t7\tx\t0\t-\n",
-        "\ufeffchr1\t0\t5\r\nMT\t2\t7\tmy gene\t0\t-\r\n\r\n",
-        'browser position chr1:1-9\ntrack name="a b"\n# note\n  1 0  5\nM 2 7 x 0 -',
-        "chrom\tchromStart\tchromEnd\tstrand\n1\t0\t5\t+\n\t\t\nM\t2\t7\t-\n",
-        "strand\tEnd\tChromosome\tgene start\n+\t5\t1\t0\n-\t7\tM\t2\n",
-        "# from start to end\n#chrom\tstart\tend\tstrand\n1\t\t0\t5\nM\t2\t7\t-\n",
-        '"chr"\t"start"\t"end"\n"1"\t0.0\t5.0\t\t\t\n"M" 2\t7\tx\t0\t"-"\n',
-    ],
-)
-@pytest.mark.parametrize("name", ["a.bed", "a.bed.gz"])
-def test_bed_files(files, tmp_path, name, content):
-    rb.genomics.build(*files)
-    data = content.encode()
-    (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith("gz") else data)
-    found = rb.genomics.open(files[2], tmp_path / name).metadata["regions"]
-    assert found == [("chr1", 0, 5, "+"), ("chrM", 2, 7, "-")]
-
-
-def test_numbers_as_r_and_browsers_write_them(dense, tmp_path):
-    (tmp_path / "a.bed").write_text("1\t1e+03\t1.5e+03\n1\t1,000\t1,500\n")
-    assert dense.open(tmp_path / "a.bed").metadata["regions"] == [("1", 1000, 1500, "+")] * 2
-
-
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        ("1\t5", "a contig, a start and an end"),
-        ("1,0,5", "tabs or spaces"),
-        ("1\tfive\t9", "'five'"),
-        ("1\t-1\t9", "'-1'"),
-        ("1\t1.500\t9000", "'1.500'"),
-        ("1\t0\t1.23457e+07", "written out"),
-        ("1\t0\t200 000", "'200 000'"),
-        ("1\t\t5\t77\t0\t+", "found ''"),
-        ("1\t9\t5", "the end must be"),
-        ("1\t0\t99999999999", "the end must be"),
-        ("1\t0\t5\tx\t0\tminus", "strand"),
-        ("1\t0\t5\t-", "column 4 looks like a strand"),
-        ("chr2\t0\t5", "no contig 'chr2'"),
-        ("chrom\tstart\tend", "'start'"),
-    ],
-)
-def test_malformed_bed_lines(dense, tmp_path, line, message):
-    (tmp_path / "a.bed").write_text(f"1\t0\t5\n{line}\n")
-    with pytest.raises(rb.Error, match=rf"a\.bed', line 2: .*{message}"):
-        dense.open(tmp_path / "a.bed", 5)
 
 
 def test_sample_lists(files, tmp_path):
@@ -211,8 +161,8 @@ def test_no_variants(files):
 
 
 def test_chunk_sizes_change_nothing(dense, tmp_path, monkeypatch):
-    monkeypatch.setattr(vcf, "CHUNK_RECORDS", 3)
-    monkeypatch.setattr(build, "HELD_ENTRIES", 7)
+    monkeypatch.setattr(sites, "CHUNK_SITES", 3)
+    monkeypatch.setattr(encoding, "HELD_ENTRIES", 7)
     again = Cohort(tmp_path, *dense_cohort(11, size=3000, sites=800))
     assert again.report == dense.report
     regions = [("1", start, start + 200) for start in range(0, 3000, 37)]
@@ -263,7 +213,7 @@ def test_command(files):
 
 def test_only_building_needs_the_extra(files, monkeypatch):
     rb.genomics.build(*files)
-    for module in ("cyvcf2", "pysam", "pybigtools"):
+    for module in ("pysam", "pgenlib"):
         monkeypatch.setitem(sys.modules, module, None)
     assert everything(files[2]) == EXPECTED
     with pytest.raises(rb.Error, match=r"\[genomics\]"):
@@ -296,14 +246,6 @@ def test_a_word_in_alt_is_not_taken_for_bases(tmp_path, alt):
         Cohort(tmp_path, "ACGT", [f"1 2 C {alt} 0|1"])
 
 
-@pytest.mark.parametrize(("rest", "strand"), [("gene 0 -", "-"), ("gene\t0\t*", "+")])
-def test_strands_after_spaces_and_from_r(files, tmp_path, rest, strand):
-    rb.genomics.build(*files)
-    (tmp_path / "x.bed").write_text(f"chr1\t0\t4\t{rest}\n")
-    ds = rb.genomics.open(files[2], tmp_path / "x.bed")
-    assert ds.metadata["regions"] == [("chr1", 0, 4, strand)]
-
-
 def test_arguments_of_the_wrong_kind_are_named(files):
     rb.genomics.build(*files)
     with pytest.raises(rb.Error, match="regions must be"):
@@ -317,16 +259,15 @@ def test_arguments_of_the_wrong_kind_are_named(files):
 
 
 def test_two_builds_of_one_store_do_not_mix(files):
-    with publishing(files[2], overwrite=False) as folder:
+    with publishing(files[2], overwrite=False) as folders:
         with pytest.raises(rb.Error, match="another process"):
             rb.genomics.build(*files)
-        assert folder.is_dir()
+        assert folders.store.is_dir()
 
 
 @pytest.mark.parametrize("kind", ["v", "z", "b"])
 @pytest.mark.parametrize("samples", [None, ["s1", "s0"]])
-def test_leading_phase_marks(files, tmp_path, monkeypatch, kind, samples):
-    monkeypatch.setattr(vcf, "REWRITTEN_BYTES", 50)
+def test_leading_phase_marks(files, tmp_path, kind, samples):
     calls, reference, store = files
     records = ["2 C T |1|0 /0|1", "3 G A,C /1/1 |2|.", "4 T <DEL> SVLEN=2 0|1 0|0", "8 A G /0 |1|0"]
     write_vcf(calls, ["chr1"], [f"chr1 {record}" for record in records])
@@ -386,12 +327,6 @@ def test_a_pipe_is_refused_without_waiting_for_it(files, tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(rb.Error, match="is a pipe"):
         rb.genomics.build(tmp_path / "pipe", *files[1:])
-
-
-def test_commas_are_named_under_a_header_too(dense, tmp_path):
-    (tmp_path / "a.csv").write_text("chrom,start,end\n1,0,5\n")
-    with pytest.raises(rb.Error, match=r"line 1: .*tabs or spaces"):
-        dense.open(tmp_path / "a.csv")
 
 
 def test_a_pattern_in_a_folder_that_looks_like_one(files, tmp_path):

@@ -2,16 +2,14 @@
 
 import itertools
 import pickle
-import sys
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
 from genomics.cohorts import Cohort, one_hot, reverse_complement, text
 
 import ragbag as rb
-from ragbag.genomics.reading import sequences, targets
+from ragbag.genomics.reading import sequences
 
 REGIONS = [("1", -20, 80), ("1", 500, 700, "-"), ("chr1", 1200, 1300), ("1", 2950, 3000, "-")]
 
@@ -207,35 +205,16 @@ def test_targets_and_tracks(dense, bigwig, tmp_path):
         assert np.array_equal(batch["own"][row], expected * (3, 2)[row % 2])
 
 
-def test_a_data_frame_of_targets_is_matched_by_sample_name(dense):
-    pandas = pytest.importorskip("pandas")
-    frame = pandas.DataFrame({"gene": ["A"], "s3": [3.0], "s1": [1.0], "s0": [0.0]})
-    options = {"regions": [("1", 0, 4)], "samples": ["s0", "s3"]}
-    assert dense.open(targets=frame, **options)[:]["target"].tolist() == [0, 3]
-    assert dense.open(targets=pandas.DataFrame([[5, 6]]), **options)[:]["target"].tolist() == [5, 6]
-    with pytest.raises(rb.Error, match="no column for 's0'"):
-        dense.open(targets=frame[["s1", "s3"]], **options)
-
-
 @pytest.mark.parametrize("align_tracks", [False, True])
 def test_tracks_keep_nothing_of_the_window_before(tmp_path, bigwig, align_tracks):
-    cohort = Cohort(tmp_path, {"1": "A" * 4000, "2": "A" * 4000}, ["1 1 A C 0|1 0|1"])
-    starts = [10, 998, 10, 2000, 10, 2998, 10, 3500, 10, -2]
+    cohort = Cohort(tmp_path, dict.fromkeys("12", "A" * 3000), ["1 1 A C 0|1", "2 1 A C 0|1"])
+    starts = [10, 998, 10, 2000, 10, 2998, 10, 3000, 10, -2]
     regions = [("1", start, start + 4) for start in starts] + [("2", 10, 14)]
     found = cohort.open(regions, tracks=bigwig(), align_tracks=align_tracks)[:]["track"]
     expected = [
         [(p + 1) * (c == "1" and 0 <= p < 1000) for p in range(s, e)] for c, s, e in regions
     ]
     assert (found.reshape(len(regions), -1, 4) == np.array(expected)[:, None]).all()
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="counts descriptors in /proc")
-def test_few_track_files_stay_open(dense, bigwig):
-    tracks = {f"t{scale}": bigwig(scale) for scale in range(1, 3 * targets.MAX_OPEN_TRACKS)}
-    before = len([*Path("/proc/self/fd").iterdir()])
-    record = dense.open([("1", 0, 1)], tracks=tracks)[0]
-    assert [record[name][0] for name in tracks] == list(range(1, len(tracks) + 1))
-    assert len([*Path("/proc/self/fd").iterdir()]) <= before + targets.MAX_OPEN_TRACKS + 2
 
 
 def test_tracks_aligned_over_indels(dense, bigwig):
@@ -314,3 +293,14 @@ def test_memory_does_not_grow_with_regions_times_samples(tmp_path):
 def test_bad_options(dense, options, message):
     with pytest.raises(rb.Error, match=message):
         rb.genomics.open(dense.store, REGIONS, **{"length": 10} | options)
+
+
+def test_the_held_out_part_reads_the_same_in_every_epoch(dense):
+    ds = dense.open(REGIONS * 5, 40, **RANDOM)
+    train, test = rb.genomics.split(ds, samples=["s1", "s2"])
+    held, plain = epoch(test, 8, seed=1), dense.open(REGIONS * 5, 40, samples=["s1", "s2"])[:]
+    same(held, epoch(pickle.loads(pickle.dumps(test)), 3, seed=2, shuffle=True))
+    assert np.array_equal(held["haplotypes"], plain["haplotypes"][range(40), held["haplotype"]])
+    assert not held["shift"].any() and not held["flipped"].any()
+    assert not epoch(rb.genomics.split(test, samples="s1")[0], 8)["shift"].any()
+    assert epoch(train, 8)["shift"].any()

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from genomics.cohorts import Cohort, Consensus, reverse_complement, text
+from genomics.cohorts import Cohort, Consensus, as_bcf, everyone, reverse_complement, text
 
 import ragbag as rb
-from ragbag.genomics.store import blocks
+from ragbag.genomics.store import encoding
 
 #      1234567890123456
 REF = "ACGTTGCAAGGCTTAC"
@@ -99,7 +99,7 @@ def test_nested_long_deletions_among_many_blocks(tmp_path, monkeypatch):
             records.append(f"{contig} {p} A {long or 'C 1|1'}")
     contigs = dict.fromkeys("12", "A" * 1500)
     few = Cohort(tmp_path / "few", contigs, records)
-    monkeypatch.setattr(blocks, "MAX_ENTRIES", 1)
+    monkeypatch.setattr(encoding, "MAX_ENTRIES", 1)
     many = Cohort(tmp_path / "many", contigs, records)
     regions = [(contig, start, start + 20) for contig in "12" for start in range(1500)]
     one, other = (each.open(regions, coordinates=True)[:] for each in (few, many))
@@ -138,7 +138,7 @@ def test_missing_as_n(tmp_path):
 
 def test_haploid_as_n(tmp_path):
     records = ["1 2 C G 0|1 1", "1 5 T A 0 0", "1 7 C CTT 1 0", "1 11 G A 1|1 0|1"]
-    cohort = Cohort(tmp_path, {"0": "AAAA", "1": REF}, records)
+    cohort = Cohort(tmp_path, {"0": "AAAA", "1": REF}, ["0 1 A C 0|0 0|0", *records])
     windows = cohort.open([("1", 0, 14), ("0", 0, 14)], haploid="N")[:]["haplotypes"]
     assert text(windows[0]) == ["ACGTTGCTTAAGAC", "AGGTNNNNNNACTT"]
     assert text(windows[1]) == ["AGGTTGCAAGGCTT", "NNNNNNNNNNACTT"]
@@ -207,3 +207,92 @@ def test_report_counts_everything(tmp_path):
 def test_a_call_that_lost_before_the_window_stays_out_of_it(tmp_path):
     cohort = Cohort(tmp_path, "GATCCTAGCATG", ["1 2 ATC A 1|0", "1 3 TCCTA T 1|1"])
     assert cohort.read(5, 4) == ["TAGC", "GCAT"]
+
+
+STRUCTURAL = {
+    "1 4 T <CN0> END=8": "ACGTAGGCTTAC",
+    "1 4 T <INV> END=7": "ACGTGCAAAGGC",
+    "1 5 T <INV> SVLEN=5": "ACGTTCTTGCGC",
+    "1 4 N <DUP:TANDEM> END=7": "ACGTTGCTGCAA",
+    "1 4 T <DUP> END=7 SVCLAIM=DJ": "ACGTTGCTGCAA",
+    "1 4 T <CN1> END=7": "ACGTTGCAAGGC",
+    "1 0 N <DEL> END=3": "TTGCAAGGCTTA",
+    "1 0 N .[1:5[": "ACGTTGCAAGGC",
+    "1 17 N ]1:5].": "ACGTTGCAAGGC",
+}
+
+
+@pytest.mark.parametrize("record", STRUCTURAL)
+def test_structural_alleles_and_telomeres(tmp_path, record):
+    cohort = Cohort(tmp_path, REF, [f"{record} 1|0"])
+    assert cohort.read(0, 12) == [STRUCTURAL[record], REF[:12]]
+    rb.genomics.build(as_bcf(cohort.vcf), cohort.fasta, tmp_path / "bcf")
+    assert everyone(tmp_path / "bcf", [("1", 0, 12)]) == [cohort.read(0, 12)]
+    rebuild = rb.genomics.haplotypes(
+        cohort.fasta, cohort.vcf, regions=[("1", 0, 12)], encoding="bytes"
+    )
+    own = cohort.open([("1", 0, 17)], encoding="genotypes").map(rebuild)
+    assert text(own[0]["haplotypes"]) == cohort.read(0, 12)
+
+
+@pytest.mark.parametrize("alt", ["<DUP>", "<CN2>", "<DUP:INT>", "<CNV>"])
+def test_a_copy_of_unknown_place_is_not_guessed(tmp_path, alt):
+    with pytest.raises(rb.Error, match="gives no sequence"):
+        Cohort(tmp_path, REF, [f"1 4 T {alt} END=7 1|0"])
+
+
+def test_an_inversion_keeps_case_and_coordinates(tmp_path):
+    records = ["1 2 A <INV> END=6 1|0", "1 8 G <INV> END=12 1|0"]
+    cohort = Cohort(tmp_path, "AAcCGAAGTTTCAA", records)
+    assert cohort.read(0, 14, soft_mask="keep")[0] == "AATCGgAGGAAAAA"
+    plus, minus = cohort.open([("1", 3, 10), ("1", 3, 10, "-")], coordinates=True)[:]["coordinates"]
+    assert plus[0].tolist() == minus[0, ::-1].tolist() == [4, 3, 2, 6, 7, 11, 10]
+
+
+@pytest.mark.parametrize("is_bcf", [False, True])
+def test_each_samples_reference_block_has_its_own_length(tmp_path, is_bcf):
+    cohort = Cohort(tmp_path, REF, ["1 2 C <*> FORMAT=GT:LEN ./.:3 0|.:5 0|0:9 ./.:. .:2"])
+    if is_bcf:
+        rb.genomics.build(as_bcf(cohort.vcf), cohort.fasta, cohort.store, overwrite=True)
+    assert everyone(cohort.store, [("1", 0, 7)], missing="N") == [
+        ["ANNNTGC"] * 2,
+        ["ACGTTGC", "ANNNNNC"],
+        ["ACGTTGC"] * 2,
+        ["ANGTTGC"] * 2,
+        ["ANNTTGC"] * 2,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("records", "expected"),
+    [
+        (["2 CGT C 0/1", "4 T A,* 1/2"], ["ACGATG", "ACTGCA"]),
+        (["2 CGT C 0/1", "3 G A 0/1"], ["ACATTG", "ACTGCA"]),
+        (["2 CGT C 0/1", "3 G * 0/1", "3 G A 0/1"], ["ACATTG", "ACTGCA"]),
+        (["2 CGT C 0/1", "3 G A 0|1"], ["ACATTG", "ACTGCA"]),
+        (["2 CGT C 0/1", "3 GTTG G 0/1", "6 G A 1|0"], ["ACGCAA", "ACTACA"]),
+        (["2 C A 0/1", "2 C G 0/1"], ["AAGTTG", "AGGTTG"]),
+        (["2 C <DEL> END=4 0/1", "4 T A 0/1"], ["ACGATG", "ACTGCA"]),
+        (["2 C A 0/1", "2 C A 0/1"], ["AAGTTG", "ACGTTG"]),
+    ],
+)
+def test_random_phases_lose_no_allele(tmp_path, monkeypatch, records, expected):
+    monkeypatch.setattr("ragbag.genomics.variant_files.sites.CHUNK_SITES", 2)
+    lines = [f"1 {record}" + f" {record[-3:]}" * 39 for record in records]
+    cohort = Cohort(tmp_path, REF, lines, unphased="random")
+    pairs = everyone(cohort.store, [("1", 0, 6)])
+    assert [sorted(pair) for pair in pairs] == [expected] * 40
+    assert cohort.report.lone_stars == 0
+    assert len(set(map(tuple, pairs))) == (1 if "|" in records[-1] else 2)
+
+
+def test_one_haplotype_and_the_mean_use_only_the_copies_that_exist(tmp_path):
+    cohort = Cohort(tmp_path, "A" * 20, ["1 2 A G 0|1", "1 8 A C 1"])
+    ds = cohort.open(
+        [("1", 0, 4), ("1", 0, 10), ("1", 6, 10)] * 40, 10, haploid="N", haplotypes="random"
+    )
+    assert set(text(ds[:]["haplotypes"])) == {"AAAAAAACAA", "ACAAAAAAAA"}
+    ds = cohort.open([("1", 0, 4)] * 40, haploid="N", haplotypes="random")
+    assert set(text(ds[:]["haplotypes"])) == {"AAAA", "AGAA"}
+    mean = cohort.open([("1", 0, 10)], encoding="onehot", haploid="N", haplotypes="mean")[0]
+    assert mean["haplotypes"][[1, 7, 9]].tolist() == [[0.5, 0, 0.5, 0], [0, 1, 0, 0], [1, 0, 0, 0]]

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from genomics.cohorts import Cohort, bcftools, random_bases, text
+from genomics.cohorts import Cohort, bcftools, random_bases, text, write_fasta, write_vcf
 
 import ragbag as rb
 from ragbag.kernels.memory import address_of
 
 GOLDEN = Path(__file__).parent / "golden"
+GOLDEN_2 = GOLDEN.with_name("golden_2")
 FUZZ_CASES = int(os.environ.get("RAGBAG_FUZZ_CASES", "3000"))
 
 
@@ -36,6 +37,27 @@ def test_golden_store(tmp_path):
         assert text(ds[32]["haplotypes"][:, :4]) == ["GACC"] * 2
         second = rb.genomics.open(store, [("X", 0, 4)], encoding="bytes", haploid="N")
         assert text(second[0]["haplotypes"]) == ["GACC", "NNNN"]
+
+
+def second_golden_store(folder):
+    """What version 2 added: an inversion, a contig that some lack, extracts and regions."""
+    fasta = write_fasta(folder / "ref.fa", {"1": "AACCGTTTAC", "Y:1-4": "GGCC", "2": "TT"})
+    files = [
+        write_vcf(folder / "1.vcf", "1", ["1 2 A <INV> END=5 0|0 1|0", "1 9 A G 1|1 1|1"]),
+        write_vcf(folder / "Y.vcf", "Y", ["Y 2 G A 1"], ["s1"]),
+    ]
+    rb.genomics.build(files, fasta, folder / "store", regions=[("1", 0, 6), ("Y", 0, 4)])
+    return folder / "store"
+
+
+def test_second_golden_store(tmp_path):
+    for store in (GOLDEN_2, second_golden_store(tmp_path)):
+        ds = rb.genomics.open(store, [("1", 1, 5), ("Y", 0, 4)], encoding="bytes", coordinates=True)
+        assert text(ds[:]["haplotypes"][:, 0]) == ["ACCG", "ACGG", "NNNN", "GACC"]
+        assert ds[1]["coordinates"][0].tolist() == [1, 4, 3, 2]
+        with pytest.warns(UserWarning) as said:
+            rb.genomics.open(store, [("1", 6, 8), ("2", 0, 2)])
+        assert "no record on '2'" in str(said[0].message) and "2 regions" in str(said[1].message)
 
 
 def test_packed_reference_pages(tmp_path):
@@ -214,7 +236,7 @@ def test_damaged_inputs(tmp_path):
 
 def test_a_newer_store_is_refused(tmp_path):
     file = shutil.copytree(GOLDEN, tmp_path / "store") / "variants.arrow"
-    records = [each.replace(b'"version":1', b'"version":2') for each in rb.open(file)[:]["data"]]
+    records = [each.replace(b'"version":1', b'"version":3') for each in rb.open(file)[:]["data"]]
     rb.write(file, [{"data": record} for record in records], overwrite=True)
-    with pytest.raises(rb.Error, match=r"version 2.*Upgrade"):
+    with pytest.raises(rb.Error, match=r"version 3.*Upgrade"):
         rb.genomics.open(tmp_path / "store", [("1", 0, 4)])

@@ -1,6 +1,6 @@
-"""Personal genomes: store a cohort's variants once, and read each person's DNA for any region.
+"""DNA for models: a reference's or each person's, with tracks and other targets.
 
-Imports point one way: reading -> building -> store -> inputs -> kernels.
+Imports point one way: reading -> building -> variant_files -> store -> inputs -> kernels.
 """
 
 import importlib
@@ -11,17 +11,35 @@ if TYPE_CHECKING:
     from ragbag.genomics.reading.open import open
     from ragbag.genomics.reading.records import haplotypes
     from ragbag.genomics.reading.split import split
+    from ragbag.genomics.reading.targets import Along
+    from ragbag.genomics.reading.tracks import Tracks
+    from ragbag.genomics.reading.transcripts import transcripts
+    from ragbag.genomics.reading.variants import variants
     from ragbag.genomics.store.report import Report
 
-__all__ = ["Report", "build", "haplotypes", "open", "split"]
+__all__ = [
+    "Along",
+    "Report",
+    "Tracks",
+    "build",
+    "haplotypes",
+    "open",
+    "split",
+    "transcripts",
+    "variants",
+]
 
 # Loaded on first use, so that the command line can mount `command.app` at no cost.
 _MODULES = {
+    "Along": "reading.targets",
     "Report": "store.report",
+    "Tracks": "reading.tracks",
     "build": "building.build",
     "haplotypes": "reading.records",
     "open": "reading.open",
     "split": "reading.split",
+    "transcripts": "reading.transcripts",
+    "variants": "reading.variants",
 }
 
 

@@ -12,12 +12,16 @@ app = typer.Typer(help="Store a cohort's variants, to read personal genomes.", n
 
 @app.command()
 def build(
-    variants: Annotated[list[Path], typer.Argument(help="VCF or BCF: one, or one a contig.")],
+    variants: Annotated[list[Path], typer.Argument(help="VCF, BCF, PGEN or PLINK 1 .bed files.")],
     reference: Annotated[Path, typer.Argument(help="FASTA, plain or compressed.")],
     store: Annotated[Path, typer.Argument(help="The folder to make.")],
     samples: Annotated[
         Path | None, typer.Option(help="A file that names the samples to keep, one a line.")
     ] = None,
+    regions: Annotated[
+        Path | None, typer.Option(help="A BED file: keep only the variants that its regions need.")
+    ] = None,
+    min_af: Annotated[float, typer.Option(help="Leave out alleles rarer than this.")] = 0,
     unphased: Annotated[
         str, typer.Option(help="For unphased calls: error, as_written or random.")
     ] = "error",
@@ -28,18 +32,24 @@ def build(
     pass_only: Annotated[
         bool, typer.Option("--pass-only", help="Drop the records that fail a FILTER.")
     ] = False,
+    workers: Annotated[
+        str | None, typer.Option(help="Processes (default: one a CPU), or ray for a Ray cluster.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a store.")] = False,
 ) -> None:
-    """Make a store, and report every call that was skipped or guessed."""
+    """Make a store, and report every call that was skipped or guessed. Run again to resume."""
     report = genomics.build(
-        variants[0] if len(variants) == 1 else variants,
+        variants,
         reference,
         store,
         samples=samples,
+        regions=regions,
+        min_af=min_af,
         unphased=unphased.replace("-", "_"),
         seed=seed,
         symbolic=symbolic,
         pass_only=pass_only,
+        workers=int(workers) if workers and workers.isdecimal() else workers,
         overwrite=overwrite,
     )
     print(report)

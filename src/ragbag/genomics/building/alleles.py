@@ -1,10 +1,11 @@
-"""What each allele of a VCF record does to the reference."""
+"""What each allele of a record does to the reference."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,177 +16,214 @@ from ragbag.genomics.kernels.calls import (
     APPLIED,
     CALL,
     IGNORED,
+    INVERTED,
     MISSING,
     SNV,
     STAR,
     UNSUPPORTED,
 )
 from ragbag.genomics.store.reference import Reference
+from ragbag.genomics.variant_files import forms
+from ragbag.genomics.variant_files.forms import Form
+from ragbag.genomics.variant_files.sites import Sites
 from ragbag.kernels.memory import address_of
 from ragbag.schema.dtypes import Array, Int64Array
 
-Effect: TypeAlias = tuple[int, bool, int, bytes]
-"""An allele's kind, whether its first base is only an anchor, the bases it replaces, by what."""
+NO_SEQUENCE = (
+    "gives no sequence (a deletion, inversion or tandem duplication needs an END or an SVLEN "
+    "that lies within its contig)"
+)
 
 _BASES = re.compile("[ACGTNRYKMSWBDHV]+")
-_ANY_OTHER = ("<*>", "<NON_REF>", "<X>")
-_UPPER = 0xDF
-_IS_AMBIGUOUS = np.isin(np.arange(256), list(b"RYKMSWBDHV"))
+_DELETION = re.compile("<(DEL(:.*)?|CN0)>")
+_INVERSION = re.compile("<INV(:.*)?>")
+_TANDEM_DUPLICATION = re.compile("<DUP:TANDEM(:.*)?>")
+_NO_CHANGE = (*forms.ANY_OTHER_ALLELE, "<CN1>")
+_COMPLEMENT = bytes.maketrans(b"ACGTRYKMBVDHacgtrykmbvdh", b"TGCAYRMKVBHDtgcayrmkvbhd")
 
 
-class Form(NamedTuple):
-    """A record apart from its place."""
+class Effect(NamedTuple):
+    kind: int
+    is_anchored: bool
+    """Whether the first base of REF stays."""
 
     span: int
-    opens_contig: bool
-    ref: str
-    alts: tuple[str, ...]
-    deletions: tuple[int, ...]
-    """The bases that each ALT deletes if it is a `<DEL>`. Empty in a record with no such allele."""
+    """The bases that it replaces."""
 
-    @property
-    def is_reference_block(self) -> bool:
-        return all(alt in _ANY_OTHER for alt in self.alts)
-
-    @property
-    def reach(self) -> int:
-        """The bases that its calls can touch. The END of a translocation is on another contig."""
-        if self.is_reference_block:
-            return self.span
-        return max(len(self.ref), 1 + max(self.deletions, default=0))
-
-    @property
-    def leaves_ref_open(self) -> bool:
-        """Callers of structural variants write N for the base before an allele such as `<DEL>`."""
-        if self.ref.upper() != "N" or not self.alts:
-            return False
-        return not any(_BASES.fullmatch(alt.upper()) for alt in self.alts)
-
-
-class Sites:
-    """Records of one contig, in order. Most share their form with many others."""
-
-    def __init__(self, where: str, contig: int) -> None:
-        self.where, self.contig = where, contig
-        self.positions: list[int] = []
-        self.form_numbers: list[int] = []
-        self.forms: list[Form] = []
-        self._numbers: dict[tuple[object, ...], int] = {}
-
-    def add(
-        self, position: int, end: int, ref: str, alts: list[str], deletions: tuple[int, ...] = ()
-    ) -> None:
-        form = end - position, position == 0, ref, tuple(alts), deletions
-        number = self._numbers.get(form)
-        if number is None:
-            number = self._numbers[form] = len(self.forms)
-            self.forms.append(Form(*form))
-        self.positions.append(position)
-        self.form_numbers.append(number)
-
-    def form(self, record: int) -> Form:
-        return self.forms[self.form_numbers[record]]
-
-    def place(self, record: int) -> str:
-        return f"{self.where} position {self.positions[record] + 1}"
+    bases: bytes = b""
+    copied: int = 0
+    """In place of `bases`: this many of the reference's, from the first that it replaces."""
 
 
 @dataclasses.dataclass
 class Alleles:
     """A call for every allele of some records. The one for REF stands for a missing call."""
 
+    reference: Reference
+    contig: int
     calls: Array
+    """They point to no bases until `load_bases`."""
+
     firsts: Int64Array
     """Where each record's calls begin, and then their number."""
+
+    counts: Int64Array
+    """Each record's REF and ALTs. Its missing calls with lengths of their own follow those."""
 
     effects: list[Effect]
     effect_numbers: Int64Array
     """Which effect each call has."""
 
-    bases: Array
-    """The memory that the calls point into."""
+    def bases(self, call: int) -> bytes:
+        effect = self.effects[int(self.effect_numbers[call])]
+        if not effect.copied:
+            return effect.bases
+        bases = self.reference.sequence(self.contig, int(self.calls["start"][call]), effect.copied)
+        return bases.translate(_COMPLEMENT)[::-1] if effect.kind & INVERTED else bases
+
+    def load_bases(self) -> Array:
+        """Point the calls to their bases. Gives the memory that holds them, to be kept alive."""
+        pieces, which = [effect.bases for effect in self.effects], self.effect_numbers.copy()
+        is_copy = np.array([effect.copied > 0 for effect in self.effects])
+        for call in np.flatnonzero(is_copy[which]).tolist():
+            which[call] = len(pieces)
+            pieces.append(self.bases(call))
+        memory = np.frombuffer(b"".join(pieces) + b"N", np.uint8)
+        self.calls["bases"] = address_of(memory) + offsets_of(list(map(len, pieces)))[which]
+        return memory
 
 
-def list_alleles(sites: Sites) -> Alleles:
-    by_form = [_effects(form) for form in sites.forms]
+def list_alleles(sites: Sites, reference: Reference, contig: int) -> Alleles:
+    """Raises unless the records fit the reference."""
+    _mark_edges(sites, int(reference.rows[contig]["contig_end"]))
+    _check_ref(sites, reference, contig)
+    by_form = [effects_of(form) for form in sites.forms]
     effects = [effect for each in by_form for effect in each]
     form_starts = offsets_of([len(each) for each in by_form])
-    forms, positions = np.array(sites.form_numbers), np.array(sites.positions)
-    counts = np.diff(form_starts)[forms]
-    firsts, numbers = offsets_of(counts), runs(form_starts[forms], counts)
+    form_numbers, positions = sites.rows["form"], sites.rows["position"].clip(0)
+    counts = np.diff(form_starts)[form_numbers]
+    firsts, numbers = offsets_of(counts), runs(form_starts[form_numbers], counts)
 
-    kinds, anchors, spans, alts = zip(*effects, strict=True)
-    bases = np.frombuffer(b"".join(alts) + b"N", np.uint8)
-    offsets = offsets_of(list(map(len, alts)))
-    calls = np.empty(len(numbers), CALL)
+    kinds, anchors, spans, bases, copied = zip(*effects, strict=True)
+    calls = np.zeros(len(numbers), CALL)
     calls["position"] = np.repeat(positions, counts)
     calls["start"] = calls["position"] + np.array(anchors)[numbers]
     calls["end"] = calls["start"] + np.array(spans)[numbers]
-    calls["bases"], calls["size"] = address_of(bases) + offsets[numbers], np.diff(offsets)[numbers]
+    calls["size"] = np.add(list(map(len, bases)), copied)[numbers]
     calls["kind"] = np.array(kinds)[numbers]
-    calls["allele"] = numbers - np.repeat(form_starts[forms], counts)
-    calls["rank"] = np.repeat(np.arange(len(forms)) - positions.searchsorted(positions), counts)
-    return Alleles(calls, firsts, effects, numbers, bases)
+    calls["allele"] = numbers - np.repeat(form_starts[form_numbers], counts)
+    ranks = np.arange(len(positions)) - positions.searchsorted(positions)
+    calls["rank"] = np.repeat(ranks, counts)
+
+    last = reference.rows[contig]["contig_end"]
+    reaches = calls["start"] + np.maximum(spans, copied)[numbers]
+    is_too_long = reaches > (MAX_POSITION if reference.is_extract(contig) else last)
+    if (is_block := is_too_long & (calls["kind"] == MISSING)).any():
+        where = sites.place(row_holding(firsts, int(is_block.argmax())))
+        raise UsageError(f"{where}: its END or LEN reaches past the contig's end, {last}.")
+    if is_too_long.any():  # such an allele cannot be applied, which matters only if it is carried
+        numbers[is_too_long] = len(effects)
+        effects.append(Effect(UNSUPPORTED, False, 1))
+        starts = calls["position"][is_too_long]
+        for name, value in {
+            "start": starts,
+            "end": starts + 1,
+            "size": 0,
+            "kind": UNSUPPORTED,
+        }.items():
+            calls[name][is_too_long] = value
+    allele_counts = np.array([1 + len(form.alts) for form in sites.forms])[form_numbers]
+    return Alleles(reference, contig, calls, firsts, allele_counts, effects, numbers)
 
 
-def is_deletion(alt: str) -> bool:
-    return alt.upper().startswith(("<DEL>", "<DEL:"))
+def _mark_edges(sites: Sites, contig_end: int) -> None:
+    """VCF puts a telomere at position 0, or one past the contig's last base."""
+    positions = sites.rows["position"]
+    for row in np.flatnonzero((positions <= 0) | (positions == contig_end)).tolist():
+        form, position = sites.form(row), positions[row]
+        if position == 0:
+            sites.set_form(row, form._replace(edge=forms.AT_FIRST_BASE))
+        elif position >= -1 and not _has_bases(form):
+            edge = forms.BEFORE_CONTIG if position < 0 else forms.AFTER_CONTIG
+            sites.set_form(row, form._replace(edge=edge))
 
 
-def _effects(form: Form) -> list[Effect]:
-    missing = (MISSING, False, max(form.span, 1) if form.is_reference_block else 1, b"")
-    return [missing, *(_effect(form, number) for number in range(len(form.alts)))]
+def _has_bases(form: Form) -> bool:
+    return any(_BASES.fullmatch(alt.upper()) for alt in form.alts)
+
+
+@functools.lru_cache(maxsize=2**12)
+def effects_of(form: Form) -> list[Effect]:
+    """The effects of a missing call, of each ALT, and of the missing calls with a FORMAT/LEN."""
+    is_outside = form.edge >= forms.BEFORE_CONTIG
+    missing_span = 0 if is_outside else form.span if form.is_reference_block else 1
+    return [
+        Effect(MISSING, False, missing_span),
+        *(_effect(form, number) for number in range(len(form.alts))),
+        *(Effect(MISSING, False, span) for span in form.missing_spans),
+    ]
 
 
 def _effect(form: Form, number: int) -> Effect:
     ref, alt = form.ref.upper(), form.alts[number].upper()
     if not _BASES.fullmatch(alt):
-        deleted = form.deletions[number] if form.deletions else form.span - 1
-        if is_deletion(alt) and deleted > 0:
-            return APPLIED, True, deleted, b""
-        kind = STAR if alt == "*" else IGNORED if alt in _ANY_OTHER else UNSUPPORTED
-        return kind, False, 1, b""
-    if len(ref) == len(alt):
-        changes = sum(map(str.__ne__, ref, alt))
-        return APPLIED + SNV * (changes == 1), False, len(ref), alt.encode()
-    prefix, suffix = _shared_start(ref, alt), _shared_start(ref[::-1], alt[::-1])
-    if prefix and prefix + suffix >= min(len(ref), len(alt)):
-        return APPLIED, True, len(ref) - 1, alt[1:].encode()
-    if form.opens_contig and ref.endswith(alt):  # with no base before it, its anchor comes last
-        return APPLIED, False, len(ref) - len(alt), b""
-    return APPLIED, False, len(ref), alt.encode()
+        return _symbolic_effect(form, number, alt)
+    if len(ref) == len(alt) or not ref:
+        changes = sum(map(str.__ne__, ref, alt)) if ref else 1
+        return Effect(APPLIED + SNV * (changes == 1), False, len(alt), alt.encode())
+    prefix = _shared_start(ref, alt)
+    shorter = min(len(ref), len(alt))
+    if prefix == shorter or (prefix and prefix + _shared_start(ref[::-1], alt[::-1]) >= shorter):
+        return Effect(APPLIED, True, len(ref) - 1, alt[1:].encode())
+    if form.edge == forms.AT_FIRST_BASE and ref.endswith(alt):  # there, the anchor comes last
+        return Effect(APPLIED, False, len(ref) - len(alt))
+    return Effect(APPLIED, False, len(ref), alt.encode())
+
+
+def _symbolic_effect(form: Form, number: int, alt: str) -> Effect:
+    length = form.lengths[number] if form.lengths else form.span - 1
+    is_anchored = form.edge != forms.BEFORE_CONTIG
+    if length > 0 and form.edge != forms.AFTER_CONTIG:
+        if _DELETION.fullmatch(alt):
+            return Effect(APPLIED, is_anchored, length)
+        if _INVERSION.fullmatch(alt):
+            return Effect(APPLIED + INVERTED, is_anchored, length, copied=length)
+        # Any other <DUP> says only that there is a further copy somewhere.
+        claims_adjacency = alt == "<DUP>" and form.claims and "J" in form.claims[number]
+        if _TANDEM_DUPLICATION.fullmatch(alt) or claims_adjacency:
+            return Effect(APPLIED, is_anchored, 0, copied=length)
+    if form.edge >= forms.BEFORE_CONTIG:
+        return Effect(IGNORED, False, 0)
+    return Effect(STAR if alt == "*" else IGNORED if alt in _NO_CHANGE else UNSUPPORTED, False, 1)
 
 
 def _shared_start(one: str, other: str) -> int:
-    differences = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differences, min(len(one), len(other)))
+    if one.startswith(other) or other.startswith(one):
+        return min(len(one), len(other))
+    return next(at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
 
 
-def check_ref(sites: Sites, reference: Reference, *, is_extract: bool = False) -> None:
-    """Raise unless each REF is what the reference has. An extract is N where it has nothing."""
-    refs = [form.ref.encode() for form in sites.forms]
-    offsets, forms = offsets_of(list(map(len, refs))), np.array(sites.form_numbers)
-    sizes = np.diff(offsets)[forms]
-    written = np.frombuffer(b"".join(refs), np.uint8)[runs(offsets[forms], sizes)] & _UPPER
-    positions = runs(np.array(sites.positions), sizes)
-    found = reference.bases_at(sites.contig, positions) & _UPPER
-    # VCF has no ambiguity codes: it writes one of their bases, or N.
-    differs = (written != found) & ~_IS_AMBIGUOUS[found]
-    is_open = np.array([form.leaves_ref_open for form in sites.forms])[forms]
-    differs &= ~is_open.repeat(sizes) | (found == 0)
-    if is_extract:
-        differs &= (found != 0) & (found != ord("N")) | (positions < 0)
-    last = reference.rows[sites.contig]["contig_end"]
-    if differs.any():
-        starts = offsets_of(sizes)
-        record = row_holding(starts, int(differs.argmax()))
-        there = found[starts[record] : starts[record + 1]].tobytes().strip(b"\0").decode("latin-1")
-        instead = f"has {there[:40]!r}" if there else f"has positions 1 to {last} only"
+def _check_ref(sites: Sites, reference: Reference, contig: int) -> None:
+    positions, numbers = sites.rows["position"], sites.rows["form"]
+    refs = [_known_ref(form) for form in sites.forms]
+    fits = reference.matches(contig, positions, refs, numbers)
+    if not fits.all():
+        row = int(fits.argmin())
+        ref = sites.form(row).ref
+        letters = reference.bases_at(contig, positions[row] + np.arange(min(len(ref) or 1, 40)))
+        there = letters.tobytes().strip(b"\0").decode("latin-1").upper()
+        last = reference.rows[contig]["contig_end"]
+        instead = f"has {there!r}" if there else f"has positions 1 to {last} only"
         raise UsageError(
-            f"{sites.place(record)}: REF is {sites.form(record).ref[:40]!r}, but the reference "
-            f"{instead}. Use the assembly that the variants were called against."
+            f"{sites.place(row)}: REF is {ref[:40]!r}, but the reference {instead}. Use the "
+            "assembly that the variants were called against."
         )
-    ends = np.array([form.reach for form in sites.forms])[forms] + sites.positions
-    if ends.max() > (MAX_POSITION if is_extract else last):
-        where = sites.place(ends.argmax())
-        raise UsageError(f"{where}: its END or SVLEN reaches past the contig's end, {last}.")
+
+
+def _known_ref(form: Form) -> str:
+    """REF, with a dot for a base that may be any."""
+    if form.edge >= forms.BEFORE_CONTIG:
+        return ""
+    # Callers of structural variants write N for the base before an allele such as <DEL>.
+    is_open = form.ref in ("N", "n") and form.alts and not _has_bases(form)
+    return "." if is_open or not form.ref else form.ref

@@ -1,30 +1,37 @@
-"""`build`: from a cohort's VCF and its reference to a store."""
+"""`build`: from a cohort's variant files and its reference to a store."""
 
 from __future__ import annotations
 
 import itertools
+import numbers
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
+
+from ragbag.arguments import whole_number
+from ragbag.cpus import usable_cpus
 from ragbag.errors import UsageError
-from ragbag.genomics.building.alleles import Sites, check_ref
-from ragbag.genomics.building.scanning import ContigScan
-from ragbag.genomics.building.vcf import Variants, variant_files
+from ragbag.genomics.building import planning, selection
+from ragbag.genomics.building.boundaries import Boundary, haploid_stretches
+from ragbag.genomics.building.parts import Part, PartBuilder, Task
+from ragbag.genomics.building.running import ON_RAY, build_parts
+from ragbag.genomics.building.samples import Samples
+from ragbag.genomics.building.settings import Settings
 from ragbag.genomics.inputs.arguments import PathLike, choice, existing_file
 from ragbag.genomics.inputs.fasta import Fasta
-from ragbag.genomics.store import blocks
-from ragbag.genomics.store.cohort import StoreWriter
+from ragbag.genomics.inputs.ranges import merged_by_contig
+from ragbag.genomics.inputs.regions import Regions, read_regions
+from ragbag.genomics.store.cohort import Coverage, StoreWriter
 from ragbag.genomics.store.publishing import publishing
-from ragbag.genomics.store.reference import write_reference
+from ragbag.genomics.store.reference import Reference, write_reference
 from ragbag.genomics.store.report import Report
+from ragbag.genomics.variant_files.opening import open_variant_file, variant_paths
 from ragbag.progress import Progress
-from ragbag.schema.dtypes import Array
+from ragbag.workers import MAX_WORKERS
 
-HELD_CALLS = 2**21
-HELD_ENTRIES = 2**16
-HELD_CALLS_PER_HAPLOTYPE = 32
-"""Calls are encoded once this many are held, so memory does not grow with the genome."""
+_NO_RANGES = np.zeros((0, 2), np.int64)
 
 
 def build(
@@ -33,54 +40,65 @@ def build(
     path: PathLike,
     *,
     samples: PathLike | Iterable[str] | None = None,
+    regions: Regions | None = None,
+    min_af: float = 0,
     unphased: str = "error",
     seed: int = 0,
     symbolic: str = "error",
     pass_only: bool = False,
+    workers: int | str | None = None,
     overwrite: bool = False,
 ) -> Report:
-    """Store a cohort in the folder `path`, and count every call that was skipped or guessed.
+    """Store a cohort, and count every call that was skipped or guessed.
 
-    `variants` is a VCF or BCF file, a list of them or a pattern; they need no index and no
-    normalising. `reference` is a FASTA file, plain or compressed. `samples` keeps only some.
-    `unphased="as_written"` or `"random"` (from `seed`) accepts unphased heterozygous calls.
-    `symbolic="skip"` accepts alleles with no sequence, such as `<INS>`. `pass_only` drops the
-    records that fail a FILTER. The folder appears only once it is whole.
+    The folder appears only once it is whole. If the build is killed, the same call resumes it.
+
+    Args:
+        variants: a sorted VCF, BCF, PGEN or PLINK 1 `.bed` file, a list of them, or a pattern.
+            They need no index and no normalising, and several may share a contig.
+        reference: a FASTA file, plain or compressed.
+        path: the folder to make.
+        samples: the names to keep, or a file with one a line.
+        regions: keep only the variants that windows within these regions can show.
+        min_af: leave out each ALT that is rarer than this among the samples that are kept.
+        unphased: for unphased heterozygous calls: "error", "as_written" or "random".
+        seed: seeds `unphased="random"`.
+        symbolic: for carried alleles that give no sequence, such as `<INS>`: "error" or "skip".
+        pass_only: drop the records that fail a FILTER.
+        workers: a number of processes, by default one for each CPU; or "ray" for a Ray cluster.
+        overwrite: replace a store that exists.
     """
     phasing = choice("unphased", unphased, ("error", "as_written", "random"))
     skips = bool(choice("symbolic", symbolic, ("error", "skip")))
+    if not isinstance(min_af, numbers.Real) or not 0 <= min_af <= 1:
+        raise UsageError(f"min_af must be a frequency from 0 to 1, not {min_af!r}.")
+    if workers is None:
+        workers = usable_cpus()
+    elif workers != ON_RAY:
+        workers = whole_number(f"workers, unless it is {ON_RAY!r},", workers, 0, MAX_WORKERS)
     fasta = Fasta(existing_file(reference, "FASTA file"))
-    files = Variants(variant_files(variants), samples, pass_only=pass_only)
-    report = Report(samples=len(files.samples))
-    haplotypes = 2 * len(files.samples)
-    with publishing(Path(path), overwrite=overwrite) as folder:
-        genome = write_reference(fasta, folder)
-        progress = Progress("reading variants", files.record_count, "records")
-        with StoreWriter(folder) as out, progress:
+    files = [open_variant_file(each) for each in variant_paths(variants)]
+    people = Samples(files, samples)
+    settings = Settings(people.names, phasing, seed, skips, bool(pass_only), float(min_af))
 
-            def scanned(
-                scan: ContigScan, chunks: Iterable[tuple[Sites, Array]]
-            ) -> Iterator[blocks.Entries]:
-                for sites, genotypes in chunks:
-                    is_extract = genome.contigs.names[sites.contig] in fasta.extracts
-                    check_ref(sites, genome, is_extract=is_extract)
-                    yield scan.entries(sites, genotypes)
-                    progress.advance(len(genotypes))
-
-            chunks = files.chunks(genome.contigs, report)
-            for contig, run in itertools.groupby(chunks, lambda chunk: chunk[0].contig):
-                key = f"{seed} {contig}"
-                scan = ContigScan(files.samples, report, phasing=phasing, key=key, skips=skips)
-                for entries in _batched(scanned(scan, run), haplotypes):
-                    for block in blocks.encode(entries, haplotypes):
-                        out.add_block(contig, block)
-                out.add_stretches(contig, scan.haploid_stretches(genome.rows[contig]["contig_end"]))
-            if report.without_genotypes == report.records - report.filtered > 0:
-                raise UsageError(
-                    "no record has a GT field, so everyone would read as the reference. "
-                    "Dosages and likelihoods are not read: call genotypes first."
-                )
-            out.finish(files.samples, genome, report)
+    with publishing(Path(path), overwrite=overwrite) as folders:
+        genome = write_reference(fasta, folders.store)
+        ranges = None
+        if regions is not None:
+            table = read_regions(regions, genome.contigs).rows
+            ranges = merged_by_contig(table["contig"], table["start"], table["end"])
+        size = planning.part_bytes(files, len(people.names))
+        contigs = planning.survey(files, people, genome, size, folders.scratch)
+        for contig in contigs if ranges is not None else ():
+            selection.restrict(contig, files, (ranges or {}).get(contig.number, _NO_RANGES))
+        by_number = {contig.number: contig for contig in contigs}
+        builder = PartBuilder(
+            files, by_number, settings, folders.store, genome.checksum, folders.parts
+        )
+        tasks = build_parts(builder, planning.divide(contigs, size), workers)
+        absent = {contig.number: contig.absent for contig in contigs if len(contig.absent)}
+        coverage = Coverage(sorted(by_number), absent, ranges)
+        report = _write_store(builder, tasks, genome, coverage)
     if report.extra_copies:
         warnings.warn(
             f"{report.extra_copies} calls beyond a sample's second copy were left out: "
@@ -90,14 +108,33 @@ def build(
     return report
 
 
-def _batched(parts: Iterable[blocks.Entries], haplotypes: int) -> Iterator[blocks.Entries]:
-    held: list[blocks.Entries] = []
-    calls = entries = 0
-    for part in parts:
-        held.append(part)
-        calls, entries = calls + len(part.carriers), entries + len(part.positions)
-        if entries > HELD_ENTRIES or calls > max(HELD_CALLS, HELD_CALLS_PER_HAPLOTYPE * haplotypes):
-            yield blocks.Entries.join(held)
-            held, calls, entries = [], 0, 0
-    if entries:
-        yield blocks.Entries.join(held)
+def _write_store(
+    builder: PartBuilder, tasks: list[Task], genome: Reference, coverage: Coverage
+) -> Report:
+    samples = builder.settings.samples
+    report = Report(samples=len(samples))
+    with (
+        StoreWriter(builder.store) as out,
+        Progress("joining parts", len(tasks), "parts") as progress,
+    ):
+
+        def copied() -> Iterator[tuple[int, Boundary]]:
+            for task in tasks:
+                part = Part(builder.path(task))
+                report.add(part.report)
+                for number, stretch in enumerate(task.stretches):
+                    for block in part.blocks(number):
+                        out.add_block(stretch.contig, *block)
+                    yield stretch.contig, part.boundary(number)
+                progress.advance(1)
+
+        for contig, run in itertools.groupby(copied(), lambda each: each[0]):
+            boundaries, end = (each for _, each in run), genome.rows[contig]["contig_end"]
+            out.add_stretches(contig, haploid_stretches(boundaries, len(samples), end))
+        if report.without_genotypes == report.records - report.filtered > 0:
+            raise UsageError(
+                "no record has a GT field, so everyone would read as the reference. "
+                "Dosages and likelihoods are not read: call genotypes first."
+            )
+        out.finish(samples, genome, coverage, report)
+    return report

@@ -4,19 +4,30 @@ from __future__ import annotations
 
 import collections
 import difflib
+import glob
 import gzip
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
+import numpy as np
+from isal import isal_zlib
+
+from ragbag.arguments import whole_number
 from ragbag.errors import NotFoundError, UsageError, place
+from ragbag.schema.dtypes import Int64Array
+from ragbag.storage.find.numbering import natural
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+INFLATE_ERROR = cast(type[Exception], isal_zlib.error)
+"""Its own annotation calls it an instance."""
+
 NAMES_SHOWN = 5
-MAX_LINE = 2**20
+MAX_LINE = 2**26
+"""A table of phenotypes has a column for each person."""
 
 
 def existing_file(path: PathLike, what: str) -> Path:
@@ -26,11 +37,44 @@ def existing_file(path: PathLike, what: str) -> Path:
     return file.absolute()
 
 
+def matching_files(given: PathLike | Iterable[PathLike], what: str) -> list[Path]:
+    """One file, those that match a pattern with their numbers in order, or a list of either."""
+    if isinstance(given, set | frozenset) or not isinstance(given, str | os.PathLike | Iterable):
+        raise UsageError(f"give each {what} by a path or a pattern, or in a list; not {given!r}.")
+    files = []
+    for each in [given] if isinstance(given, str | os.PathLike) else given:
+        if not isinstance(each, str | os.PathLike):
+            raise UsageError(f"a {what} is given by its path, not by {each!r}.")
+        path = Path(each).expanduser()
+        folder = glob.escape(str(path.parent)) if path.parent.is_dir() else path.parent
+        found = [] if path.exists() else glob.glob(f"{folder}/{path.name}")  # noqa: PTH207
+        files += [existing_file(file, what) for file in sorted(found, key=natural) or [str(each)]]
+    if not files:
+        raise UsageError(f"no {what} was given.")
+    return files
+
+
 def choice(name: str, value: Any, allowed: Sequence[str]) -> int:
     """Which of the allowed values an option has."""
     if not isinstance(value, str) or value not in allowed:
         raise UsageError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
     return allowed.index(value)
+
+
+def swapped_order(pairs: Iterable[tuple[int, int]], count: int) -> Int64Array:
+    """The numbers below `count`, with those of each pair in one another's place."""
+    order, seen = np.arange(count), set[int]()
+    for pair in pairs:
+        if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
+            raise UsageError(
+                f"pairs must list (plus, minus) places, such as [(0, 1)], not {pair!r}."
+            )
+        plus, minus = (whole_number("a place in pairs", each, 0, count - 1) for each in pair)
+        if (plus in seen or minus in seen) and order[plus] != minus:
+            raise UsageError(f"pairs: a place in {(plus, minus)} is in another pair too.")
+        order[plus], order[minus] = minus, plus
+        seen |= {plus, minus}
+    return order
 
 
 def numbered_lines(path: PathLike, what: str) -> Iterator[tuple[int, str]]:
@@ -65,26 +109,27 @@ class ContigNames:
         self._exact = {name: number for number, name in enumerate(self.names)}
         self._alike = collections.defaultdict(list)
         for name in self.names:
-            self._alike[_plain(name)].append(name)
+            self._alike[plain_contig_name(name)].append(name)
 
     def find(self, name: str) -> int | None:
         if name in self._exact:
             return self._exact[name]
-        alike = self._alike.get(_plain(name), ())
+        alike = self._alike.get(plain_contig_name(name), ())
         return self._exact[alike[0]] if len(alike) == 1 else None
 
     def number(self, name: str, where: str) -> int:
         number = self.find(name)
         if number is not None:
             return number
-        if alike := self._alike.get(_plain(name)):
+        if alike := self._alike.get(plain_contig_name(name)):
             raise UsageError(f"{where}: the contig {name!r} could be any of {some(alike)}.")
         raise UsageError(
             f"{where}: the reference has no contig {name!r}. It has {some(self.names, name)}."
         )
 
 
-def _plain(name: str) -> str:
+def plain_contig_name(name: str) -> str:
+    """What the spellings of one contig's name have in common."""
     plain = name.lower().removeprefix("chr")
     return "m" if plain == "mt" else plain
 
@@ -96,6 +141,8 @@ def sample_numbers(
     if wanted is None:
         return list(range(len(names)))
     numbers = {name: number for number, name in enumerate(names)}
+    if isinstance(wanted, set | frozenset):  # its order would differ from one run to the next
+        wanted = sorted(wanted, key=lambda name: numbers.get(name, -1))
     if isinstance(wanted, str) and (wanted in numbers or not Path(wanted).expanduser().exists()):
         source, entries = "samples", [("", wanted)]
     elif isinstance(wanted, str | os.PathLike):

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ragbag.errors import CorruptFileError, LimitError, UsageError, import_extra, place
-from ragbag.genomics.inputs.arguments import MAX_LINE
 from ragbag.genomics.inputs.limits import MAX_POSITION
 from ragbag.genomics.kernels.assemble import PAGE
 
 READ_BYTES = 4 * 2**20
+MAX_HEADER_BYTES = 2**20
 _SPACE, _LETTERS = string.whitespace.encode(), string.ascii_letters.encode()
 # `samtools faidx` names an extract like this, counting from 1.
 _EXTRACT = re.compile(r"(.+):([1-9][0-9]{0,9})-[0-9]+")
@@ -23,7 +23,7 @@ class Fasta:
     """Every contig's bases end to end, in pages."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._pysam = path, import_extra("pysam", "genomics")
         self.contigs: dict[str, list[int]] = {}
         """Each contig's first known position and its end, once `pages` has run."""
         self.extracts: set[str] = set()
@@ -96,16 +96,15 @@ class Fasta:
                     yield False, part
                     header = None if stop < 0 else b""
                 else:
-                    header = (header + part)[:MAX_LINE]
+                    header = (header + part)[:MAX_HEADER_BYTES]
                     if stop >= 0:
                         yield True, header
                         header = None
                 at += len(part) + 1
 
     def _reads(self) -> Iterator[bytes]:
-        pysam = import_extra("pysam", "genomics")
         try:
-            with pysam.BGZFile(str(self.path), "rb") as file:
+            with self._pysam.BGZFile(str(self.path), "rb") as file:
                 yield file.read(READ_BYTES).removeprefix(codecs.BOM_UTF8)
                 yield from iter(lambda: file.read(READ_BYTES), b"")
         except OSError as error:

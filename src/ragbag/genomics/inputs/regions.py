@@ -1,44 +1,34 @@
-"""Regions from a BED file or a list. All count from 0 and leave out their end."""
+"""Regions from a table or a list. Once read, all count from 0 and leave out their end."""
 
 from __future__ import annotations
 
+import dataclasses
 import decimal
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ragbag.arguments import whole_number
-from ragbag.errors import UsageError, place
-from ragbag.genomics.inputs.arguments import ContigNames, PathLike, numbered_lines
+from ragbag.errors import UsageError
+from ragbag.genomics.inputs import region_columns, tables
+from ragbag.genomics.inputs.arguments import ContigNames, PathLike, some
 from ragbag.genomics.inputs.limits import MAX_POSITION
-from ragbag.schema.dtypes import Array
+from ragbag.genomics.inputs.tables import Table, is_one_of, is_text
+from ragbag.schema.dtypes import Array, Int64Array
 
-Regions: TypeAlias = PathLike | Iterable[Sequence[Any]]
+Regions: TypeAlias = PathLike | Iterable[Any]
+"""A file, a data frame, or rows of `(contig, start, end)` with an optional strand."""
 
 REGION = np.dtype([("contig", "i4"), ("start", "i4"), ("end", "i4"), ("is_minus", "?")])
+NO_SUMMIT = -1
 
-BED_COLUMNS = (0, 1, 2, 5)
-"""Where the contig, start, end and strand are, unless a header line says otherwise."""
-_HEADINGS = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        r"(chr(om(osome)?)?|contig|seq)[_ ]?(names?|id)?",
-        r"(?!thick|cds|block).*(start|begin).*",
-        r"(?!thick|cds|block).*(end|stop).*",
-        "strand",
-    )
-]
-_SPACED_NUMBER = re.compile(r"[0-9]+( [0-9]{3})+")
-_STRANDS = {"+": False, ".": False, "*": False, "": False, "-": True}  # R writes * for neither
-_TRACK_LINE = re.compile(r"(track|browser)(\s+[^\s\d]|$)")
-_PLAIN_LINE = re.compile(
-    r'([^\s#"]+)\t([0-9]{1,12})\t([0-9]{1,12})'
-    r'(?:\t[^\t]*\t[^\t]*\t([-+.])(?:\t.*)?|(?:\t[^\t]*[^-+\s"]){0,2})'
-)
-"""A line as the BED standard has it, which needs none of the slower care."""
+_FIRST_SIX = ("chrom", "start", "end", "name", "score", "strand")
+_BED = (*_FIRST_SIX, "thickStart", "thickEnd", "itemRgb", "blockCount", "blockSizes", "blockStarts")
+_NARROW_PEAK = (*_FIRST_SIX, "signalValue", "pValue", "qValue", "peak")
+_SUMMITS = ("peak", "abs_summit", "summit")
 # Besides digits: 1,000 from a genome browser, 100.0 from pandas and 1e+05 from R. With more
 # digits before an exponent, a spreadsheet or awk has rounded the number.
 _POSITION = re.compile(
@@ -46,104 +36,180 @@ _POSITION = re.compile(
 )
 
 
-def read_regions(regions: Regions, contigs: ContigNames) -> Array:
+@dataclasses.dataclass
+class RegionTable:
+    rows: Array
+    """A REGION for each."""
+
+    columns: dict[str, Array] = dataclasses.field(default_factory=dict)
+    """The table's other columns."""
+
+    summits: Int64Array | None = None
+    """The position of each peak's summit, or NO_SUMMIT."""
+
+    index: Array | None = None
+    """The numbers that a pandas frame gives its rows, unless they are 0, 1, 2 and so on."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+def read_regions(regions: Regions | RegionTable, contigs: ContigNames) -> RegionTable:
+    if isinstance(regions, RegionTable):
+        return regions
     if isinstance(regions, str | os.PathLike):
-        source, rows = place(regions), _bed_rows(regions)
-    elif isinstance(regions, Iterable) or hasattr(regions, "to_numpy"):
-        source, rows = "regions", _listed_rows(regions)
+        table = tables.read_text(regions, "region table", region_columns.is_header)
+    elif tables.is_frame(regions):
+        table = tables.read_frame(regions, "regions")
+        if tables.has_only_numbered_headings(table):
+            table.headings = []
+    elif isinstance(regions, Iterable) and not isinstance(regions, Mapping):
+        table = _listed(regions)
     else:
-        raise UsageError(f"regions must be a BED file or a list of rows, not {regions!r}.")
-
-    def checked() -> Iterator[tuple[int, int, int, bool]]:
-        for where, contig, start, end, strand in rows:
-            where = source + where
-            if not (type(start) is type(end) is int and -MAX_POSITION <= start <= end):
-                start = whole_number(f"{where}: the start", start, -MAX_POSITION, MAX_POSITION)
-            if not (type(end) is int and start <= end <= MAX_POSITION):
-                end = whole_number(f"{where}: the end", end, start, MAX_POSITION)
-            if not isinstance(strand, str) or strand not in _STRANDS:
-                raise UsageError(f"{where}: the strand must be +, - or ., not {strand!r}.")
-            yield contigs.number(contig, where), start, end, _STRANDS[strand]
-
-    table = np.fromiter(checked(), REGION)
-    if not len(table):
-        raise UsageError(f"{source}: no region is listed.")
-    return table
-
-
-def _listed_rows(regions: Any) -> Iterator[tuple[str, str, Any, Any, Any]]:
-    for number, row in enumerate(regions.to_numpy() if hasattr(regions, "to_numpy") else regions):
-        if isinstance(row, str) or not hasattr(row, "__len__") or len(row) not in (3, 4):
-            raise UsageError(
-                f"regions[{number}]: expected (contig, start, end) or "
-                f"(contig, start, end, strand), found {row!r}."
-            )
-        contig, start, end, strand = (*row, "+")[:4]
-        yield f"[{number}]", str(contig), start, end, "" if strand is None else strand
-
-
-def _bed_rows(path: PathLike) -> Iterator[tuple[str, str, int, int, str]]:
-    places: tuple[int, ...] = BED_COLUMNS
-    has_begun = False
-    for number, line in numbered_lines(path, "BED file"):
-        where = f", line {number}"
-        if places == BED_COLUMNS and (plain := _PLAIN_LINE.fullmatch(line)):
-            has_begun = True
-            yield where, plain[1], int(plain[2]), int(plain[3]), plain[4] or ""
-            continue
-        columns = _columns(line.lstrip("# "))
-        if _TRACK_LINE.match(line) or not any(columns):
-            continue
-        if not has_begun and (named := _header(columns, is_comment=line[0] == "#")):
-            places = named
-            continue
-        if line[0] == "#":
-            continue
-        has_begun = True
-        if len(columns) <= max(places[:3]):
-            raise UsageError(
-                f"{place(path)}{where}: expected a contig, a start and an end, with tabs or "
-                f"spaces between them; found {line[:80]!r}."
-            )
-        contig, start, end, strand = (columns[at] if at < len(columns) else "" for at in places)
-        span = _position(start, path, where), _position(end, path, where)
-        if not strand and columns[-1] in ("+", "-"):
-            raise UsageError(
-                f"{place(path)}{where}: column {len(columns)} looks like a strand, but that is "
-                f"column {places[3] + 1}. Move it, or add a header line that names it."
-            )
-        yield where, contig, *span, strand
-
-
-def _header(columns: list[str], *, is_comment: bool) -> tuple[int, ...] | None:
-    """Where a header line puts the contig, start, end and strand. None for any other line."""
-    contig, start, end, strand = (
-        next((at for at, name in enumerate(columns) if heading.fullmatch(name)), None)
-        for heading in _HEADINGS
-    )
-    if start is None or end is None or start == end or any(name.isdigit() for name in columns):
-        return None
-    if is_comment and (contig, start, end) != BED_COLUMNS[:3]:  # only words about the file
-        return None
-    return contig or 0, start, end, BED_COLUMNS[3] if strand is None else strand
-
-
-def _columns(line: str) -> list[str]:
-    """Where tabs divide the columns, a name can hold spaces and a cell can be empty."""
-    columns = [column.strip() for column in line.split("\t")]
-    has_spaces = any(" " in cell and not _SPACED_NUMBER.fullmatch(cell) for cell in columns[:3])
-    has_wide_gaps = "" in columns[:3] and (len(columns) == 4 or columns.count("") > 1)
-    hides_strand = len(columns) <= BED_COLUMNS[3] and columns[-1].endswith((" +", " -"))
-    has_spaces = has_spaces and any(map(str.isdigit, line))
-    if len(columns) < 3 or has_wide_gaps or has_spaces or hides_strand:
-        columns = line.split()
-    return [column.strip('"') for column in columns]
-
-
-def _position(text: str, path: PathLike, where: str) -> int:
-    if not _POSITION.fullmatch(text):
         raise UsageError(
-            f"{place(path)}{where}: found {text[:40]!r}, but the start and the end must be whole "
-            "numbers from 0, written out in digits."
+            f"regions must be a file, a data frame or a list of rows, not {regions!r}."
         )
-    return int(text if text.isdigit() else decimal.Decimal(text.replace(",", "")))
+    return regions_of(table, contigs)
+
+
+def _listed(regions: Iterable[Any]) -> Table:
+    rows = []
+    for number, row in enumerate(regions):
+        where = f"regions[{number}]"
+        if isinstance(row, str | Mapping) or not hasattr(row, "__len__") or len(row) not in (3, 4):
+            raise UsageError(
+                f"{where}: expected (contig, start, end) or (contig, start, end, strand), "
+                f"found {row!r}."
+            )
+        contig, start, end, strand = (*row, None)[:4]
+        if not (type(start) is type(end) is int and -MAX_POSITION <= start <= end <= MAX_POSITION):
+            start = whole_number(f"{where}: the start", start, -MAX_POSITION, MAX_POSITION)
+            end = whole_number(f"{where}: the end", end, start, MAX_POSITION)
+        rows.append((str(contig), start, end, "" if strand is None else str(strand)))
+    dtypes: list[Any] = [tables.TEXT, np.int64, np.int64, tables.TEXT]
+    columns = [np.array([row[at] for row in rows], dtype) for at, dtype in enumerate(dtypes)]
+    return Table("regions", ["chrom", "start", "end", "strand"], columns)
+
+
+def regions_of(table: Table, contigs: ContigNames) -> RegionTable:
+    if not len(table):
+        raise UsageError(f"{table.source}: no region is listed.")
+    coordinates = _coordinates(table, contigs)
+    starts, ends = (_positions(table, at) for at in coordinates[1:])
+    for row in np.flatnonzero((starts < -MAX_POSITION) | (starts > ends) | (ends > MAX_POSITION))[
+        :1
+    ]:
+        where = table.where(row)
+        start = whole_number(f"{where}: the start", int(starts[row]), -MAX_POSITION, MAX_POSITION)
+        whole_number(f"{where}: the end", int(ends[row]), start, MAX_POSITION)
+    others = [at for at in range(len(table.columns)) if at not in coordinates]
+    strand, is_minus = region_columns.find_strand(table, others)
+    origin = int(region_columns.counts_from_one(table, coordinates, starts, ends))
+
+    rows = np.empty(len(table), REGION)
+    rows["contig"] = _contig_numbers(table, coordinates[0], contigs)
+    rows["start"], rows["end"], rows["is_minus"] = starts - origin, ends, is_minus
+    columns = _named_columns(table, [at for at in others if at != strand])
+    return RegionTable(rows, columns, _summits(rows, columns, origin), table.index)
+
+
+def _coordinates(table: Table, contigs: ContigNames) -> tuple[int, int, int]:
+    if not table.headings:
+        table.columns += [np.zeros(len(table), tables.TEXT)] * (3 - len(table.columns))
+        return 0, 1, 2
+    contig, start, end = region_columns.find_coordinates(table.headings)
+    if contig is None and table.lines is not None and (start, end) == (1, 2):
+        contig = 0
+    if contig is None or start is None or end is None or start == end:
+        raise UsageError(
+            f"{table.source}: it is not clear which columns hold the contig, start and end. Name "
+            f'them "chrom", "start" and "end". It has {some(table.headings)}.'
+        )
+
+    def fits(shift: int) -> bool:
+        name, low, high = (table.columns[at + shift][0] for at in (contig, start, end))
+        return contigs.find(name) is not None and bool(
+            _POSITION.fullmatch(low) and _POSITION.fullmatch(high)
+        )
+
+    # R and pandas write each row's name first, under no heading.
+    if len(table.columns) == len(table.headings) + 1 and fits(1):
+        if fits(0):
+            raise UsageError(
+                f"{table.where(0)}: this has one more column than the header. Name it."
+            )
+        table.headings = ["", *table.headings]
+        return contig + 1, start + 1, end + 1
+    return contig, start, end
+
+
+def _positions(table: Table, column: int) -> Int64Array:
+    cells = table.columns[column]
+    if is_text(cells):
+        is_plain = np.strings.isdecimal(cells) & (np.strings.str_len(cells) <= 12)
+        positions = np.where(is_plain, cells, "0").astype(np.int64)
+        for row in np.flatnonzero(~is_plain).tolist():
+            positions[row] = _position(table, row, cells[row])
+        return positions
+    if cells.ndim > 1 or cells.dtype.kind == "b":
+        raise UsageError(f"{table.source}: the start and the end must be whole numbers.")
+    for row in np.flatnonzero((np.floor(cells) != cells) | (np.abs(cells) > 2**62))[:1].tolist():
+        _position(table, row, str(cells[row]))
+    return cells.astype(np.int64)
+
+
+def _position(table: Table, row: int, text: str) -> int:
+    if _POSITION.fullmatch(text):
+        return int(decimal.Decimal(text.replace(",", "")))
+    cells = [str(column[row]) for column in table.columns[:12]]
+    if sum(map(bool, cells)) < 3:
+        raise UsageError(
+            f"{table.where(row)}: expected a contig, a start and an end, with tabs or spaces "
+            f"between them, or commas in every line; found {' '.join(cells).strip()[:80]!r}."
+        )
+    raise UsageError(
+        f"{table.where(row)}: found {text[:40]!r}, but the start and the end must be whole "
+        "numbers from 0, written out in digits."
+    )
+
+
+def _contig_numbers(table: Table, column: int, contigs: ContigNames) -> list[int]:
+    names, known = table.columns[column].tolist(), {}
+    for row, name in enumerate(names):
+        if name not in known:
+            known[name] = contigs.number(str(name), table.where(row))
+    return [known[name] for name in names]
+
+
+def _named_columns(table: Table, chosen: list[int]) -> dict[str, Array]:
+    """A column with no heading has BED's name for it. One with no value in any row is left out."""
+    is_peaks = ".narrowpeak" in table.source.lower() or (
+        len(table.columns) == len(_NARROW_PEAK)
+        and not any(is_text(table.values(n)) for n in (6, 8, 9))
+    )
+    usual = _NARROW_PEAK if is_peaks else _BED if len(table.columns) == len(_BED) else _FIRST_SIX
+    columns: dict[str, Array] = {}
+    for at in chosen:
+        values = table.values(at)
+        name = (
+            table.headings[at] if at < len(table.headings) else usual[at] if at < len(usual) else ""
+        )
+        if is_text(values) and is_one_of(values, tables.NO_VALUE).all():
+            continue
+        if (name := name or f"column_{at + 1}") in columns:
+            raise UsageError(f"{table.source}: two columns have the heading {name!r}.")
+        columns[name] = values
+    return columns
+
+
+def _summits(rows: Array, columns: dict[str, Array], origin: int) -> Int64Array | None:
+    """narrowPeak counts a summit from the peak's start; other tables give its position."""
+    starts, ends = rows["start"].astype(np.int64), rows["end"]
+    for name, values in columns.items():
+        if name.lower() in _SUMMITS and values.dtype.kind in "iu" and values.ndim == 1:
+            ways = [starts + values] * (name.lower() != "abs_summit")
+            ways += [values.astype(np.int64) - origin] * (name.lower() != "peak")
+            for summits in ways:
+                if ((values == NO_SUMMIT) | (summits >= starts) & (summits < ends)).all():
+                    return np.where(values == NO_SUMMIT, NO_SUMMIT, summits)
+    return None

@@ -9,6 +9,7 @@ from ragbag.genomics.kernels.calls import (
     ABSENT,
     APPLIED,
     CALL_BYTES,
+    INVERTED,
     KIND,
     MISSING,
     OVERLAPPED,
@@ -34,7 +35,7 @@ NOWHERE = -1
 
 
 @inline
-def _push(edits: int, end: int, start: int, stop: int, bases: int, size: int) -> int:
+def _push(edits: int, end: int, start: int, stop: int, bases: int, size: int, kind: int) -> int:
     """Append an edit unless an earlier one is in its way. Missing calls yield to real ones."""
     if end > edits:
         last = call_at(end - CALL_BYTES)
@@ -47,7 +48,7 @@ def _push(edits: int, end: int, start: int, stop: int, bases: int, size: int) ->
                 start, size = last.end, stop - last.end
     edit = call_at(end)
     edit.start, edit.end, edit.bases, edit.size = start, stop, bases, size
-    edit.kind = APPLIED if bases else MISSING
+    edit.kind = kind
     return end + CALL_BYTES
 
 
@@ -64,23 +65,25 @@ def choose_edits(calls: int, calls_end: int, snvs_only: int, marks_missing: int)
             continue
         if kind == ABSENT or (kind == MISSING and marks_missing):
             absent_until = stop if kind == ABSENT else absent_until
-            end = _push(calls, end, start, stop, 0, stop - start)
+            end = _push(calls, end, start, stop, 0, stop - start, MISSING)
         elif (call.kind & SNV and kind <= OVERLAPPED) if snvs_only else kind == APPLIED:
-            last = call_at(end - CALL_BYTES)
+            last, applied = call_at(end - CALL_BYTES), APPLIED | call.kind & INVERTED
             if end > calls and last.bases and stop == last.start > start and not snvs_only:
                 # An SNV on the anchor of an insertion that the file listed first.
                 held = last.start, last.end, last.bases, last.size
-                end = _push(calls, end - CALL_BYTES, start, stop, bases, size)
+                end = _push(calls, end - CALL_BYTES, start, stop, bases, size, APPLIED)
                 start, stop, bases, size = held
-            end = _push(calls, end, start, stop, bases, size)
+            end = _push(calls, end, start, stop, bases, size, applied)
     return end
 
 
 @inline
-def _first_base(row: Any, edits: int, edits_end: int) -> int:
-    """Where the window starts, in coordinates that are the reference's before the first edit."""
-    anchor: int = row.anchor
-    first: int = anchor - row.left
+def edited_position(anchor: int, edits: int, edits_end: int) -> int:
+    """Where a base lies on the haplotype, whose positions are the reference's up to the first edit.
+
+    For a deleted base, it is where the first one after it that survives lies.
+    """
+    first = anchor
     for address in range(edits, edits_end, CALL_BYTES):
         edit = call_at(address)
         if edit.end > anchor:
@@ -136,7 +139,7 @@ def _copy_reference(job: Any, row: Any, target: int, start: int, count: int) -> 
 @helper
 def assemble(job: Any, row: Any, edits: int, edits_end: int, letters: int) -> None:
     """Write the window's letters, on the plus strand."""
-    length, first = job.length, _first_base(row, edits, edits_end)
+    length, first = row.length, edited_position(row.anchor, edits, edits_end) - row.left
 
     # Only indels break the copying of the reference. Output base i is position i + `shift`.
     shift, done = first, 0
@@ -183,7 +186,7 @@ def _number(row: Any, target: int, length: int, start: int, stop: int, shift: in
 def trace(row: Any, edits: int, edits_end: int, target: int, length: int) -> None:
     """Write each output base's reference position as an int32; NOWHERE if it has none."""
     fill_bytes(target, NOWHERE, 4 * length)
-    shift, done = _first_base(row, edits, edits_end), 0
+    shift, done = edited_position(row.anchor, edits, edits_end) - row.left, 0
     for address in range(edits, edits_end, CALL_BYTES):
         edit = call_at(address)
         span = edit.end - edit.start
@@ -191,4 +194,10 @@ def trace(row: Any, edits: int, edits_end: int, target: int, length: int) -> Non
             _number(row, target, length, done, edit.start + min(edit.size, span) - shift, shift)
             shift -= edit.size - span
             done = edit.end - shift
+        elif edit.kind & INVERTED:
+            _number(row, target, length, done, edit.start - shift, shift)
+            done = edit.end - shift
+            for index in range(max(edit.start - shift, 0), min(done, length)):
+                place = length - 1 - index if row.is_reversed else index
+                store_u32(target + 4 * place, edit.start + done - 1 - index)
     _number(row, target, length, done, length, shift)

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from ragbag.kernels.jit import kernel
 from ragbag.kernels.memory import WORD, load_u8, load_u32, struct
+from ragbag.kernels.status import OK
+
+DAMAGED = 1
 
 HEADER_BYTES = 24
 FIELD_BITS = 56
@@ -34,16 +37,16 @@ LAYOUT_BYTES = LAYOUT.itemsize
 
 
 @kernel
-def read_headers(layouts: int, count: int, haplotypes: int) -> int:
+def read_headers(layouts: int, count: int, haplotypes: int) -> tuple[int, int]:
     """Fill in layouts whose `base` is given, with the block's size in `limit`.
 
-    Gives the first whose sections do not fit inside it, or else `count`.
+    Gives a status and, after a failure, the first whose sections do not fit inside it.
     """
     for number in range(count):
         block = layout_at(layouts + number * LAYOUT_BYTES)
         base, block.limit = block.base, 8 * (block.limit - WORD)
         if block.limit < 8 * HEADER_BYTES:
-            return number
+            return DAMAGED, number
         block.entries, block.longest = load_u32(base), load_u32(base + 4)
         block.patterns, heap_bytes = load_u32(base + 8), load_u32(base + 12)
         block.position_bits, block.code_bits = load_u8(base + 16), load_u8(base + 17)
@@ -64,5 +67,5 @@ def read_headers(layouts: int, count: int, haplotypes: int) -> int:
             or max(block.position_bits, block.code_bits, block.number_bits) > 32
             or block.low_bits > MAX_LOW_BITS
         ):
-            return number
-    return count
+            return DAMAGED, number
+    return OK, count

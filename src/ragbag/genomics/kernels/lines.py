@@ -1,4 +1,4 @@
-"""Vector steps that each write one 64-byte line. LLVM fits them to the CPU's own vectors."""
+"""Vector steps that each work on one 64-byte line. LLVM fits them to the CPU's own vectors."""
 
 from __future__ import annotations
 
@@ -36,18 +36,18 @@ def _load(builder: Any, address: Any, count: int = LINE) -> Any:
     return builder.load(pointer(builder, address, ir.VectorType(I8, count)), align=1)
 
 
-def _pick(builder: Any, vector: Any, places: list[int]) -> Any:
+def pick(builder: Any, vector: Any, places: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(I32, len(places))(places))
 
 
-def _spread(builder: Any, value: Any, like: Any) -> Any:
+def spread(builder: Any, value: Any, like: Any) -> Any:
     """A vector of the same type as `like`, with the low bits of `value` in every lane."""
     lane = builder.trunc(value, like.type.element)
-    return _pick(builder, builder.insert_element(like, lane, I32(0)), [0] * like.type.count)
+    return pick(builder, builder.insert_element(like, lane, I32(0)), [0] * like.type.count)
 
 
 def _byte(builder: Any, word: Any, place: int, like: Any) -> Any:
-    return _spread(builder, builder.lshr(word, I64(8 * place)), like)
+    return spread(builder, builder.lshr(word, I64(8 * place)), like)
 
 
 def _all(like: Any, value: int) -> Any:
@@ -61,7 +61,7 @@ def _where_equal(builder: Any, left: Any, right: Any, then: Any, otherwise: Any)
 @_step
 def keep_bits(builder: Any, source: Any, mask: Any) -> Any:
     letters = _load(builder, source)
-    return builder.and_(letters, _spread(builder, mask, letters))
+    return builder.and_(letters, spread(builder, mask, letters))
 
 
 @_step
@@ -73,7 +73,7 @@ def mask_lower_case(builder: Any, source: Any, _: Any) -> Any:
 
 @_step
 def reverse_complement(builder: Any, source: Any, _: Any) -> Any:
-    letters = _pick(builder, _load(builder, source), list(reversed(range(LINE))))
+    letters = pick(builder, _load(builder, source), list(reversed(range(LINE))))
     upper = builder.and_(letters, _all(letters, 0x7F - LOWER_CASE))
     flips = _all(letters, 0)
     for one, other in _COMPLEMENTS:
@@ -105,7 +105,7 @@ def _weigh(builder: Any, tokens: Any, channels: Any, weights: Any) -> Any:
 @_step
 def weigh_all_channels(builder: Any, source: Any, weights: Any) -> Any:
     """Four channels for each of 16 tokens."""
-    tokens = _pick(builder, _load(builder, source, LINE // 4), [n // 4 for n in range(LINE)])
+    tokens = pick(builder, _load(builder, source, LINE // 4), [n // 4 for n in range(LINE)])
     return _weigh(builder, tokens, tokens.type([n % 4 for n in range(LINE)]), weights)
 
 
@@ -158,7 +158,7 @@ def _widener(itemsize: int) -> Step:
             word.set_metadata("invariant.load", builder.module.add_metadata([]))
         line = _all(levels, 0)
         for level, bits in zip(words[::2], words[1::2], strict=True):
-            wanted, value = _spread(builder, level, levels), _spread(builder, bits, levels)
+            wanted, value = spread(builder, level, levels), spread(builder, bits, levels)
             line = _where_equal(builder, levels, wanted, value, line)
         return line
 
@@ -172,7 +172,7 @@ widen_1, widen_2, widen_4, widen_8 = (_widener(itemsize) for itemsize in (1, 2, 
 def stream_line(context: Any, builder: Any, target: Any, source: Any, mask: Any) -> None:
     """`keep_bits` to an aligned target, without first reading the target into the cache."""
     line = _load(builder, source)
-    line = builder.and_(line, _spread(builder, mask, line))
+    line = builder.and_(line, spread(builder, mask, line))
     store = builder.store(line, pointer(builder, target, line.type), align=LINE)
     store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
 
@@ -189,3 +189,31 @@ def prefetch_far(context: Any, builder: Any, address: Any) -> None:
     for_reading, second_level, is_data = I32(0), I32(2), I32(1)
     line = pointer(builder, address)
     call(builder, "llvm.prefetch.p0", ir.VoidType(), line, for_reading, second_level, is_data)
+
+
+@operation(2)
+def equal_bytes(context: Any, builder: Any, address: Any, byte: Any) -> Any:
+    """A bit for each of the 64 bytes at `address` that equals `byte`."""
+    line = _load(builder, address)
+    return builder.bitcast(builder.icmp_unsigned("==", line, spread(builder, byte, line)), I64)
+
+
+def _lane_comparison(bits: int) -> Callable[[int, int, int], int]:
+    """Make `compare(address, mask, value)`: a bit for each lane whose masked bits differ."""
+
+    def emit(context: Any, builder: Any, address: Any, mask: Any, value: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(bits), 8 * LINE // bits)
+        lanes = builder.load(pointer(builder, address, kind), align=1)
+        masked = builder.and_(lanes, spread(builder, mask, lanes))
+        differs = builder.icmp_unsigned("!=", masked, spread(builder, value, lanes))
+        return builder.zext(builder.bitcast(differs, ir.IntType(kind.count)), I64)
+
+    return operation(3)(emit)
+
+
+unequal_16, unequal_32, unequal_64 = (_lane_comparison(bits) for bits in (16, 32, 64))
+
+
+@_step
+def xor(builder: Any, source: Any, other: Any) -> Any:
+    return builder.xor(_load(builder, source), _load(builder, other))

@@ -19,9 +19,9 @@ from ragbag.genomics.kernels.assemble import (
     is_packed,
     trace,
 )
-from ragbag.genomics.kernels.blocks import ROW_BYTES, row_at
 from ragbag.genomics.kernels.calls import CALL_BYTES
 from ragbag.genomics.kernels.lines import LINE, LOWER_CASE
+from ragbag.genomics.kernels.search import ROW_BYTES, row_at
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import copy_bytes, load_u8, store_u8, struct, word_at
 
@@ -134,7 +134,7 @@ def _weigh(job: Any, tokens: int, count: int, channel: int, target: int) -> None
 
 
 @helper
-def _encode(job: Any, row: Any, window: int, window_bytes: int, target: int) -> None:
+def encode(job: Any, row: Any, window: int, window_bytes: int, target: int) -> None:
     """Write one sequence, or the mean of two that lie `window_bytes` apart."""
     length, form, alphabet = job.length, job.form, job.alphabet
     tokens, weights = job.scratch, job.scratch + 2 * STRIDE
@@ -200,6 +200,6 @@ def render(
             if coordinates:
                 trace(row, edits, end, coordinates + 4 * length * haplotype, length)
             if copy or not job.is_mean:
-                _encode(job, row, windows, window_bytes, target)
+                encode(job, row, windows, window_bytes, target)
                 target += sequence_bytes
     lines.finish_streaming()

@@ -7,7 +7,8 @@ import numpy as np
 from ragbag.batch.columns import Batch
 from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.errors import LimitError
-from ragbag.genomics.kernels.calls import KIND, MISSING, NO_CALL, SNV
+from ragbag.genomics.kernels.calls import KIND, MISSING, SNV
+from ragbag.genomics.kernels.sites import NO_CALL
 from ragbag.genomics.store.cohort import Store
 from ragbag.schema import Schema, Tensor
 from ragbag.schema.dtypes import Array
@@ -24,7 +25,7 @@ def read_genotypes(
     Where records share a position, the earlier ones have a column too, so the k-th column with a
     position is always the k-th record with it.
     """
-    calls, bounds = store.find_calls(rows, 2, length)
+    calls, bounds = store.find_calls(rows, 2)
     haplotypes = np.repeat(np.arange(2 * len(rows)), np.diff(bounds))
     starts = rows["anchor"] - rows["left"]
     within = calls["position"] - starts[haplotypes >> 1]
@@ -54,7 +55,7 @@ def read_genotypes(
     genotypes = np.zeros(2 * len(positions), np.int8)
     genotypes[first_columns[site_of_call] + ranks + offsets[(haplotypes + 1) >> 1]] = alleles
     if marks_haploid:
-        columns = np.flatnonzero(store.is_haploid(rows[row_of_column], positions))
+        columns = np.flatnonzero(store.is_haploid(rows[row_of_column], positions, positions + 1))
         genotypes[columns + offsets[row_of_column[columns] + 1]] = NO_CALL
     return {
         "genotypes": Ragged.unchecked(genotypes, 2 * offsets, None, (2, None)),

@@ -1,25 +1,26 @@
-"""`open`: a store, some regions and some samples, as a Dataset."""
+"""`open`: a genome and some regions, as a Dataset."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ragbag.arguments import whole_number
 from ragbag.dataset.dataset import Dataset
-from ragbag.errors import UsageError, place
-from ragbag.genomics.inputs.arguments import PathLike, choice, sample_numbers
+from ragbag.errors import UsageError
+from ragbag.genomics.inputs.arguments import PathLike, choice
 from ragbag.genomics.inputs.limits import MAX_LENGTH
 from ragbag.genomics.inputs.regions import Regions, read_regions
+from ragbag.genomics.reading.anchors import ANCHORS, window_length
+from ragbag.genomics.reading.fixed_length import FixedLengthSource
+from ragbag.genomics.reading.genome import open_genome, warn_of_unknown_places
+from ragbag.genomics.reading.labels import split_phenotypes
 from ragbag.genomics.reading.sequences import Format
-from ragbag.genomics.reading.source import Genomes
-from ragbag.genomics.reading.targets import Table, Track
-from ragbag.genomics.reading.windows import ANCHORS, window_length
+from ragbag.genomics.reading.source import by_name, refuse_cohort_options
+from ragbag.genomics.reading.track_files import ContigMatcher
 from ragbag.genomics.store.cohort import Store
-from ragbag.schema.dtypes import Array
 
 
 def open(
@@ -47,19 +48,44 @@ def open(
     tracks: Any = None,
     align_tracks: bool = False,
 ) -> Dataset:
-    """Each sample's DNA at each region: record `region * len(samples) + sample`.
+    """DNA at each region: a reference's "sequence", or each sample's "haplotypes".
 
-    `regions` is a BED file or a list of `(contig, start, end)`, with an optional strand. Every
-    window has `length` bases, and its `anchor` ("start", "center", "end" or "tss") stays put
-    under indels. `encoding` is "onehot", "tokens", "bytes" or "genotypes". `targets` is an array
-    indexed by region and sample, and `tracks` a BigWig file; a dict of either names several.
-    docs/genomics.md describes every option.
+    In a cohort, record `region * len(samples) + sample` is that sample at that region.
+
+    Args:
+        path: a FASTA file, or a store that `build` made.
+        regions: a BED, narrowPeak or CSV file, a data frame, or rows of `(contig, start, end)`
+            with an optional strand. A table's other columns become fields.
+        length: the bases in every window; by default, the regions' own.
+        samples: names in the order wanted, or a file with one a line.
+        encoding: "onehot", "tokens", "bytes" or, in a cohort, "genotypes".
+        anchor: the place that stays put under indels: "start", "center", "end", "tss" or "summit".
+        jitter: move each window by up to this many bases either way.
+        dtype: of one-hot values and tokens; uint8, or float32 if values are fractions.
+        channels: "last" or "first", for the one-hot axis.
+        alphabet: the order of channels and tokens.
+        unknown: the value of every one-hot channel of an N.
+        haplotypes: "both", one at "random", or their "mean".
+        reference: add the same window with no variants.
+        coordinates: add each base's position in the reference.
+        reverse_complement: reverse half of the records, at random.
+        snvs_only: apply only the alleles that change one base.
+        missing: a missing call reads as the "reference", or as "N".
+        haploid: a haploid sample's second haplotype is a "copy" of the first, or "N".
+        soft_mask: the reference's lower case becomes "upper" or "N"; or "keep" it, in bytes.
+        targets: an array or `.npy` file by region and sample, a table with labels, or `Along`;
+            or a dict of them by name.
+        tracks: `Tracks` or a BigWig file; or a dict by name of those, or of a file for each sample.
+        align_tracks: have each BigWig file follow the haplotype's indels.
     """
-    store = Store(path)
-    table = read_regions(regions, store.reference.contigs)
-    _warn_of_empty_regions(table, store)
-    numbers = sample_numbers(samples, store.samples, place(path))
+    genome = open_genome(path)
+    calls: dict[str, Any] = {"reference": reference, "snvs_only": snvs_only, "missing": missing}
+    others = {"samples": samples, "haploid": haploid, "align_tracks": align_tracks}
+    refuse_cohort_options(genome, haplotypes=haplotypes, **calls, **others)
+    table = read_regions(regions, genome.reference.contigs)
     choice("anchor", anchor, ANCHORS)
+    if encoding == "genotypes" and not isinstance(genome, Store):
+        raise UsageError('a reference alone has no "genotypes".')
     if encoding == "genotypes" and (reverse_complement or align_tracks):
         raise UsageError('reverse_complement and align_tracks need a sequence, not "genotypes".')
     form = Format(
@@ -69,45 +95,28 @@ def open(
         channels=channels,
         alphabet=alphabet,
         unknown=unknown,
-        haplotypes=haplotypes,
-        reference=reference,
+        haplotypes=haplotypes if isinstance(genome, Store) else "random",
         coordinates=coordinates or align_tracks,
-        snvs_only=snvs_only,
-        missing=missing,
         soft_mask=soft_mask,
+        **calls,
     )
-    names = [store.samples[number] for number in numbers]
-    contigs = {n: store.reference.contigs.names[n] for n in np.unique(table["contig"]).tolist()}
-    targets, tracks = _by_name(targets, "target"), _by_name(tracks, "track")
-    source = Genomes(
-        store,
-        table,
-        np.array(numbers),
-        form,
-        anchor,
+    source = FixedLengthSource(
+        *(genome, table, samples, form),
+        anchor=anchor,
         jitter=whole_number("jitter", jitter, 0, MAX_LENGTH),
-        reverse_complement=reverse_complement,
-        marks_haploid=bool(choice("haploid", haploid, ("copy", "N"))),
-        tables={name: Table(name, given, len(table), names) for name, given in targets.items()},
-        tracks={name: Track(name, given, names, contigs) for name, given in tracks.items()},
+        reverse_complement=bool(reverse_complement),
         aligns_tracks=align_tracks,
+        marks_haploid=bool(choice("haploid", haploid, ("copy", "N"))),
     )
-    fields = [*source.own_schema, *targets, *tracks]
-    for name in fields:
-        if fields.count(name) > 1:
-            raise UsageError(f"{place(field=name)}: two fields would have this name. Rename one.")
+    warn_of_unknown_places(genome, *source.reach())
+    targets, tracks = by_name(targets, "target"), by_name(tracks, "track")
+    if isinstance(genome, Store):
+        source.regions, values = split_phenotypes(table, genome.samples, source.sample_names or ())
+        if values is not None and "target" not in targets:
+            source.add_target("phenotype" if "target" in tracks else "target", values)
+    for name, values in targets.items():
+        source.add_target(name, values)
+    matcher = ContigMatcher(genome.reference, np.unique(table.rows["contig"]).tolist())
+    for name, given in tracks.items():
+        source.add_track(name, given, matcher)
     return Dataset(source)
-
-
-def _by_name(given: Any, default: str) -> Mapping[str, Any]:
-    return given if isinstance(given, Mapping) else {} if given is None else {default: given}
-
-
-def _warn_of_empty_regions(regions: Array, store: Store) -> None:
-    beyond = np.flatnonzero(regions["start"] > store.rows["contig_end"][regions["contig"]])
-    if len(beyond):
-        warnings.warn(
-            f"{len(beyond)} regions, of which region {beyond[0]} is the first, start beyond their "
-            "contig's end and will read as N. Are they from another assembly?",
-            stacklevel=3,
-        )

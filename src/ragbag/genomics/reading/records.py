@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,17 +13,18 @@ from ragbag.arguments import whole_number
 from ragbag.batch.columns import Batch
 from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.errors import SchemaError, UsageError, place
-from ragbag.genomics.building.alleles import Sites, check_ref, list_alleles
-from ragbag.genomics.building.vcf import records_of, variant_files
-from ragbag.genomics.inputs.arguments import PathLike, choice, existing_file
-from ragbag.genomics.inputs.fasta import Fasta
+from ragbag.genomics.building.alleles import list_alleles
+from ragbag.genomics.inputs.arguments import PathLike, choice
 from ragbag.genomics.inputs.limits import MAX_POSITION
-from ragbag.genomics.inputs.regions import REGION, Regions, read_regions
-from ragbag.genomics.kernels.calls import CLAIM, KIND, NO_CALL, UNSUPPORTED, settle
+from ragbag.genomics.inputs.regions import REGION, Regions, RegionTable, read_regions
+from ragbag.genomics.kernels.calls import CLAIM, KIND, UNSUPPORTED, settle
+from ragbag.genomics.kernels.sites import NO_CALL, SITE
+from ragbag.genomics.reading.anchors import ANCHORS, place_windows, window_length
+from ragbag.genomics.reading.genome import Genome, open_genome
 from ragbag.genomics.reading.sequences import Format
-from ragbag.genomics.reading.windows import ANCHORS, place_windows, window_length
-from ragbag.genomics.store.cohort import Store
-from ragbag.genomics.store.reference import load_reference
+from ragbag.genomics.variant_files.forms import Form
+from ragbag.genomics.variant_files.opening import read_sites
+from ragbag.genomics.variant_files.sites import Sites, join
 from ragbag.kernels.memory import address_of
 from ragbag.schema.dtypes import Array, Int64Array
 
@@ -44,26 +44,32 @@ def haplotypes(
 ) -> Callable[[Batch], Batch]:
     """A function for `ds.map` that turns `genotypes` (2, L) and `positions` (L,) into sequences.
 
-    `genome` is the reference: a store's folder or a FASTA file. `alleles` is a VCF or BCF file,
-    or rows of `(contig, position, REF, ALTs)`. Positions count from 0, except inside a VCF. Each
-    record names its window by a `region` number among `regions` or, without those, by `contig`
-    and `start`. `options` are those of `open` that shape a sequence, such as `encoding`.
+    Args:
+        genome: the reference: a FASTA file, or a store's folder.
+        alleles: VCF or BCF files, or rows of `(contig, position, REF, ALTs)`. Positions count from
+            0, except inside a VCF.
+        length: the bases in every window; by default, the regions'.
+        regions: each record names its window by a `region` number among these or, without them,
+            by `contig` and `start`.
+        anchor: as for `open`.
+        symbolic: for alleles that give no sequence, such as `<INS>`: "error" or "skip".
+        options: those of `open` that shape a sequence, such as `encoding`.
     """
     if not isinstance(alleles, str | os.PathLike):
         alleles = list(alleles)
-    if not isinstance(regions, str | os.PathLike | None):
-        regions = list(regions.to_numpy() if hasattr(regions, "to_numpy") else regions)
-    return _Rebuild(genome, alleles, length, regions, anchor, symbolic, options)
+    opened = open_genome(genome)
+    table = None if regions is None else read_regions(regions, opened.reference.contigs)
+    return _Rebuild(opened, alleles, length, table, anchor, symbolic, options)
 
 
 @dataclasses.dataclass
 class _Rebuild:
     """It holds addresses, so it pickles as its arguments."""
 
-    genome: PathLike
+    genome: Genome
     alleles: Any
     length: int | None
-    regions: Any
+    regions: RegionTable | None
     anchor: str
     symbolic: str
     options: dict[str, Any]
@@ -71,62 +77,52 @@ class _Rebuild:
     def __post_init__(self) -> None:
         choice("anchor", self.anchor, ANCHORS)
         choice("symbolic", self.symbolic, ("error", "skip"))
-        allowed = [field.name for field in dataclasses.fields(Format)]
-        for name in self.options:
-            choice("an option of haplotypes()", name, allowed)
-        extracts: set[str] = set()
-        if (folder := Path(self.genome).expanduser()).is_dir():
-            self._genome = genome = Store(folder).reference
-        else:
-            fasta = Fasta(existing_file(self.genome, "FASTA file or genome store"))
-            self._genome = genome = load_reference(fasta)
-            extracts = fasta.extracts
-        self._regions = None if self.regions is None else read_regions(self.regions, genome.contigs)
-        self._format = Format(window_length(self.length, self._regions), **self.options)
-        if self._format.encoding == "genotypes" or self._format.copies != 2:
+        length, allowed = window_length(self.length, self.regions), dataclasses.fields(Format)
+        names = [field.name for field in allowed]
+        self._format = Format.from_options(length, self.options, names, "haplotypes")
+        if self._format.copies != 2:
             raise UsageError('this gives a sequence of both haplotypes, or of their "mean".')
+        self._reference = reference = self.genome.reference
+        if self.regions is not None:
+            self._rows = place_windows(self.regions, reference.rows, self.anchor, length)
 
-        tables, keys = [], []
-        for sites in self._read_sites():
-            check_ref(sites, genome, is_extract=genome.contigs.names[sites.contig] in extracts)
-            tables.append(list_alleles(sites))
-            keys.append(np.array(sites.positions) + (sites.contig << CONTIG_SHIFT))
-        if not keys:
+        by_contig: dict[int, list[Sites]] = {}
+        for contig, sites in self._read_sites():
+            by_contig.setdefault(contig, []).append(sites)
+        if not by_contig:
             raise UsageError("the table of alleles is empty.")
+        tables, keys = [], []
+        for contig, parts in sorted(by_contig.items()):
+            sites = join(parts)
+            tables.append(list_alleles(sites, reference, contig))
+            keys.append(sites.rows["position"].clip(0) + (contig << CONTIG_SHIFT))
+        self._bases = [table.load_bases() for table in tables]  # the calls point into these
         self._keys = np.concatenate(keys)
         self._calls = np.concatenate([table.calls for table in tables])
         self._firsts = offsets_of(np.concatenate([np.diff(t.firsts) for t in tables]))
-        self._bases = [table.bases for table in tables]  # the calls point into these
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Rebuild, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
-    def _read_sites(self) -> Iterator[Sites]:
-        by_contig: dict[int, Sites] = {}
-        for source, name, *record in self._read_rows():
-            contig = self._genome.contigs.number(name, source)
-            if contig not in by_contig:
-                by_contig[contig] = Sites(f"{source}, {name!r}", contig)
-            by_contig[contig].add(*record)
-        for _, sites in sorted(by_contig.items()):
-            order = np.argsort(sites.positions, kind="stable")
-            sites.positions = np.array(sites.positions)[order].tolist()
-            sites.form_numbers = np.array(sites.form_numbers)[order].tolist()
-            yield sites
-
-    def _read_rows(self) -> Iterator[tuple[Any, ...]]:
-        if isinstance(self.alleles, list):
-            for number, row in enumerate(self.alleles):
-                if isinstance(row, str) or len(row) != 4:
-                    raise UsageError(f"alleles[{number}]: expected (contig, position, REF, ALTs).")
-                contig, position, ref, alts = row
-                position = whole_number(f"alleles[{number}]: position", position, 0, MAX_POSITION)
-                alts = alts.split(",") if isinstance(alts, str) else list(alts)
-                yield "alleles", str(contig), position, position + len(ref), ref, alts
+    def _read_sites(self) -> Iterator[tuple[int, Sites]]:
+        contigs, rows = self._reference.contigs, self.alleles
+        if not isinstance(rows, list) or (rows and isinstance(rows[0], str | os.PathLike)):
+            for _, parts in read_sites(rows, contigs):
+                yield from ((contig, sites) for contig, _, sites in parts)
             return
-        for path in variant_files(self.alleles):
-            source = place(path)
-            yield from ((source, *record[:-1]) for record in records_of(path, []))
+        listed: dict[int, list[tuple[int, Form]]] = {}
+        for number, row in enumerate(rows):
+            if isinstance(row, str) or len(row) != 4:
+                raise UsageError(f"alleles[{number}]: expected (contig, position, REF, ALTs).")
+            name, position, ref, alts = row
+            position = whole_number(f"alleles[{number}]: position", position, 0, MAX_POSITION)
+            form = Form(ref, tuple(alts.split(",") if isinstance(alts, str) else alts), len(ref))
+            listed.setdefault(contigs.number(str(name), "alleles"), []).append((position, form))
+        for contig, own in listed.items():
+            table = np.zeros(len(own), SITE)
+            table["position"], table["form"] = [position for position, _ in own], range(len(own))
+            source = {0: f"alleles, {contigs.names[contig]!r}"}
+            yield contig, Sites(table, [form for _, form in own], source)
 
     def __call__(self, batch: Batch) -> Batch:
         batch = dict(batch)
@@ -138,22 +134,23 @@ class _Rebuild:
             or not {genotypes.dtype.kind, positions.dtype.kind} <= {"i", "u"}
         ):
             raise SchemaError("each record needs whole `genotypes` (2, L) and `positions` (L,).")
-        regions = self._regions_of(batch, len(counts))
-        calls, bounds = self._calls_of(regions["contig"], genotypes.values, positions)
-        rows = place_windows(regions, self._genome.rows, self.anchor, self._format.length)
+        contigs, rows = self._windows_of(batch, len(counts))
+        calls, bounds = self._calls_of(contigs, genotypes.values, positions)
 
         def find_calls(part: slice) -> tuple[Array, Int64Array]:
             some = bounds[2 * part.start : 2 * part.stop + 1]
             return calls[some[0] : some[-1]].copy(), some - some[0]
 
-        return self._format.render(self._genome, rows, find_calls) | batch
+        return self._format.render(self._reference, rows, find_calls) | batch
 
-    def _regions_of(self, batch: Batch, count: int) -> Array:
-        if self._regions is not None:
-            if len(self._regions) == 1 and "region" not in batch:
-                return self._regions.repeat(count)
-            return self._regions[_whole(batch, "region", 0, len(self._regions) - 1, count)]
-        regions, contigs = np.zeros(count, REGION), self._genome.contigs
+    def _windows_of(self, batch: Batch, count: int) -> tuple[Array, Array]:
+        """Each record's contig, and its kernel's row."""
+        if self.regions is not None:
+            numbers = np.zeros(count, np.int64)
+            if len(self.regions) > 1 or "region" in batch:
+                numbers = _whole(batch, "region", 0, len(self.regions) - 1, count)
+            return self.regions.rows["contig"][numbers], self._rows[numbers]
+        regions, contigs = np.zeros(count, REGION), self._reference.contigs
         regions["start"] = start = _whole(batch, "start", -MAX_POSITION, MAX_POSITION, count)
         regions["end"] = np.minimum(start + self._format.length, MAX_POSITION)
         if "contig" in batch or len(contigs.names) > 1:
@@ -161,7 +158,10 @@ class _Rebuild:
                 n.decode() if isinstance(n, bytes) else str(n) for n in _field(batch, "contig")
             )
             regions["contig"] = [contigs.number(name, place(field="contig")) for name in names]
-        return regions
+        rows = place_windows(
+            RegionTable(regions), self._reference.rows, self.anchor, self._format.length
+        )
+        return regions["contig"], rows
 
     def _calls_of(
         self, contigs: Array, genotypes: Array, positions: Ragged
@@ -180,7 +180,7 @@ class _Rebuild:
         def refuse(is_bad: Array, columns: Int64Array, problem: str) -> None:
             if is_bad.any():
                 column = columns[is_bad.argmax()]
-                contig = self._genome.contigs.names[contigs[rows[column]]]
+                contig = self._reference.contigs.names[contigs[rows[column]]]
                 raise SchemaError(f"{contig!r} position {positions.values[column]}: {problem}.")
 
         is_unknown = (sites >= len(self._keys)) | (self._keys.take(sites, mode="clip") != keys)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -34,6 +34,9 @@ STREAM_BYTES = 2 * 2**20
 HIT_WEIGHT, UNKNOWN_WEIGHT = 4, 1
 """What a haplotype adds to a channel's level. Sums over two haplotypes are all distinct."""
 
+LETTER_OPTIONS = ("encoding", "dtype", "channels", "alphabet", "unknown", "soft_mask")
+"""Those that say only how letters are written."""
+
 _SOFT_MASKS = ("upper", "keep", "N")
 _ANY_SEQUENCE = {
     *("haplotypes='random'", "reference", "coordinates"),
@@ -53,7 +56,7 @@ _MEMBER = {name: place for place, name in enumerate(kernels.JOB.names or ())}
 
 @dataclasses.dataclass(frozen=True)
 class Format:
-    """How sequences are delivered. docs/genomics.md describes each option."""
+    """How sequences are delivered. `open` describes each option."""
 
     length: int
     encoding: str = "onehot"
@@ -67,6 +70,17 @@ class Format:
     snvs_only: bool = False
     missing: str = "reference"
     soft_mask: str = "upper"
+
+    @classmethod
+    def from_options(
+        cls, length: int, options: Mapping[str, Any], allowed: Sequence[str], caller: str
+    ) -> Format:
+        for name in options:
+            choice(f"an option of {caller}()", name, allowed)
+        form = cls(length, **options)
+        if form.encoding == "genotypes":
+            raise UsageError(f'{caller}() gives sequences, not "genotypes".')
+        return form
 
     def __post_init__(self) -> None:
         choice("encoding", self.encoding, tuple(_APPLIES))
@@ -153,7 +167,7 @@ class Format:
         return job.view(np.int64)
 
     @cached_property
-    def _of_reference(self) -> Format:
+    def of_reference(self) -> Format:
         """The format of the reference alongside: one haplotype, with no calls."""
         return dataclasses.replace(self, dtype=self._dtype, haplotypes="random")
 
@@ -172,7 +186,7 @@ class Format:
             self._write(reference, rows, part, find_calls, target, coordinates, streams)
             if self.reference:
                 target = batch["reference"]
-                self._of_reference._write(reference, rows, part, _no_calls, target, None, streams)
+                self.of_reference._write(reference, rows, part, no_calls, target, None, streams)
 
         if size < 2 * THREAD_BYTES:
             write(slice(0, len(rows)))
@@ -190,7 +204,25 @@ class Format:
         coordinates: Array | None,
         streams: bool,
     ) -> None:
-        scratch = buffers.empty((kernels.STAGING_BYTES + 2 * self.length + 9 * LINE,), UINT8)
+        def render(job: int) -> None:
+            calls, bounds = find_calls(part)  # afresh each time, as the kernel spoils them
+            kernels.render(
+                job,
+                address_of(rows) + part.start * rows.itemsize,
+                part.stop - part.start,
+                address_of(calls),
+                address_of(bounds),
+                address_of(target[part]),
+                0 if coordinates is None else address_of(coordinates[part]),
+            )
+
+        self.run(render, reference, self.length, streams=streams)
+
+    def run(
+        self, kernel: Callable[[int], None], reference: Reference, longest: int, *, streams: bool
+    ) -> None:
+        """Call a kernel with a JOB's address until it has found every page that it needs."""
+        scratch = buffers.empty((kernels.STAGING_BYTES + 2 * longest + 9 * LINE,), UINT8)
         job = self._job.copy()
         words = job.data
         words[_MEMBER["scratch"]] = address_of(scratch) + -address_of(scratch) % LINE
@@ -200,21 +232,12 @@ class Format:
         words[_MEMBER["last_page"]] = len(reference.pages.spans) - 1
         words[_MEMBER["streams"]] = streams
         while True:
-            calls, bounds = find_calls(part)  # afresh each time, as the kernel spoils them
             words[_MEMBER["lacks_pages"]] = 0
-            kernels.render(
-                address_of(job),
-                address_of(rows) + part.start * rows.itemsize,
-                part.stop - part.start,
-                address_of(calls),
-                address_of(bounds),
-                address_of(target[part]),
-                0 if coordinates is None else address_of(coordinates[part]),
-            )
+            kernel(address_of(job))
             if not words[_MEMBER["lacks_pages"]]:
                 return
             reference.pages.load_wanted()
 
 
-def _no_calls(part: slice) -> tuple[Array, Int64Array]:
+def no_calls(part: slice) -> tuple[Array, Int64Array]:
     return np.empty(0, CALL), np.zeros(part.stop - part.start + 1, np.int64)

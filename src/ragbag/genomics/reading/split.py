@@ -1,17 +1,18 @@
-"""`split`: training and test sets that share no person, no contig, or neither."""
+"""`split`: training and test sets that share no person, no region, or neither."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
 from ragbag.dataset.dataset import Dataset
 from ragbag.dataset.views import View
 from ragbag.errors import UsageError
-from ragbag.genomics.inputs.arguments import PathLike, sample_numbers
-from ragbag.genomics.reading.source import Genomes
+from ragbag.genomics.inputs.arguments import PathLike, sample_numbers, some
+from ragbag.genomics.reading.source import RegionSource
 from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.source import Facts
 
@@ -19,7 +20,7 @@ from ragbag.source import Facts
 class Grid(View):
     """Some regions of some samples, in memory that grows with their sum and not their product."""
 
-    def __init__(self, genomes: Genomes, regions: Int64Array, samples: Int64Array) -> None:
+    def __init__(self, genomes: RegionSource, regions: Int64Array, samples: Int64Array) -> None:
         super().__init__(genomes)
         self.genomes, self.regions, self.samples = genomes, regions, samples
 
@@ -47,31 +48,40 @@ def split(
     *,
     samples: float | PathLike | Iterable[str] | None = None,
     contigs: str | Iterable[str] | None = None,
+    regions: Mapping[str, Any] | None = None,
     seed: int = 0,
 ) -> tuple[Dataset, Dataset]:
-    """The records to train on, and those held out.
+    """The records to train on, and those held out, which are never jittered or flipped.
 
-    `samples` names the people to hold out, or is the share of them to draw with `seed`. `contigs`
-    names the contigs to hold out. Given both, the second set has only held-out people on held-out
-    contigs, and the first has neither. `region` and `sample` keep their numbers in both.
+    If both people and regions are held out, the second set has only those people at those regions,
+    and the first has neither. `region` and `sample` keep their numbers in both.
+
+    Args:
+        dataset: what `open`, `transcripts` or `split` gave.
+        samples: the people to hold out, or the share of them to draw.
+        contigs: the contigs to hold out.
+        regions: columns of the region table, each with the value or values to hold out, such as
+            `{"fold": ["fold3", "fold4"]}`. A region is held out if any of them has it.
+        seed: seeds the draw of samples.
     """
     grid = dataset.source
-    if isinstance(grid, Genomes):
+    if isinstance(grid, RegionSource):
         grid = Grid(grid, np.arange(len(grid.regions)), np.arange(len(grid.samples)))
     if not isinstance(grid, Grid):
-        raise UsageError("split what rb.genomics.open or split gave, before any map or select.")
-    if samples is None and contigs is None:
-        raise UsageError("say what to hold out, with samples=, contigs= or both.")
+        raise UsageError(
+            "split what rb.genomics.open, transcripts or split gave, before any map or select."
+        )
+    if samples is None and contigs is None and regions is None:
+        raise UsageError("say what to hold out, with samples=, contigs= or regions=.")
     genomes = grid.genomes
-    regions, people = (grid.regions,) * 2, (grid.samples,) * 2
-    if contigs is not None:
-        known = genomes.store.reference.contigs
-        names = [contigs] if isinstance(contigs, str) else contigs
-        numbers = [known.number(str(name), "contigs") for name in names]
-        is_held = np.isin(genomes.regions["contig"][grid.regions], numbers)
-        regions = _divide(grid.regions, is_held, "regions")
+    places, people = (grid.regions,) * 2, (grid.samples,) * 2
+    if contigs is not None or regions is not None:
+        is_held = _is_held_region(genomes, contigs, regions or {})[grid.regions]
+        places = _divide(grid.regions, is_held, "regions")
     if samples is not None:
-        names = [genomes.store.samples[number] for number in genomes.samples[grid.samples]]
+        if (everyone := genomes.sample_names) is None:
+            raise UsageError("a reference alone has no samples. Hold out contigs= or regions=.")
+        names = [everyone[number] for number in grid.samples.tolist()]
         is_held = np.zeros(len(names), bool)
         if isinstance(samples, float | int | np.number):
             if not 0 < samples < 1:
@@ -82,8 +92,34 @@ def split(
         else:
             is_held[sample_numbers(samples, names, "the dataset")] = True
         people = _divide(grid.samples, is_held, "samples")
-    kept, held = (Dataset(Grid(genomes, *part)) for part in zip(regions, people, strict=True))
-    return kept, held
+    kept = Dataset(Grid(genomes, places[0], people[0]))
+    return kept, Dataset(Grid(genomes.held_out(), places[1], people[1]))
+
+
+def _is_held_region(genomes: RegionSource, contigs: Any, by_column: Mapping[str, Any]) -> Array:
+    table, known = genomes.regions, genomes.genome.reference.contigs
+    numbers = [known.number(str(name), "contigs") for name in _listed(contigs)]
+    is_held: Array = np.isin(table.rows["contig"], numbers)
+    if not isinstance(by_column, Mapping):
+        raise UsageError(f'regions must be a dict such as {{"fold": "test"}}, not {by_column!r}.')
+    for name, wanted in by_column.items():
+        if name not in table.columns or table.columns[name].ndim > 1:
+            raise UsageError(
+                f"the regions have no column {name!r}. They have {some(table.columns) or 'none'}."
+            )
+        values = table.columns[name].tolist()
+        present, chosen = dict.fromkeys(values), set(_listed(wanted))
+        if unknown := chosen.difference(present):
+            raise UsageError(
+                f"no region's {name!r} is {unknown.pop()!r}. They have {some(map(str, present))}."
+            )
+        is_held |= [value in chosen for value in values]
+    return is_held
+
+
+def _listed(given: Any) -> list[Any]:
+    is_one = isinstance(given, str) or not isinstance(given, Iterable)
+    return [] if given is None else [given] if is_one else list(given)
 
 
 def _divide(numbers: Int64Array, is_held: Array, what: str) -> tuple[Int64Array, Int64Array]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,14 @@ from ragbag.batch.ragged import offsets_of, runs
 from ragbag.errors import CorruptFileError, Error, NotFoundError, place
 from ragbag.genomics.inputs.arguments import PathLike
 from ragbag.genomics.inputs.limits import MAX_POSITION
-from ragbag.genomics.kernels import blocks as kernels
+from ragbag.genomics.kernels import search as kernels
 from ragbag.genomics.kernels.calls import ABSENT, CALL
-from ragbag.genomics.kernels.layout import LAYOUT, read_headers
-from ragbag.genomics.store.blocks import Block
+from ragbag.genomics.kernels.layout import DAMAGED, LAYOUT, read_headers
 from ragbag.genomics.store.pages import FIELD, PageFile, PageWriter, equal_runs, require
 from ragbag.genomics.store.reference import Reference, open_reference
 from ragbag.genomics.store.report import Report
 from ragbag.kernels.memory import address_of
+from ragbag.kernels.status import OK
 from ragbag.schema.dtypes import Array, Int64Array
 
 FILE = "variants.arrow"
@@ -31,6 +31,19 @@ FIRST_ROOM = 32
 """Calls for each haplotype that a search makes room for, until it learns better."""
 
 _LETTERS = np.frombuffer(b"ACGTN", np.uint8)
+
+
+class Coverage(NamedTuple):
+    """Where a store knows its people's variants. Contigs and samples go by their numbers."""
+
+    contigs: list[int]
+    """Those for which the variant files had any record."""
+
+    absent: dict[int, Int64Array]
+    """For a contig such as chrY, the samples that have no copy of it."""
+
+    ranges: dict[int, Int64Array] | None
+    """The regions that it was built for, merged; None if it was built for all."""
 
 
 class StoreWriter(PageWriter):
@@ -46,23 +59,30 @@ class StoreWriter(PageWriter):
         self._digest.update(page)
         super().add(page)
 
-    def add_block(self, contig: int, block: Block) -> None:
-        self._index.append((contig, block.start, block.reach))
-        self.add(block.data)
+    def add_block(self, contig: int, start: int, reach: int, data: bytes) -> None:
+        self._index.append((contig, start, reach))
+        self.add(data)
 
     def add_stretches(self, contig: int, stretches: Int64Array) -> None:
         self._stretches.append(np.insert(stretches, 0, contig, axis=1))
 
-    def finish(self, samples: list[str], reference: Reference, report: Report) -> None:
+    def finish(
+        self, samples: list[str], reference: Reference, coverage: Coverage, report: Report
+    ) -> None:
         self.add(np.array(self._index, TABLE_DTYPE).tobytes())
         self.add(np.concatenate(self._stretches).astype(TABLE_DTYPE).tobytes())
-        self._digest.update(repr((samples, reference.checksum)).encode())
+        absent = [[contig, own.tolist()] for contig, own in coverage.absent.items()]
+        ranges = [[contig, own.tolist()] for contig, own in (coverage.ranges or {}).items()]
+        self._digest.update(repr((samples, reference.checksum, absent)).encode())
         self.describe(
             KIND,
             samples=samples,
             reference=reference.checksum,
             sha256=self._digest.hexdigest(),
             report=dataclasses.asdict(report),
+            contigs=coverage.contigs,
+            absent=absent,
+            regions=None if coverage.ranges is None else ranges,
         )
 
 
@@ -85,6 +105,7 @@ class Store:
             self.reference = open_reference(self.path, file.description["reference"])
             self._read_index(self._table(-3, 3))
             self._read_stretches(self._table(-2, 4))
+            self._read_coverage(file.description)
         if expected not in (None, self.checksum):
             raise Error(f"{place(path)}: the store was rebuilt since it was opened. Open it again.")
 
@@ -124,6 +145,17 @@ class Store:
         self._stretch_keys, self._stretches = keys[:, order], np.stack([starts, ends])[:, order]
         require((np.diff(self._stretch_keys.T.ravel()) >= 0).all(), "bad ploidy")
 
+    def _read_coverage(self, description: dict[str, Any]) -> None:
+        # Version 1 has none of these, and shows only on which contigs somebody has a call.
+        contigs = description.get("contigs", np.flatnonzero(self.rows["block_count"]).tolist())
+        absent = {int(c): np.array(own, np.int64) for c, own in description.get("absent", ())}
+        ranges = description.get("regions")
+        if ranges is not None:
+            ranges = {int(c): np.array(own, np.int64).reshape(-1, 2) for c, own in ranges}
+        self.coverage = Coverage([int(contig) for contig in contigs], absent, ranges)
+        keys = [contig * len(self.samples) + own.ravel() for contig, own in absent.items()]
+        self._absent_keys = np.sort(np.concatenate([np.zeros(0, np.int64), *keys]))
+
     def _ploidy_keys(self, rows: Array, samples: Int64Array, positions: Int64Array) -> Int64Array:
         """Numbers that sort by sample, then contig, then position."""
         inside = positions.clip(rows["origin"], rows["contig_end"])
@@ -137,7 +169,7 @@ class Store:
         rows["near_block"] = np.where(rows["block_count"], near, 0)
         return rows
 
-    def find_calls(self, rows: Array, copies: int, length: int) -> tuple[Array, Int64Array]:
+    def find_calls(self, rows: Array, copies: int) -> tuple[Array, Int64Array]:
         """The calls near each row's window, and where each haplotype's begin."""
         tables = (
             self._starts,
@@ -147,7 +179,7 @@ class Store:
             self._layouts,
             self._file.wanted,
         )
-        search = np.array([*map(address_of, tables), address_of(_LETTERS), length, 0])
+        search = np.array([*map(address_of, tables), address_of(_LETTERS), 0])
         bounds = np.zeros(len(rows) * copies + 1, np.int64)
         room = self._room * len(bounds)
         while True:
@@ -161,22 +193,22 @@ class Store:
                 room,
                 address_of(bounds),
             )
-            if status == kernels.DONE:
+            if status == OK:
                 count = int(bounds[-1])
                 self._room = max(FIRST_ROOM, 2 * count // len(bounds))
                 return calls[:count], bounds
-            if status == kernels.DAMAGED:
+            if status == DAMAGED:
                 raise self._damaged(search[-1])
             self._load_wanted()
-            room *= 4 if status == kernels.OUT_OF_ROOM else 1
+            room *= 4 if status == kernels.FULL else 1
 
     def _load_wanted(self) -> None:
         blocks = self._file.load_wanted()
         layouts = np.zeros(len(blocks), LAYOUT)
         layouts["base"], layouts["limit"] = self._file.spans[blocks].T
-        sound = read_headers(address_of(layouts), len(blocks), 2 * len(self.samples))
-        if sound < len(blocks):
-            raise self._damaged(blocks[sound])
+        status, number = read_headers(address_of(layouts), len(blocks), 2 * len(self.samples))
+        if status != OK:
+            raise self._damaged(blocks[number])
         # `base` goes last: other threads take it to mean that the rest is there.
         for member in reversed(LAYOUT.names or ()):
             self._layouts[member][blocks] = layouts[member]
@@ -187,33 +219,52 @@ class Store:
             "Copy the store again, or build it again."
         )
 
-    def is_haploid(self, rows: Array, positions: Int64Array) -> Array:
-        """Whether each row's sample has one copy at that row's position."""
-        keys = self._ploidy_keys(rows, rows["haplotype"] // 2, positions)
-        starts, ends = self._stretch_keys
-        inside: Array = starts.searchsorted(keys, "right") > ends.searchsorted(keys, "right")
-        return inside
+    def is_haploid(self, rows: Array, starts: Int64Array, ends: Int64Array) -> Array:
+        """Whether each row's sample has only one copy anywhere in that row's range."""
+        found: Array = self._stretches_in(rows, rows["haplotype"] // 2, starts, ends)[1] > 0
+        return found
+
+    def _stretches_in(
+        self, rows: Array, samples: Int64Array, starts: Int64Array, ends: Int64Array
+    ) -> tuple[Int64Array, Int64Array]:
+        """The first of the haploid stretches that touch each range, and their number."""
+        low, high = self._ploidy_keys(rows, samples, np.stack([starts, ends]))
+        first = self._stretch_keys[1].searchsorted(low, "right")
+        return first, np.maximum(self._stretch_keys[0].searchsorted(high) - first, 0)
+
+    def lacks_contig(self, contigs: Array, samples: Int64Array) -> Array:
+        """Whether each sample has no copy at all of its contig."""
+        keys, known = contigs.astype(np.int64) * len(self.samples) + samples, self._absent_keys
+        found: Array = known.searchsorted(keys, "right") > known.searchsorted(keys)
+        return found
 
     def add_absences(
-        self, rows: Array, copies: int, length: int, calls: Array, bounds: Int64Array
+        self,
+        rows: Array,
+        copies: int,
+        found: tuple[Array, Int64Array],
+        *,
+        lacks_contig: Array,
+        marks_haploid: bool,
     ) -> tuple[Array, Int64Array]:
-        """Add a call for each stretch in which a second haplotype does not exist."""
+        """Add a call for each stretch in which a haplotype does not exist."""
+        calls, bounds = found
         rows = np.repeat(rows, copies)
         haplotypes = rows["haplotype"] + np.arange(len(rows)) % copies
         owners = np.repeat(np.arange(len(rows)), np.diff(bounds))
         # Deletions bring at most their own length of reference into a window.
         slack = np.bincount(owners, calls["end"] - calls["start"], len(rows)).astype(np.int64)
         low = rows["anchor"] - rows["left"] - slack
-        low, high = self._ploidy_keys(
-            rows, haplotypes // 2, np.stack([low, low + length + 2 * slack])
+        first, counts = self._stretches_in(
+            rows, haplotypes // 2, low, low + rows["length"] + 2 * slack
         )
-        starts, ends = self._stretch_keys
-        first = ends.searchsorted(low, "right")
-        counts = np.maximum(starts.searchsorted(high) - first, 0) * (haplotypes % 2)
-        added = np.zeros(counts.sum(), CALL)
-        added["start"], added["end"] = self._stretches[:, runs(first, counts)]
+        counts *= haplotypes % 2 * marks_haploid
+        lacking = np.flatnonzero(np.repeat(lacks_contig, copies))
+        whole = np.stack([np.zeros_like(lacking), rows["contig_end"][lacking]])
+        added = np.zeros(counts.sum() + len(lacking), CALL)
+        added["start"], added["end"] = np.hstack([self._stretches[:, runs(first, counts)], whole])
         added["position"], added["kind"] = added["start"], ABSENT
         calls = np.concatenate([added, calls])
-        owners = np.concatenate([np.repeat(np.arange(len(rows)), counts), owners])
+        owners = np.concatenate([np.repeat(np.arange(len(rows)), counts), lacking, owners])
         order = (owners * 2 * MAX_POSITION + calls["position"]).argsort(kind="stable")
-        return calls[order], bounds + offsets_of(counts)
+        return calls[order], offsets_of(np.bincount(owners, minlength=len(rows)))

@@ -17,7 +17,7 @@ from ragbag.kernels.memory import view_at
 from ragbag.schema import Bytes
 from ragbag.schema.dtypes import Array, Int64Array
 
-VERSION = 1
+VERSION = 2
 FIELD = "data"
 
 
@@ -65,10 +65,10 @@ class PageFile(Pages):
             require(self.records.schema == {FIELD: Bytes()}, "it has other fields")
             self.description: dict[str, Any] = json.loads(self.records[-1][FIELD])
             require(self.description["kind"] == kind, f"it does not hold {kind}")
-            if (version := self.description["version"]) != VERSION:
+            if (version := self.description["version"]) not in range(1, VERSION + 1):
                 raise Error(
                     f"{place(path)}: this store has version {version!r}, and this ragbag reads "
-                    f"version {VERSION}. Upgrade ragbag, or build the store again."
+                    f"versions up to {VERSION}. Upgrade ragbag, or build the store again."
                 )
         super().__init__(len(self.records) - 1)
 

@@ -8,36 +8,63 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from ragbag.errors import ExistsError, UsageError, place
+from ragbag.errors import CorruptFileError, ExistsError, UsageError, place
 from ragbag.genomics.store import cohort, reference
 from ragbag.storage import locks
 
+KEPT_BYTES = 64 * 2**20
+"""After an error in the input, finished parts stay for the next try if they are this large."""
+
+_held_locks: set[int] = set()
+
+
+class Folders(NamedTuple):
+    store: Path
+    """Becomes the store."""
+
+    parts: Path
+    """Keeps what an interrupted build left in it."""
+
+    scratch: Path
+
 
 @contextlib.contextmanager
-def publishing(target: Path, *, overwrite: bool) -> Iterator[Path]:
-    """A folder to build in, which becomes `target` on a clean exit."""
+def publishing(target: Path, *, overwrite: bool) -> Iterator[Folders]:
+    """Folders to build in, one of which becomes `target` on a clean exit."""
     target = target.expanduser().resolve()
     _check_free(target, overwrite)
-    # Its name is fixed, so the next build clears away whatever a killed one left.
-    workshop = target.with_name(f".{target.name}.building")
-    with _claimed(workshop, target):
-        folder = workshop / "store"
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        yield folder
-        _check_free(target, overwrite)
-        if target.exists():
-            _move_into(folder, target)
-        else:
-            folder.rename(target)
+    # Its name is fixed, so that the next build finds whatever a killed one left.
+    work = target.with_name(f".{target.name}.building")
+    folders = Folders(*(work / name for name in Folders._fields))
+    with _locked(work, target):
+        for folder in (folders.store, folders.scratch):
+            shutil.rmtree(folder, ignore_errors=True)
+        for folder in folders:
+            folder.mkdir(exist_ok=True)
+        try:
+            yield folders
+            _check_free(target, overwrite)
+            if target.exists():
+                _move_into(folders.store, target)
+            else:
+                folders.store.rename(target)
+        except BaseException as error:
+            is_bad_input = isinstance(error, UsageError | CorruptFileError)
+            done = sum(part.stat().st_size for part in folders.parts.glob("*.arrow"))
+            is_worth_keeping = done >= (KEPT_BYTES if is_bad_input else 1)
+            for folder in (folders.store, folders.scratch) if is_worth_keeping else (work,):
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+        shutil.rmtree(work, ignore_errors=True)
 
 
 @contextlib.contextmanager
-def _claimed(workshop: Path, target: Path) -> Iterator[None]:
-    """Make the folder and keep other builds out of it; remove it afterwards."""
-    workshop.mkdir(parents=True, exist_ok=True)
-    lock = workshop / "lock"
+def _locked(work: Path, target: Path) -> Iterator[None]:
+    """Make the folder, and keep other builds out of it."""
+    work.mkdir(parents=True, exist_ok=True)
+    lock = work / "lock"
     descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
     is_taken = False
     try:
@@ -47,11 +74,21 @@ def _claimed(workshop: Path, target: Path) -> Iterator[None]:
     if is_taken or not locks.is_at(descriptor, lock):
         locks.release(descriptor)
         raise ExistsError(f"{place(target)}: another process is building this store.")
+    _held_locks.add(descriptor)
     try:
         yield
     finally:
-        shutil.rmtree(workshop, ignore_errors=True)
+        _held_locks.discard(descriptor)
         locks.release(descriptor)
+
+
+def _drop_locks() -> None:
+    """A worker that outlives a killed build must not keep the next one out."""
+    while _held_locks:
+        os.close(_held_locks.pop())
+
+
+os.register_at_fork(after_in_child=_drop_locks)
 
 
 def _check_free(target: Path, overwrite: bool) -> None:

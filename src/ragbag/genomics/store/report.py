@@ -15,7 +15,7 @@ class Report:
     """The counts of one build. A call is one allele of one haplotype; a genotype is a sample's."""
 
     samples: int = _count("samples")
-    records: int = _count("VCF records")
+    records: int = _count("records")
     applied: int = _count("calls applied")
     overlapping: int = _count("calls skipped: they overlap an earlier call on their haplotype")
     missing: int = _count("calls missing: read as the reference, or as N")
@@ -27,6 +27,12 @@ class Report:
     not_passing: int = _count("records kept although FILTER is not PASS")
     filtered: int = _count("records skipped: FILTER is not PASS")
     without_genotypes: int = _count("records skipped: they have no GT")
+    rare: int = _count("calls skipped: their allele is rarer than min_af")
+    swapped: int = _count("PLINK records whose ALT is the reference's allele, and was made REF")
+
+    def add(self, other: Report) -> None:
+        for field in dataclasses.fields(self):
+            setattr(self, field.name, getattr(self, field.name) + getattr(other, field.name))
 
     def __str__(self) -> str:
         counts = [(getattr(self, f.name), f.metadata["meaning"]) for f in dataclasses.fields(self)]

@@ -1,4 +1,4 @@
-"""Finds a haplotype's calls near a window. `store/blocks.py` writes what this reads."""
+"""Finds a haplotype's calls near a window. `kernels/encoding.py` writes what this reads."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ from ragbag.genomics.kernels.calls import (
     APPLIED,
     CALL_BYTES,
     IGNORED,
+    INVERTED,
     KIND,
     MISSING,
     SNV,
     call_at,
 )
 from ragbag.genomics.kernels.layout import (
+    DAMAGED,
     FIELD_BITS,
     HEADER_BYTES,
     LAYOUT_BYTES,
@@ -34,6 +36,7 @@ from ragbag.kernels.memory import (
     trailing_zeros,
     word_at,
 )
+from ragbag.kernels.status import OK
 
 MISSING_CODE = 4
 """Lower codes are SNVs to A, C, G and T. Higher ones point into the block's heap."""
@@ -49,11 +52,12 @@ NO_MORE = 1 << 62
 FIRST_MARGIN = 64
 """Reference bases searched beyond a window, as deletions pull them in. It grows as needed."""
 
-DONE, DAMAGED, OUT_OF_ROOM, NOT_LOADED = range(4)
+FULL, NOT_LOADED = DAMAGED + 1, DAMAGED + 2
 
 ROW, row_at = struct(
     "anchor",  # a reference position
     "left",  # how many of the window's bases come before it
+    "length",
     "is_reversed",
     "haplotype",  # the first that is wanted
     "offset",  # where position 0 of the contig would lie among the reference's pages
@@ -73,7 +77,6 @@ SEARCH, search_at = struct(
     "layouts",  # its LAYOUT
     "wanted",  # a byte that asks for it to be loaded
     "letters",  # the address of "ACGT"
-    "length",
     "block",  # out: the one that is damaged
 )
 
@@ -90,33 +93,33 @@ def _bits(base: int, at: int, width: int) -> int:
 
 
 @inline
-def _varint(at: int, end: int) -> tuple[int, int]:
-    """A value and the address after it, which is past `end` if it is malformed."""
+def _varint(at: int, end: int, status: int) -> tuple[int, int, int]:
+    """A status, a value and the address after it. A failure before this one is passed on."""
     value = 0
     for place in range(min(MAX_VARINT_BYTES, end - at)):
         byte = load_u8(at + place)
         value |= (byte & 0x7F) << (7 * place)
         if byte < 0x80:
-            return value, at + place + 1
-    return 0, end + 1
+            return status, value, at + place + 1
+    return DAMAGED, 0, end
 
 
 @inline
-def _describe(call: Any, position: int, code: int, heap: int, heap_end: int, letters: int) -> bool:
+def _describe(call: Any, position: int, code: int, heap: int, heap_end: int, letters: int) -> int:
     call.position = position
     if code < FIRST_HEAP_CODE:
         is_snv = code < MISSING_CODE
         call.start, call.end, call.bases, call.size = position, position + 1, letters + code, is_snv
         call.kind, call.allele, call.rank = APPLIED + SNV if is_snv else MISSING, is_snv, 0
-        return True
-    kind, at = _varint(heap + code - FIRST_HEAP_CODE, heap_end)
-    call.allele, at = _varint(at, heap_end)
-    call.rank, at = _varint(at, heap_end)
-    span, at = _varint(at, heap_end)
-    call.size, call.bases = _varint(at, heap_end)
+        return OK
+    status, kind, at = _varint(heap + code - FIRST_HEAP_CODE, heap_end, OK)
+    status, call.allele, at = _varint(at, heap_end, status)
+    status, call.rank, at = _varint(at, heap_end, status)
+    status, span, at = _varint(at, heap_end, status)
+    status, call.size, call.bases = _varint(at, heap_end, status)
     call.start = position + (kind & ANCHORED != 0)
-    call.end, call.kind = call.start + span, kind & (KIND | SNV)
-    return bool(call.bases + call.size <= heap_end and kind & KIND <= IGNORED)
+    call.end, call.kind = call.start + span, kind & (KIND | SNV | INVERTED)
+    return status if call.bases + call.size <= heap_end and kind & KIND <= IGNORED else DAMAGED
 
 
 @inline
@@ -154,8 +157,8 @@ def _person(layout: Any, haplotype: int) -> tuple[int, int]:
 @inline
 def _read_block(
     search: Any, block: int, haplotype: int, low: int, high: int, out: int, out_end: int
-) -> int:
-    """Append the calls that may touch `low` to `high`. Gives the new end, or minus a status."""
+) -> tuple[int, int]:
+    """Append the calls that may touch `low` to `high`. Gives a status and the new end."""
     layout = layout_at(search.layouts + block * LAYOUT_BYTES)
     base, entries, longest, commons = layout.base, layout.entries, layout.longest, layout.commons
     table, numbers, number_bits = layout.table, layout.numbers, layout.number_bits
@@ -165,7 +168,7 @@ def _read_block(
     end, _ = _person(layout, haplotype + 1)
     pattern = _bits(base, pattern_at, layout.pattern_bits)
     if at > end or end > layout.limit or pattern >= (layout.patterns or 1 << commons):
-        return -DAMAGED
+        return DAMAGED, out
     if layout.patterns:
         pattern = _bits(base, layout.dictionary + pattern * commons, commons)
 
@@ -184,15 +187,15 @@ def _read_block(
     while True:
         entry, is_common = min(common, rare), common < rare
         if entry >= entries:
-            return out if entry == NO_MORE else -DAMAGED
+            return OK if entry == NO_MORE else DAMAGED, out
         position = start + _bits(base, table + entry * entry_bits, position_bits)
         if position >= high:
-            return out
+            return OK, out
         if out == out_end:
-            return -OUT_OF_ROOM
+            return FULL, out
         code = _bits(base, table + entry * entry_bits + position_bits, code_bits)
-        if not _describe(call_at(out), position, code, heap, heap_end, search.letters):
-            return -DAMAGED
+        if _describe(call_at(out), position, code, heap, heap_end, search.letters) != OK:
+            return DAMAGED, out
         out += CALL_BYTES
         pattern &= pattern - is_common
         common = _next_common(base, numbers, number_bits, pattern)
@@ -203,7 +206,7 @@ def _read_block(
 @inline
 def _read_range(
     search: Any, row: Any, haplotype: int, low: int, high: int, out: int, out_end: int
-) -> int:
+) -> tuple[int, int]:
     first, count, begin = row.first_block, row.block_count, row.near_block
     while begin > first and word_at(search.horizons, begin) > low:
         begin -= 1
@@ -215,15 +218,15 @@ def _read_range(
             block += block & -block if block and word_at(search.peaks, block) <= low else 1
             continue
         if layout_at(search.layouts + block * LAYOUT_BYTES).base:
-            out = _read_block(search, block, haplotype, low, high, out, out_end)
-            if out < 0:
+            status, out = _read_block(search, block, haplotype, low, high, out, out_end)
+            if status != OK:
                 search.block = block
-                return out
+                return status, out
         else:
             store_u8(search.wanted + block, 1)
             is_loaded = False
         block += 1
-    return out if is_loaded else -NOT_LOADED
+    return OK if is_loaded else NOT_LOADED, out
 
 
 @inline
@@ -240,18 +243,20 @@ def _deleted(calls: int, end: int, anchor: int) -> tuple[int, int]:
 
 
 @inline
-def _read_window(search: Any, row: Any, haplotype: int, out: int, out_end: int) -> int:
+def _read_window(search: Any, row: Any, haplotype: int, out: int, out_end: int) -> tuple[int, int]:
     """Read a wider range until it makes up for the bases that its own calls delete."""
     before = after = FIRST_MARGIN
     while True:
         low = row.anchor - row.left - before
-        high = row.anchor - row.left + search.length + after
-        end = _read_range(search, row, haplotype, low, high, out, out_end)
+        high = row.anchor - row.left + row.length + after
+        status, end = _read_range(search, row, haplotype, low, high, out, out_end)
+        if status != OK:
+            return status, out
         lost_before, lost_after = _deleted(out, end, row.anchor)
         is_short_before = row.left > 0 and lost_before > before and low > 0
         is_short_after = lost_after > after and high < row.contig_end
         if not (is_short_before or is_short_after):
-            return end
+            return OK, end
         before += lost_before * is_short_before
         after += lost_after * is_short_after
 
@@ -259,7 +264,7 @@ def _read_window(search: Any, row: Any, haplotype: int, out: int, out_end: int) 
 @inline
 def _fetch(search: Any, row: Any) -> None:
     """Bring what a row will read into the cache. Shuffled reads would mostly wait for it."""
-    end = row.anchor - row.left + search.length
+    end = row.anchor - row.left + row.length
     stop = min(row.first_block + row.block_count, row.near_block + MAX_FETCHED_BLOCKS)
     for block in range(row.near_block, stop):
         if word_at(search.starts, block) >= end:
@@ -280,17 +285,18 @@ def find_calls(
 ) -> int:
     """List the calls of `copies` haplotypes for each row: all that can reach its window."""
     search = search_at(address)
-    out, status = calls, DONE
+    out, outcome = calls, OK
     for number in range(count):
         row = row_at(rows + number * ROW_BYTES)
         if number + LOOK_AHEAD < count:
             _fetch(search, row_at(rows + (number + LOOK_AHEAD) * ROW_BYTES))
         for copy in range(copies):
-            end = _read_window(search, row, row.haplotype + copy, out, calls + room * CALL_BYTES)
-            if end == -NOT_LOADED:  # go on, to learn of every block that is needed
-                status = NOT_LOADED
-            elif end < 0:
-                return -end
-            out = max(out, end)
+            status, out = _read_window(
+                search, row, row.haplotype + copy, out, calls + room * CALL_BYTES
+            )
+            if status == NOT_LOADED:  # go on, to learn of every block that is needed
+                outcome = NOT_LOADED
+            elif status != OK:
+                return status
             set_word(bounds, number * copies + copy + 1, (out - calls) // CALL_BYTES)
-    return status
+    return outcome

@@ -1,0 +1,147 @@
+"""Takes targets from a table by its labels: columns by sample, and rows by region."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ragbag.errors import SchemaError, UsageError
+from ragbag.genomics.inputs import region_columns, tables
+from ragbag.genomics.inputs.arguments import ContigNames, some
+from ragbag.genomics.inputs.regions import RegionTable, regions_of
+from ragbag.genomics.inputs.tables import Table, is_text
+from ragbag.schema.dtypes import Array, Int64Array
+
+PHENOTYPE_IDS = ("phenotype_id", "pid")
+"""In a phenotype BED file, every column after this one is a person."""
+
+
+def split_phenotypes(
+    regions: RegionTable, everyone: Sequence[str], samples: Sequence[str]
+) -> tuple[RegionTable, Array | None]:
+    """A region table without its columns for people, and those of `samples` as one array."""
+    names, known = list(regions.columns), set(everyone)
+    is_phenotype_bed = len(names) > 1 and names[0].lower() in PHENOTYPE_IDS
+    people = [name for name in names if name in known and not is_text(regions.columns[name])]
+    if is_phenotype_bed or (people and not any(is_text(regions.columns[n]) for n in names[1:])):
+        people = [name for name in names[1:] if not is_text(regions.columns[name])] + people
+    if not people:
+        return regions, None
+    values = _stacked("regions", regions.columns, samples)
+    columns = {name: regions.columns[name] for name in names if name not in set(people)}
+    return RegionTable(regions.rows, columns, regions.summits, regions.index), values
+
+
+def _stacked(where: str, columns: dict[str, Array], names: Sequence[str]) -> Array:
+    if lacking := [name for name in names if name not in columns]:
+        raise UsageError(
+            f"{where}: there is no column for {some(lacking)}. It has {some(columns, lacking[0])}. "
+            "Name each column as the cohort names its sample, or choose those with samples=."
+        )
+    for name in names:
+        if is_text(columns[name]):
+            raise SchemaError(f"{where}: the column {name!r} holds something other than numbers.")
+    return np.stack([columns[name] for name in names], 1)
+
+
+def from_frame(
+    frame: Any,
+    where: str,
+    regions: RegionTable,
+    contigs: ContigNames,
+    samples: Sequence[str] | None,
+) -> tuple[Array, list[str] | None]:
+    """The values by region and, given `samples`, by sample; and otherwise the columns' names."""
+    is_series = not tables.is_frame(frame)
+    frame = frame.to_frame() if is_series else frame
+    if samples and hasattr(frame, "iloc") and samples[0] not in map(str, frame.columns):
+        frame = frame.T if samples[0] in map(str, frame.index) else frame
+    values, names = from_table(tables.read_frame(frame, where), regions, contigs, samples)
+    return (values[:, 0], None) if is_series and samples is None else (values, names)
+
+
+def from_table(
+    table: Table, regions: RegionTable, contigs: ContigNames, samples: Sequence[str] | None
+) -> tuple[Array, list[str] | None]:
+    if len(table.columns) == len(table.headings) + 1:  # R gives the rows' names no heading
+        table.headings = ["", *table.headings]
+    if len(set(table.headings)) < len(table.headings):
+        twice = next(name for name in table.headings if table.headings.count(name) > 1)
+        raise UsageError(f"{table.source}: two columns have the heading {twice!r}.")
+    coordinates = region_columns.find_coordinates(table.headings)
+    own = None if None in coordinates else regions_of(table, contigs)
+    columns = own.columns if own else {n: table.values(at) for at, n in enumerate(table.headings)}
+    names = samples or [
+        name
+        for name, values in columns.items()
+        if not is_text(values) and not (name in regions.columns and _is_id(name, values))
+    ]
+    if not names:
+        raise SchemaError(f"{table.source}: no column holds numbers.")
+    values, taken = _stacked(table.source, columns, names), set(names)
+    labels = {
+        name: column
+        for name, column in columns.items()
+        if name not in taken and (is_text(column) or _is_id(name, column))
+    }
+    return values[_rows(table, labels, own, regions)], None if samples else list(names)
+
+
+def _is_id(heading: str, values: Array) -> bool:
+    is_whole = values.dtype.kind in "iu" and values.ndim == 1
+    return is_whole and heading.lower().endswith(("id", "name", "gene", "region", "index"))
+
+
+def _rows(
+    table: Table, labels: dict[str, Array], own: RegionTable | None, regions: RegionTable
+) -> Int64Array:
+    """The table's row for each region."""
+    names = {n: c for n, c in regions.columns.items() if is_text(c) or _is_id(n, c)}
+    pairs = [(a, b) for a in labels.values() for b in names.values()]
+    if table.index is not None and regions.index is None:  # such as Entrez's numbers for genes
+        pairs += [(table.index, column) for column in names.values() if not is_text(column)]
+    matches = [rows for pair in pairs if (rows := _find(*map(_as_keys, pair))) is not None]
+    if not matches and own is not None:
+        spans = ([row[:3] for row in each.rows.tolist()] for each in (own, regions))
+        matches = [rows] if (rows := _find(*spans)) is not None else []
+    if any(not np.array_equal(rows, matches[0]) for rows in matches):
+        raise UsageError(f"{table.source}: its labels match the regions' in more than one way.")
+    if matches:
+        return matches[0]
+    if own is not None or (labels and (names or len(table) > 1)):
+        wanted = next(iter(names.values()), np.zeros(0)).tolist()
+        lacking = set(map(str, wanted)).difference(*map(_as_keys, labels.values()))
+        raise UsageError(
+            f"{table.source}: its rows are labelled, but the labels do not give one row for each "
+            f"region{f'; none has {some(sorted(lacking))}' if lacking else ''}. Give the regions "
+            "a column of the same names, with each name in one row of the targets."
+        )
+    return _rows_by_number(table, regions)
+
+
+def _rows_by_number(table: Table, regions: RegionTable) -> Int64Array:
+    """Rows with no other labels go by the numbers that pandas gives them."""
+    own, wanted = (np.arange(len(t)) if t.index is None else t.index for t in (table, regions))
+    is_unclear = table.index is None and (regions.index is not None or len(table) != len(regions))
+    rows = None if is_unclear else _find(own.tolist(), wanted.tolist())
+    if rows is None:
+        raise UsageError(
+            f"{table.source}: its {len(table)} rows are not numbered as the {len(regions)} regions "
+            "are. Give both a column of names, or the same index."
+        )
+    return rows
+
+
+def _as_keys(column: Array) -> list[str]:
+    return list(map(str, column.tolist()))
+
+
+def _find(labels: list[Any], wanted: list[Any]) -> Int64Array | None:
+    """The place of each wanted label, if each has exactly one."""
+    places: dict[Any, int] = {}
+    for number, label in enumerate(labels):
+        places[label] = -1 if label in places else number
+    rows = np.array([places.get(label, -1) for label in wanted], np.int64)
+    return rows if (rows >= 0).all() else None

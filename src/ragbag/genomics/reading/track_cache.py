@@ -1,0 +1,98 @@
+"""Decodes the part of a BigWig file that some windows can reach, once, into the cache.
+
+An entry is its pages (see `kernels/tracks.py`), a line of padding, and a TRACK_PAGE for each.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from ragbag.batch import buffers
+from ragbag.batch.ragged import runs
+from ragbag.genomics.inputs.bigwig import BLOCK, BigWig, open_bigwig
+from ragbag.genomics.inputs.ranges import overlaps
+from ragbag.genomics.kernels import tracks as kernels
+from ragbag.genomics.kernels.lines import LINE
+from ragbag.genomics.kernels.tracks import PAGE, PAGE_BITS, TRACK_PAGE
+from ragbag.genomics.store.pages import equal_runs
+from ragbag.kernels.memory import WORD, address_of
+from ragbag.schema.dtypes import UINT8, Array, Int64Array
+from ragbag.storage.cache import Entry, cached, load
+from ragbag.storage.location import LocalLocation
+
+KIND, VERSION = "track", 1
+GROUP_BITS = PAGE_BITS + 4
+"""Bases that are decoded at a time."""
+CONTIG_SHIFT = 32
+
+
+class Cover:
+    """The ranges that are decoded, and the pages that they lie in."""
+
+    def __init__(self, ranges: dict[int, Int64Array]) -> None:
+        self.pieces = {contig: _cut_at_pages(own) for contig, own in sorted(ranges.items())}
+        keys = [(c << CONTIG_SHIFT) + (own[:, 0] >> PAGE_BITS) for c, own in self.pieces.items()]
+        self._keys = np.unique(np.concatenate(keys))
+        self.page_count = len(self._keys)
+        facts = [np.append(own, [contig, -1]).tobytes() for contig, own in self.pieces.items()]
+        self.digest = hashlib.sha256(b"".join(facts)).hexdigest()
+
+    def page_shifts(self, contigs: Array, starts: Int64Array) -> Int64Array:
+        """For windows within the ranges: a page's number in an entry, less that on its contig."""
+        pages = starts.clip(0) >> PAGE_BITS
+        keys = (contigs.astype(np.int64) << CONTIG_SHIFT) + pages
+        shifts: Int64Array = self._keys.searchsorted(keys) - pages
+        return shifts
+
+
+def _cut_at_pages(ranges: Int64Array) -> Int64Array:
+    starts, ends = ranges.T
+    counts = (ends - 1 >> PAGE_BITS) - (starts >> PAGE_BITS) + 1
+    bases = runs(starts >> PAGE_BITS, counts) << PAGE_BITS
+    low, high = (
+        np.maximum(bases, starts.repeat(counts)),
+        np.minimum(bases + PAGE, ends.repeat(counts)),
+    )
+    return np.stack([low, high], 1)
+
+
+def decoded(path: Path, contigs: dict[int, int], cover: Cover) -> Array:
+    """`contigs` gives the file's number for each of the cover's contigs that it has."""
+    key = f"{LocalLocation(path).file().key} {VERSION} {cover.digest} {sorted(contigs.items())}"
+    was_built = False
+
+    def write(entry: Entry) -> None:
+        nonlocal was_built
+        was_built, pages = True, [np.zeros(0, TRACK_PAGE)]
+        with open_bigwig(path) as file:
+            for contig, pieces in cover.pieces.items():
+                pages += _write_contig(entry, file, contigs.get(contig), pieces)
+        entry.write(bytes(LINE) + np.concatenate(pages).tobytes())
+
+    data = cached(key, KIND, write)
+    # Checksumming a new entry has made all of it count as this process's memory.
+    fresh = load(key, KIND) if was_built else None
+    return data if fresh is None else fresh
+
+
+def _write_contig(
+    entry: Entry, file: BigWig, contig: int | None, pieces: Int64Array
+) -> list[Array]:
+    blocks = np.zeros(0, BLOCK) if contig is None else file.blocks(contig, pieces)
+    scratch, tables = buffers.empty((kernels.FLOAT * PAGE,), UINT8), []
+    for start, stop in equal_runs(pieces[:, 0] >> GROUP_BITS):
+        own = pieces[start:stop]
+        intervals = file.intervals(
+            contig or 0, blocks[overlaps(own, blocks["start"], blocks["end"])]
+        )
+        pages = np.zeros(len(np.unique(own[:, 0] >> PAGE_BITS)), TRACK_PAGE)
+        out = buffers.empty((WORD * (len(intervals) + len(own)),), UINT8)
+        given = address_of(intervals), len(intervals), address_of(own), len(own)
+        size = kernels.pack_pages(*given, address_of(pages), address_of(out), address_of(scratch))
+        pages["offset"] += entry.size
+        entry.write(out[:size].data)
+        tables.append(pages)
+    return tables

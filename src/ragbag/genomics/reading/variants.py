@@ -1,0 +1,160 @@
+"""`variants`: a window of the reference around each variant, without it and with it."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ragbag.batch.columns import Batch
+from ragbag.batch.ragged import runs
+from ragbag.dataset.dataset import Dataset
+from ragbag.errors import UsageError, place
+from ragbag.genomics.building.alleles import NO_SEQUENCE, list_alleles
+from ragbag.genomics.inputs.arguments import PathLike, choice
+from ragbag.genomics.kernels.calls import CALL, KIND, UNSUPPORTED
+from ragbag.genomics.reading.anchors import window_length
+from ragbag.genomics.reading.genome import Genome, open_genome
+from ragbag.genomics.reading.sequences import LETTER_OPTIONS, Format
+from ragbag.genomics.variant_files.opening import read_sites
+from ragbag.genomics.variant_files.sites import Sites
+from ragbag.kernels.memory import address_of
+from ragbag.schema import Schema, Tensor, Text
+from ragbag.schema.dtypes import Array, Int64Array
+from ragbag.source import Facts, Origin, Request
+
+VARIANT = np.dtype(
+    [(name, "i4") for name in ("contig", "position", "start", "end", "size", "kind")]
+    + [("bases", "i8"), ("record", "i8")]
+)
+"""A CALL in less room. `bases` is an offset among all the ALTs' bases."""
+
+
+def variants(
+    reference: PathLike,
+    sites: PathLike | Iterable[PathLike],
+    length: int,
+    *,
+    symbolic: str = "error",
+    **options: Any,
+) -> Dataset:
+    """A record for each ALT, in the files' order: "ref", "alt", "id", "contig" and "position".
+
+    Both windows have the variant's first base at `length // 2`. The position counts from 0.
+
+    Args:
+        reference: a FASTA file, or a store's folder.
+        sites: a VCF or BCF file, a list of them, or a pattern. Genotypes are not read.
+        length: the bases in each window.
+        symbolic: for alleles that give no sequence, such as `<INS>`: "error" or "skip".
+        options: as for `open`: `encoding`, `dtype`, `channels`, `alphabet`, `unknown`, `soft_mask`.
+    """
+    skips = bool(choice("symbolic", symbolic, ("error", "skip")))
+    form = Format.from_options(window_length(length, None), options, LETTER_OPTIONS, "variants")
+    genome = open_genome(reference)
+    tables, ids, bases = [np.zeros(0, VARIANT)], [], bytearray()
+    records = 0
+    for chunk, parts in read_sites(sites, genome.reference.contigs):
+        own = [
+            _list(genome, contig, part, records + rows, bases, skips)
+            for contig, rows, part in parts
+        ]
+        table = np.concatenate(own)
+        tables.append(table[table["record"].argsort(kind="stable")])
+        ids.append(chunk.ids)
+        records += len(chunk.ids)
+    table = np.concatenate(tables)
+    if (is_skipped := table["kind"] & KIND == UNSUPPORTED).any():
+        warnings.warn(f"{is_skipped.sum()} ALTs give no sequence, and were left out.", stacklevel=2)
+        table = table[~is_skipped]
+    if not len(table):
+        raise UsageError(f"{place(sites)}: there is no ALT to read.")
+    letters = np.frombuffer(bytes(bases) + b"N", np.uint8)
+    return Dataset(VariantSource(genome, table, pa.concat_arrays(ids), letters, form))
+
+
+def _list(
+    genome: Genome, contig: int, sites: Sites, records: Int64Array, bases: bytearray, skips: bool
+) -> Array:
+    """A VARIANT for each ALT of some records. Their bases are added to `bases`."""
+    alleles = list_alleles(sites, genome.reference, contig)
+    memory, counts = alleles.load_bases(), alleles.counts - 1
+    calls, rows = (
+        alleles.calls[runs(alleles.firsts[:-1] + 1, counts)],
+        np.arange(len(counts)).repeat(counts),
+    )
+    if not skips and (is_unsupported := calls["kind"] & KIND == UNSUPPORTED).any():
+        first = is_unsupported.argmax()
+        alt = sites.form(rows[first]).alts[calls["allele"][first] - 1]
+        raise UsageError(
+            f"{sites.place(rows[first])}: the allele {alt[:40]!r} {NO_SEQUENCE}. To leave such "
+            'alleles out, pass symbolic="skip".'
+        )
+    table = np.empty(len(calls), VARIANT)
+    for name in ("position", "start", "end", "size", "kind"):
+        table[name] = calls[name]
+    table["contig"], table["record"] = contig, records[rows]
+    table["bases"] = calls["bases"] - address_of(memory) + len(bases)
+    bases += memory.data
+    return table
+
+
+class VariantSource(Origin):
+    def __init__(self, genome: Genome, table: Array, ids: Any, bases: Array, form: Format) -> None:
+        self._genome, self._table, self._ids, self._bases = genome, table, ids, bases
+        self._format = dataclasses.replace(form, haplotypes="random", reference=True)
+
+    @property
+    def schema(self) -> Schema:
+        window = self._format.schema["reference"]
+        return {
+            "ref": window,
+            "alt": window,
+            "id": Text(),
+            "contig": Text(),
+            "position": Tensor("int64"),
+        }
+
+    @property
+    def facts(self) -> Facts:
+        return Facts(self._fingerprint)
+
+    def _fingerprint(self) -> str:
+        digest = hashlib.sha256(self._genome.checksum.encode())
+        for array in (self._table, self._bases):
+            digest.update(array.view(np.uint8).data)
+        return digest.hexdigest()
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def read(self, request: Request) -> list[Batch]:
+        chosen, reference = self._table[request.indices], self._genome.reference
+        rows, length = reference.rows[chosen["contig"]], self._format.length
+        rows["anchor"], rows["left"], rows["length"] = chosen["position"], length // 2, length
+
+        def find_calls(part: slice) -> tuple[Array, Int64Array]:
+            calls = np.zeros(part.stop - part.start, CALL)
+            for name in ("position", "start", "end", "size", "kind"):
+                calls[name] = chosen[name][part]
+            calls["bases"] = address_of(self._bases) + chosen["bases"][part]
+            return calls, np.arange(len(calls) + 1)
+
+        windows, ids = self._format.render(reference, rows, find_calls), self._ids
+        return request.split_and_pad(
+            {
+                "ref": windows["reference"],
+                "alt": windows["haplotypes"],
+                "id": [
+                    ids[n].as_py().decode(errors="replace") or "."
+                    for n in chosen["record"].tolist()
+                ],
+                "contig": [reference.contigs.names[n] for n in chosen["contig"].tolist()],
+                "position": chosen["position"].astype(np.int64),
+            }
+        )
