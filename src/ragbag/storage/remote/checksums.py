@@ -16,7 +16,6 @@ from ragbag.storage.threads import stop_if_exiting
 DIGEST_BYTES = {"crc32c": 4, "crc32": 4, "sha256": 32, "sha1": 20, "md5": 16, "sha512": 64}
 """The algorithms, fastest first."""
 
-QUICK = ("crc32c", "crc32")
 MD5_OF_PARTS, GIT_BLOB = "md5 of parts", "git blob"
 STEP_BYTES = 2**26
 
@@ -37,7 +36,7 @@ class Checksum:
             return _hash("md5", b"".join(_hash("md5", b"", part) for part in parts), data[:0])
         if self.algorithm == GIT_BLOB:
             return _hash("sha1", b"blob %d\0" % len(data), data)
-        if self.algorithm in QUICK:
+        if self.algorithm in ("crc32c", "crc32"):
             crc = crc32c(data) if self.algorithm == "crc32c" else isal_zlib.crc32(data.data)
             return crc.to_bytes(4)
         return _hash(self.algorithm, b"", data)

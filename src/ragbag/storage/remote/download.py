@@ -12,7 +12,6 @@ import pyarrow
 
 from ragbag.errors import CorruptFileError, Error, UsageError, place
 from ragbag.storage.cache import Entry
-from ragbag.storage.remote.checksums import QUICK
 from ragbag.storage.remote.headers import GZIP, Reply
 from ragbag.storage.remote.transfer import Origin, Transfer, WholeOnlyError
 from ragbag.storage.threads import TRANSFERS, in_parallel
@@ -29,14 +28,14 @@ GZIP_SUFFIXES = (".gz", ".tgz", ".bgz")
 def download(
     origin: Origin, entry: Entry, changed: Callable[[], Error], *, checks_itself: bool
 ) -> None:
-    """A file that `checks_itself` has checksums of its own, so no slow hash is spent on it."""
+    """A file that `checks_itself` has checksums of its own, so no time is spent on the store's."""
     info, digests = origin.info, list[bytes]()
     if info.size == 0:
         return
     entry.reserve(info.size or 0)
     for _ in range(DOWNLOADS):
         reply = _fetch(origin, entry, changed)
-        if _is_as_stored(origin, entry, reply, digests, checks_itself):
+        if checks_itself or _is_as_stored(origin, entry, reply, digests):
             with contextlib.suppress(_BadEncodingError):
                 if reply.encoding:
                     _decode(origin, entry, reply.encoding)
@@ -65,16 +64,10 @@ def _fetch(origin: Origin, entry: Entry, changed: Callable[[], Error]) -> Reply:
     return reply
 
 
-def _is_as_stored(
-    origin: Origin, entry: Entry, reply: Reply, earlier: list[bytes], checks_itself: bool
-) -> bool:
+def _is_as_stored(origin: Origin, entry: Entry, reply: Reply, earlier: list[bytes]) -> bool:
     """`earlier` collects the digests of this file's downloads that did not match."""
     client, path, info = origin.client, origin.path, origin.info
-    if checks_itself:
-        checksum = info.checksum or reply.checksum
-        checksum = checksum if checksum and checksum.algorithm in QUICK else None
-    else:
-        checksum = client.call(origin.name, lambda service: service.checksum(path, info, reply))
+    checksum = client.call(origin.name, lambda service: service.checksum(path, info, reply))
     wrong_guesses = client.service().wrong_guesses
     if checksum is None or (checksum.is_guess and checksum.algorithm in wrong_guesses):
         return True
