@@ -79,6 +79,15 @@ def test_every_spelling_gives_the_same_records(save, name, text):
     }
 
 
+@pytest.mark.parametrize("ensure_ascii", [True, False])
+def test_long_strings_of_any_characters(tmp_path, ensure_ascii):
+    draw, edges = random.Random(0), [0x7F, 0x80, 0x7FF, 0x800, 0xD7FF, 0xE000, 0xFFFF, 0x10000]
+    letters = [*map(chr, [*range(128), *edges, 0x10FFFF]), "plain words " * 5]
+    records = [{"text": "".join(draw.choices(letters, k=draw.randrange(300)))} for _ in range(900)]
+    text = lines(records, ensure_ascii=ensure_ascii).replace("/", r"\/")
+    assert plain_records(rb.open(saved(tmp_path / "a.jsonl", text))) == records
+
+
 def test_values_equal_those_of_pyarrow(save):
     path, names = save(lines(RECORDS)), ["id", "text", "score", "tokens", "tags"]
     flat = save(lines({name: each[name] for name in names} for each in RECORDS), "flat.jsonl")
@@ -194,6 +203,8 @@ def test_records_that_are_not_objects_have_one_field(save, text, values):
         (b"{'a': [1]}", "double quotes"),
         (b"// a note", "no comments"),
         (b"[1]", "not an object"),
+        (rb'{"a": [1], "b": ["\ud800"]}', "half of a surrogate pair"),
+        (rb'{"\udc00": 1}', "half of a surrogate pair"),
         (b'{"a": [1], "b": "caf\xe9"}', "0xe9 is not UTF-8"),
         pytest.param(b'{"a": ' + b"[" * 5000, "nested more than 256 deep", id="deep"),
     ],
@@ -215,7 +226,6 @@ def test_a_bad_line_is_named_and_can_be_skipped(save, line, message):
         ('[{"a": 1}] {"a": 2}', "follows the end of the array"),
         ('[\n  {\n    "a": 1,\n    "b" 2\n  }\n]', "record 0, line 4"),
         ('{"a": 1}'.encode("utf-16"), "UTF-16"),
-        ('{"a": "\\ud800"}', "record 0, field 'a'.*surrogate"),
         ("{}\n{}", "no fields"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "Git LFS"),
     ],

@@ -19,10 +19,16 @@ from ragbag.formats.text.convert import convert
 from ragbag.progress import Unseen
 
 RECORDS = [
-    {"n": n, "text": 'é"\\\n]' * n, "ids": list(range(-2, 9 * n)), "meta": {"a": [{"b": n / 2}]}}
+    {
+        "n": n,
+        "text": 'é"\\\n]' * n,
+        "ids": list(range(-2, 9 * n)),
+        "meta": {"a": [{"b": n / 2}]},
+    }
     for n in (2, 0, 3, 1)
 ]
 JSON_BITS = [*'{}[]:,"\\\n\r -0.e', "null", "1e400", "NaN", "9" * 19, '"n":', '"2024-01-02"', "[]"]
+JSON_BITS += [r"\u00e9", r"\u4E16", r"\ud83d\ude00", r"\ud83d", r"\ude00", r"\u", r"\/", "\t"]
 CSV_BITS = [*',;\t"\n\r ', '""', "\r\n", "\ufeff", "\0"]
 
 
@@ -82,6 +88,7 @@ def json_files(folder):
         if rows is None:
             with contextlib.suppress(ValueError):  # then it is not sound
                 sound = [json.loads(line) for line in text.decode().splitlines()]
+                json.dumps(sound, ensure_ascii=False).encode()
                 assert not all(isinstance(value, dict) and value for value in sound)
         elif not skips:
             values = list(_json_values(text.decode("utf-8-sig")))

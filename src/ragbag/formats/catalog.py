@@ -10,7 +10,9 @@ from ragbag.storage.find import Catalog, Kind
 
 
 def _kind(format: Registered | None) -> Kind | None:
-    return format and Kind((format.also_reads or format).name, format.weight, format.is_one_record)
+    if format is None:
+        return None
+    return Kind((format.also_reads or format).name, format.weight, format.is_one_record)
 
 
 def _by_content(file: File) -> Kind | None:

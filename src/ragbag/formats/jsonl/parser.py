@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,6 +24,8 @@ from ragbag.schema.dtypes import Array
 
 VALUE = "value"
 """The one field of records that are not objects."""
+
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 
 class JsonParser(Parser):
@@ -105,14 +108,16 @@ class JsonParser(Parser):
             )
         if kind == JSON:
             return None if is_key else pa.array(map(json.dumps, values), JSON)
-        try:
-            return pa.array(values, kind)
-        except UnicodeEncodeError:
-            row = next(row for row, value in enumerate(values) if json_values.is_broken_text(value))
-            raise SchemaError(
-                f"{records.where(int(kept[row]), field=name)}: it has half of a surrogate pair, "
-                "which is no character. Mend it, or declare rb.Json() to get it as it is."
-            ) from None
+        return pa.array(values, kind)
+
+    def _has_broken_text(self, value: Any) -> bool:
+        """Whether a name, or a field that is not kept as written, could not be UTF-8."""
+        record = value if isinstance(value, dict) else {VALUE: value}
+        chosen = self.fields or dict.fromkeys(record)
+        names = [name for name, field in chosen.items() if not isinstance(field, Json)]
+        columns = [json_values.values_of([record], name) or [] for name in names]
+        plain = [each for each in columns if json_values.type_of(each) != JSON]
+        return json_values.is_broken_text([list(record), plain])
 
     def _loaded(self, records: Records, wanted: type) -> tuple[list[Any], Array, list[str]]:
         """The sound records, their rows, and a message for each of the others."""
@@ -125,6 +130,10 @@ class JsonParser(Parser):
                 value = None if problem else json.loads(text.decode())
                 if not (problem or isinstance(value, wanted)):
                     problem = f"{shown(text)} is not an object, as other records are. Mend it"
+                elif not problem and _SURROGATE.search(text) and self._has_broken_text(value):
+                    problem = (
+                        "it has half of a surrogate pair. Mend it, declare its field rb.Json()"
+                    )
             except UnicodeDecodeError as error:
                 problem, offset = not_utf8(error), error.start
             except json.JSONDecodeError as error:
