@@ -14,9 +14,14 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 unset PYTHONPATH
 
+# Takes a version such as 3.14 or 3.14t. Its build's name ends in cp314 or cp314t.
 create() {
     rm -rf "$work/env"
-    micromamba create --yes --quiet --prefix "$work/env" --channel conda-forge pip "$@"
+    build="*_cp$(echo "$1" | tr -d .)"
+    [ "$1" != 3.11 ] || build="*_cpython"
+    micromamba create --yes --quiet --prefix "$work/env" --channel conda-forge \
+        pip "python=${1%t}.*=$build" ||
+        { echo "micromamba could not install Python $1."; exit 1; }
 }
 
 install() {
@@ -34,26 +39,22 @@ install_extras_with_wheels() {
 failed=""
 for environment in "$@"; do
     flags=""
+    [ "${environment%[0-9]t}" = "$environment" ] || flags="-X gil=0"
     case $environment in
     oldest)
-        create "python=3.11"
+        create 3.11
         # Each `name>=1.2` among the dependencies and extras becomes `name==1.2.*`.
         sed -n '/^dependencies/,/^.project.scripts/p' pyproject.toml |
             grep -o '"[a-z0-9_]*>=[0-9.]*' | sed 's/"\(.*\)>=\(.*\)/\1==\2.*/' >"$work/oldest.txt"
         install --constraint "$work/oldest.txt" ".[images,audio,genomics,jax]" pytest pytest-timeout
         ;;
     newest)
-        create "python=3.13"
+        create 3.13
         install_extras_with_wheels
         install --upgrade numba torch lightning
         ;;
-    *t)
-        create "python=${environment%t}" python-freethreading
-        install_extras_with_wheels
-        flags="-X gil=0"
-        ;;
     *)
-        create "python=$environment" python-gil
+        create "$environment"
         install_extras_with_wheels
         ;;
     esac
