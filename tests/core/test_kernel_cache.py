@@ -30,7 +30,7 @@ SETTINGS = """
         high: int
 
     @operation(1)
-    def doubled(context, builder, value):
+    def doubled(builder, value):
         return builder.mul(value, I64(2))
 
     def _adder(amount):

@@ -36,8 +36,8 @@ END
 fi
 
 [ $# -gt 0 ] || set -- tests/core tests/formats/test_golden.py tests/images
-# LLVM reads /proc/cpuinfo, which describes the host, so the emulated CPU is named here. Features
-# are left empty to compile as on Apple silicon, where LLVM has only the name to go by.
+# LLVM reads /proc/cpuinfo, which describes the host, so the emulated CPU is named here. To compile
+# as on Apple silicon, where LLVM lists no features, set ARM_CPU_NAME=apple-m1 ARM_CPU_FEATURES="".
 export NUMBA_CPU_NAME="${ARM_CPU_NAME:-neoverse-n1}" NUMBA_CPU_FEATURES="${ARM_CPU_FEATURES-+crc}"
 export PYTHONPATH="$PWD/src:$work/packages"
 exec "$work/python" -m pytest --timeout 3600 -m "not large" "$@"

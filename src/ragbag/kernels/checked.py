@@ -159,7 +159,7 @@ def _compile_operation(emit: Callable[..., Any], arity: int) -> Any:
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(_INT64, [_INT64] * arity), "operation")
     builder = _CheckingBuilder(function.append_basic_block())
-    result = emit(None, builder, *function.args)
+    result = emit(builder, *function.args)
     builder.ret(_INT64(0) if result is None else builder.zext(result, _INT64))
 
     binding.initialize_native_target()

@@ -87,7 +87,7 @@ def has_instruction(cpu: Cpu) -> bool:
 def _instruction(width: Any) -> Callable[[int, int], int]:
     triple = target_cpu().triple
 
-    def emit(context: Any, builder: Any, state: Any, data: Any) -> Any:
+    def emit(builder: Any, state: Any, data: Any) -> Any:
         return emit_instruction(builder, triple, state, builder.trunc(data, width))
 
     return operation(2)(emit)

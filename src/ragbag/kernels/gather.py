@@ -22,10 +22,10 @@ from ragbag.kernels.memory import (
     struct,
     word_at,
 )
+from ragbag.kernels.status import OK
 from ragbag.limits import MAX_BATCH_BYTES
 
 # Statuses. Formats number their own from FIRST_FORMAT_STATUS.
-OK = 0
 NO_SCRATCH = 1  # found: the bytes needed
 NO_ENTRIES = 2  # found: the entries needed
 WRONG_SIZE = 3  # found: the value's bytes; expected: its elements, or -1

@@ -89,30 +89,33 @@ def operation(arity: int) -> Callable[[Any], Callable[..., int]]: ...
 @overload
 def operation(arity: int, result: Any) -> Callable[[Any], Callable[..., Any]]: ...
 def operation(arity: int, result: Any = types.int64) -> Callable[[Any], Callable[..., Any]]:
-    """Make an intrinsic of int64 arguments from `emit(context, builder, *arguments)`.
+    """Make an intrinsic of int64 arguments from `emit(builder, *arguments)`.
 
     The checked mode compiles `emit` by itself, with a check before each load and store.
     """
-    signature = result(*[types.int64] * arity)
 
     def decorate(emit: Any) -> Any:
         if IS_CHECKED:
             return checked.make_operation(emit, arity)
 
-        def codegen(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-            value = emit(context, builder, *arguments)
+        def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            value = emit(builder, *arguments)
             return context.get_dummy_value() if value is None else value
 
-        def typer(*_: Any) -> Any:
-            return signature, codegen
-
-        # Numba reads the number of arguments from the typing function, whose first is a context.
-        names = [f"argument_{number}" for number in range(1 + arity)]
-        parameters = [inspect.Parameter(n, inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in names]
-        vars(typer)["__signature__"] = inspect.Signature(parameters)
-        return intrinsic(typer)
+        return _intrinsic(result(*[types.int64] * arity), generate)
 
     return decorate
+
+
+def _intrinsic(signature: Any, generate: Callable[..., Any]) -> Any:
+    def typer(*_: Any) -> Any:
+        return signature, generate
+
+    # Numba reads the number of arguments from the typing function, whose first is a context.
+    names = [f"argument_{number}" for number in range(1 + len(signature.args))]
+    parameters = [inspect.Parameter(n, inspect.Parameter.POSITIONAL_OR_KEYWORD) for n in names]
+    vars(typer)["__signature__"] = inspect.Signature(parameters)
+    return intrinsic(typer)
 
 
 def declare_access(builder: Any, address: Any, size: Any, *, is_store: bool) -> None:
@@ -132,7 +135,7 @@ def pointer(builder: Any, address: Any, target: Any = I8) -> Any:
 
 
 def _loader(bits: int, *, signed: bool) -> Callable[[int], int]:
-    def emit(context: Any, builder: Any, address: Any) -> Any:
+    def emit(builder: Any, address: Any) -> Any:
         value = builder.load(pointer(builder, address, ir.IntType(bits)), align=1)
         return (builder.sext if signed else builder.zext)(value, I64)
 
@@ -140,7 +143,7 @@ def _loader(bits: int, *, signed: bool) -> Callable[[int], int]:
 
 
 def _storer(bits: int) -> Callable[[int, int], None]:
-    def emit(context: Any, builder: Any, address: Any, value: Any) -> None:
+    def emit(builder: Any, address: Any, value: Any) -> None:
         kind = ir.IntType(bits)
         builder.store(builder.trunc(value, kind), pointer(builder, address, kind), align=1)
 
@@ -153,7 +156,7 @@ store_u8, store_u16, store_u32, store_i64 = (_storer(bits) for bits in (8, 16, 3
 
 
 @operation(3, types.void)
-def copy_bytes(context: Any, builder: Any, target: Any, source: Any, size: Any) -> None:
+def copy_bytes(builder: Any, target: Any, source: Any, size: Any) -> None:
     """`memcpy(target, source, size)`."""
     declare_access(builder, source, size, is_store=False)
     declare_access(builder, target, size, is_store=True)
@@ -161,14 +164,14 @@ def copy_bytes(context: Any, builder: Any, target: Any, source: Any, size: Any) 
 
 
 @operation(3, types.void)
-def fill_bytes(context: Any, builder: Any, target: Any, byte: Any, size: Any) -> None:
+def fill_bytes(builder: Any, target: Any, byte: Any, size: Any) -> None:
     """`memset(target, byte, size)`."""
     declare_access(builder, target, size, is_store=True)
     cgutils.memset(builder, pointer(builder, target), size, builder.trunc(byte, I8))
 
 
 @operation(1, types.void)
-def prefetch(context: Any, builder: Any, address: Any) -> None:
+def prefetch(builder: Any, address: Any) -> None:
     """Start loading a cache line. Harmless at any address."""
     for_reading, keep_close, is_data = I32(0), I32(3), I32(1)
     line = pointer(builder, address)
@@ -176,28 +179,28 @@ def prefetch(context: Any, builder: Any, address: Any) -> None:
 
 
 @operation(2)
-def shift_right(context: Any, builder: Any, value: Any, count: Any) -> Any:
+def shift_right(builder: Any, value: Any, count: Any) -> Any:
     """`value >> count`, filling with zeros."""
     return builder.lshr(value, count)
 
 
 @operation(1)
-def trailing_zeros(context: Any, builder: Any, value: Any) -> Any:
+def trailing_zeros(builder: Any, value: Any) -> Any:
     return builder.cttz(value, I1(0))
 
 
 @operation(1)
-def leading_zeros(context: Any, builder: Any, value: Any) -> Any:
+def leading_zeros(builder: Any, value: Any) -> Any:
     return builder.ctlz(value, I1(0))
 
 
 @operation(1)
-def count_ones(context: Any, builder: Any, value: Any) -> Any:
+def count_ones(builder: Any, value: Any) -> Any:
     return builder.ctpop(value)
 
 
 @operation(1)
-def high_bits(context: Any, builder: Any, address: Any) -> Any:
+def high_bits(builder: Any, address: Any) -> Any:
     """The top bit of each of the 64 bytes at `address`, as one word."""
     line = ir.VectorType(I8, 64)
     loaded = builder.load(pointer(builder, address, line), align=1)
@@ -205,13 +208,13 @@ def high_bits(context: Any, builder: Any, address: Any) -> Any:
 
 
 @operation(2)
-def word_at(context: Any, builder: Any, table: Any, index: Any) -> Any:
+def word_at(builder: Any, table: Any, index: Any) -> Any:
     """`table[index]`. LLVM can vectorise loops over this, but not over sums of addresses."""
     return builder.load(builder.gep(pointer(builder, table, I64), [index]), align=1)
 
 
 @operation(3, types.void)
-def set_word(context: Any, builder: Any, table: Any, index: Any, value: Any) -> None:
+def set_word(builder: Any, table: Any, index: Any, value: Any) -> None:
     builder.store(value, builder.gep(pointer(builder, table, I64), [index]), align=1)
 
 
@@ -252,10 +255,15 @@ def struct(*members: str) -> tuple[DType, Callable[[int], Any]]:
         return dtype, checked.make_struct(members, word_at, set_word)
     record = from_dtype(dtype)
 
-    def emit(context: Any, builder: Any, address: Any) -> Any:
-        return builder.inttoptr(address, context.get_value_type(record))
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(record))
 
-    return dtype, operation(1, record)(emit)
+    return dtype, _intrinsic(record(types.int64), generate)
+
+
+def struct_row(layout: DType, **members: int) -> tuple[int, ...]:
+    """Every member of a `struct` in its order, as a row for `np.array(rows, layout)`."""
+    return tuple(members[name] for name in layout.names or ())
 
 
 def word_number(layout: DType, member: str) -> int:

@@ -30,7 +30,7 @@ PREFETCH_BYTES = 512
 
 
 @operation(3)
-def _new_object(context: Any, builder: Any, address: Any, size: Any, is_text: Any) -> Any:
+def _new_object(builder: Any, address: Any, size: Any, is_text: Any) -> Any:
     """A new `bytes` or `str`, or 0 with the Python error cleared."""
     declare_access(builder, address, size, is_store=False)
     data = pointer(builder, address)
@@ -56,7 +56,7 @@ def _address_or_clear(builder: Any, made: Any) -> Any:
 
 
 @operation(3, types.void)
-def _set_item(context: Any, builder: Any, items: Any, index: Any, item: Any) -> None:
+def _set_item(builder: Any, items: Any, index: Any, item: Any) -> None:
     call(builder, "PyList_SetItem", I32, pointer(builder, items), index, pointer(builder, item))
 
 
@@ -73,14 +73,14 @@ def fill_list(items: int, spans: int, count: int, is_text: int) -> tuple[int, in
 
 
 @operation(1)
-def _new_blank(context: Any, builder: Any, size: Any) -> Any:
+def _new_blank(builder: Any, size: Any) -> Any:
     """A new `bytes` whose content is still to be written, or 0 with the Python error cleared."""
     made = call(builder, "PyBytes_FromStringAndSize", OBJECT, OBJECT(None), size)
     return _address_or_clear(builder, made)
 
 
 @operation(1)
-def _content_of(context: Any, builder: Any, item: Any) -> Any:
+def _content_of(builder: Any, item: Any) -> Any:
     return builder.ptrtoint(call(builder, "PyBytes_AsString", OBJECT, pointer(builder, item)), I64)
 
 

@@ -33,7 +33,7 @@ FEW_PARTS = 6
 
 
 @operation(2)
-def _times_fraction(context: Any, builder: Any, number: Any, fraction: Any) -> Any:
+def _times_fraction(builder: Any, number: Any, fraction: Any) -> Any:
     wide = ir.IntType(128)
     product = builder.mul(builder.zext(number, wide), builder.zext(fraction, wide))
     return builder.trunc(builder.lshr(product, wide(64)), I64)

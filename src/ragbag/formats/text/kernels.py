@@ -14,7 +14,7 @@ WIDTH = 32
 
 
 @operation(2)
-def places_of(context: Any, builder: Any, address: Any, byte: Any) -> Any:
+def places_of(builder: Any, address: Any, byte: Any) -> Any:
     """A bit for each of the WIDTH bytes at `address`, which is set if it equals `byte`."""
     line = ir.VectorType(I8, WIDTH)
     loaded = builder.load(pointer(builder, address, line), align=1)

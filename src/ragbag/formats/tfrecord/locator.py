@@ -15,7 +15,7 @@ from ragbag.formats.tfrecord.scanner import PROBLEMS, REMEDY, damage
 from ragbag.formats.tfrecord.survey import KIND_NAMES, Key, Survey
 from ragbag.formats.tfrecord.tag import TAG_NAME
 from ragbag.kernels.gather import VARIES
-from ragbag.kernels.memory import address_of
+from ragbag.kernels.memory import address_of, struct_row
 from ragbag.reader.backend import Derive, Locator, Place, Shard
 from ragbag.schema import List, Schema, Shape, Tensor
 from ragbag.schema.dtypes import Array
@@ -79,16 +79,17 @@ class TFRecordLocator(Locator):
         if encoding.shape_feature is not None:
             shape_key = self._number((encoding.shape_feature, FEATURE))
         is_plain = encoding == Encoding(encoding.kind) and encoding.kind != example.NO_KIND
-        return (
-            self._number(field.key) if field.key else example.TAG_KEY,
-            column,
-            encoding.kind,
-            field.key is not None and field.key[1] == FEATURE_LIST,
-            is_plain and not isinstance(gathered, List),
-            encoding.proto_dtype,
-            shape,
-            shape_key,
-            len(leaf.shape) if isinstance(leaf, Tensor) else 0,
+        return struct_row(
+            BINDING,
+            key=self._number(field.key) if field.key else example.TAG_KEY,
+            column=column,
+            kind=encoding.kind,
+            is_steps=field.key is not None and field.key[1] == FEATURE_LIST,
+            is_usual=is_plain and not isinstance(gathered, List),
+            proto_dtype=encoding.proto_dtype,
+            shape=shape,
+            shape_key=shape_key,
+            rank=len(leaf.shape) if isinstance(leaf, Tensor) else 0,
         )
 
     def _number(self, key: Key) -> int:

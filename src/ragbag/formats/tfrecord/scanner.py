@@ -13,7 +13,7 @@ from ragbag.formats.tfrecord.kernels import example, framing, scan
 from ragbag.formats.tfrecord.kernels.keys import FEATURE, KeyTable
 from ragbag.formats.tfrecord.tag import TAG_NAME
 from ragbag.kernels import gather
-from ragbag.kernels.memory import WORD, address_of
+from ragbag.kernels.memory import WORD, address_of, word_number
 from ragbag.limits import MAX_FIELDS, MAX_RANK
 from ragbag.schema.dtypes import Array
 
@@ -25,7 +25,7 @@ WORDS_BEFORE_AXES = scan.FIRST_AXIS // WORD
 
 # Statistics are kept as plain words, which NumPy copies and lists far faster than structs.
 _NAMES = scan.STATISTICS.names or ()
-_KINDS, _RANK = _NAMES.index("kinds"), _NAMES.index("rank")
+_KINDS, _RANK = (word_number(scan.STATISTICS, name) for name in ("kinds", "rank"))
 _BEFORE_ANY = {"min_count": LARGEST_NUMBER, "min_size": LARGEST_NUMBER, "rank": scan.UNSET}
 _FRESH = np.array([[_BEFORE_ANY.get(name, 0) for name in _NAMES]], np.int64)
 

@@ -23,7 +23,7 @@ from ragbag.formats.tfrecord.kernels.framing import FRAME_BYTES
 from ragbag.formats.tfrecord.kernels.wire import FIELD_1, FIELD_2, MAX_VARINT_BYTES, SIZED
 from ragbag.formats.tfrecord.tag import LIST_SUFFIX, TAG_NAME, format_tag, shape_feature
 from ragbag.formats.write_thread import WriteThread
-from ragbag.kernels.memory import address_of
+from ragbag.kernels.memory import address_of, struct_row
 from ragbag.limits import MAX_TFRECORD_BYTES
 from ragbag.reader.compression import WINDOW_BITS
 from ragbag.schema import Field, List, Schema, Tensor
@@ -55,14 +55,16 @@ class _Pieces:
     def row(self, key: Array | None = None) -> tuple[int, ...]:
         """As the kernels' PIECES."""
         width = self.data.nbytes // (1 if self.is_repeated else max(self.count, 1))
-        return (
-            address_of(self.data),
-            0 if self.offsets is None else address_of(self.offsets),
-            width,
-            0 if self.is_repeated else width,
-            int.from_bytes(self.tags, "little"),
-            int.from_bytes(self.tags_if_empty, "little"),
-            *((0, 0) if key is None else (address_of(key), len(key))),
+        return struct_row(
+            encode.PIECES,
+            data=address_of(self.data),
+            offsets=0 if self.offsets is None else address_of(self.offsets),
+            width=width,
+            stride=0 if self.is_repeated else width,
+            tags=int.from_bytes(self.tags, "little"),
+            tags_if_empty=int.from_bytes(self.tags_if_empty, "little"),
+            key=0 if key is None else address_of(key),
+            key_size=0 if key is None else len(key),
         )
 
     def room(self, key_size: int = 0) -> int:

@@ -25,7 +25,7 @@ Step = Callable[[int, int, int], None]
 def _step(emit: Callable[[Any, Any, Any], Any]) -> Step:
     """Make `step(target, source, setting)` from a function that computes the line."""
 
-    def store(context: Any, builder: Any, target: Any, source: Any, setting: Any) -> None:
+    def store(builder: Any, target: Any, source: Any, setting: Any) -> None:
         line = emit(builder, source, setting)
         builder.store(line, pointer(builder, target, line.type), align=1)
 
@@ -169,7 +169,7 @@ widen_1, widen_2, widen_4, widen_8 = (_widener(itemsize) for itemsize in (1, 2, 
 
 
 @operation(3, types.void)
-def stream_line(context: Any, builder: Any, target: Any, source: Any, mask: Any) -> None:
+def stream_line(builder: Any, target: Any, source: Any, mask: Any) -> None:
     """`keep_bits` to an aligned target, without first reading the target into the cache."""
     line = _load(builder, source)
     line = builder.and_(line, spread(builder, mask, line))
@@ -178,13 +178,13 @@ def stream_line(context: Any, builder: Any, target: Any, source: Any, mask: Any)
 
 
 @operation(0, types.void)
-def finish_streaming(context: Any, builder: Any) -> None:
+def finish_streaming(builder: Any) -> None:
     """Make streamed lines visible to other threads."""
     builder.fence("seq_cst")
 
 
 @operation(1, types.void)
-def prefetch_far(context: Any, builder: Any, address: Any) -> None:
+def prefetch_far(builder: Any, address: Any) -> None:
     """Start loading a line into the second-level cache, leaving the first to the work in hand."""
     for_reading, second_level, is_data = I32(0), I32(2), I32(1)
     line = pointer(builder, address)
@@ -192,7 +192,7 @@ def prefetch_far(context: Any, builder: Any, address: Any) -> None:
 
 
 @operation(2)
-def equal_bytes(context: Any, builder: Any, address: Any, byte: Any) -> Any:
+def equal_bytes(builder: Any, address: Any, byte: Any) -> Any:
     """A bit for each of the 64 bytes at `address` that equals `byte`."""
     line = _load(builder, address)
     return builder.bitcast(builder.icmp_unsigned("==", line, spread(builder, byte, line)), I64)
@@ -201,7 +201,7 @@ def equal_bytes(context: Any, builder: Any, address: Any, byte: Any) -> Any:
 def _lane_comparison(bits: int) -> Callable[[int, int, int], int]:
     """Make `compare(address, mask, value)`: a bit for each lane whose masked bits differ."""
 
-    def emit(context: Any, builder: Any, address: Any, mask: Any, value: Any) -> Any:
+    def emit(builder: Any, address: Any, mask: Any, value: Any) -> Any:
         kind = ir.VectorType(ir.IntType(bits), 8 * LINE // bits)
         lanes = builder.load(pointer(builder, address, kind), align=1)
         masked = builder.and_(lanes, spread(builder, mask, lanes))

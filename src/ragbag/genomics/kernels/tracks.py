@@ -160,7 +160,7 @@ def pack_pages(
 def _reduction(identity: float, combine: Callable[..., Any]) -> Callable[[int, int], int]:
     """Make `reduce(address, count)`: the bits of a float64, from up to a line of float32."""
 
-    def emit(context: Any, builder: Any, address: Any, count: Any) -> Any:
+    def emit(builder: Any, address: Any, count: Any) -> Any:
         singles = ir.VectorType(ir.FloatType(), FLOATS_PER_LINE)
         doubles = ir.VectorType(ir.DoubleType(), FLOATS_PER_LINE)
         lanes = ir.VectorType(I32, FLOATS_PER_LINE)(list(range(FLOATS_PER_LINE)))

@@ -53,7 +53,7 @@ INVALID = 1 << 40
 
 
 @operation(1)
-def swap_bytes(context: Any, builder: Any, value: Any) -> Any:
+def swap_bytes(builder: Any, value: Any) -> Any:
     return builder.bswap(value)
 
 

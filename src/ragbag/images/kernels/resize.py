@@ -36,9 +36,7 @@ VECTOR = BAND * MAX_CHANNELS
 
 
 @operation(5, types.void)
-def _blend(
-    context: Any, builder: Any, target: Any, source: Any, stride: Any, weights: Any, taps: Any
-) -> None:
+def _blend(builder: Any, target: Any, source: Any, stride: Any, weights: Any, taps: Any) -> None:
     """Store the weighted sum of `taps` vectors that lie `stride` apart."""
     narrow, wide = ir.VectorType(I8, VECTOR), ir.VectorType(ir.IntType(16), VECTOR)
 
@@ -55,9 +53,7 @@ def _blend(
 
 
 @operation(4, types.void)
-def _transpose(
-    context: Any, builder: Any, target: Any, target_stride: Any, source: Any, stride: Any
-) -> None:
+def _transpose(builder: Any, target: Any, target_stride: Any, source: Any, stride: Any) -> None:
     """A square of BAND by BAND bytes, by four perfect shuffles."""
     line, half = ir.VectorType(I8, BAND), BAND // 2
     zipped = [index for lane in range(BAND) for index in (lane, BAND + lane)]

@@ -16,25 +16,25 @@ CHANGED = 2
 
 
 @operation(1)
-def _length(context: Any, builder: Any, items: Any) -> Any:
+def _length(builder: Any, items: Any) -> Any:
     return call(builder, "PyList_Size", I64, pointer(builder, items))
 
 
 @operation(2)
-def _item(context: Any, builder: Any, items: Any, index: Any) -> Any:
+def _item(builder: Any, items: Any, index: Any) -> Any:
     item = call(builder, "PyList_GetItem", OBJECT, pointer(builder, items), index)
     return builder.ptrtoint(item, I64)
 
 
 @operation(1)
-def _type_of(context: Any, builder: Any, value: Any) -> Any:
+def _type_of(builder: Any, value: Any) -> Any:
     kind = call(builder, "PyObject_Type", OBJECT, pointer(builder, value))
     call(builder, "Py_DecRef", ir.VoidType(), kind)
     return builder.ptrtoint(kind, I64)
 
 
 @operation(2)
-def _as_int64(context: Any, builder: Any, number: Any, overflow: Any) -> Any:
+def _as_int64(builder: Any, number: Any, overflow: Any) -> Any:
     """The 32 bits at `overflow` are set to 0 if the int fits."""
     arguments = pointer(builder, number), pointer(builder, overflow, I32)
     return call(builder, "PyLong_AsLongLongAndOverflow", I64, *arguments)

@@ -22,7 +22,7 @@ from ragbag.formats.arrow.kernels.locate import (
     run_at,
 )
 from ragbag.kernels import gather
-from ragbag.kernels.gather import NO_SCRATCH, OK, VARIES, column_of, has_scratch, header_at
+from ragbag.kernels.gather import NO_SCRATCH, VARIES, column_of, has_scratch, header_at
 from ragbag.kernels.jit import gil_kernel, helper, inline, kernel
 from ragbag.kernels.memory import (
     WORD,
@@ -36,6 +36,7 @@ from ragbag.kernels.memory import (
     struct,
     word_at,
 )
+from ragbag.kernels.status import OK
 from ragbag.limits import MAX_BATCH_BYTES, MAX_RANK
 from ragbag.reader.kernels.shards import row_for
 

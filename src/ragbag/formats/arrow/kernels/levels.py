@@ -9,9 +9,10 @@ from __future__ import annotations
 from typing import Any
 
 from ragbag.formats.arrow.kernels.checksums import SOUND, first_damage
-from ragbag.kernels.gather import FIRST_FORMAT_STATUS, OK, fail
+from ragbag.kernels.gather import FIRST_FORMAT_STATUS, fail
 from ragbag.kernels.jit import inline
 from ragbag.kernels.memory import load_i32, load_i64, struct
+from ragbag.kernels.status import OK
 
 # Kinds of level. `width` is in bytes, unless the comment says otherwise.
 VALUES = 0  # `data` holds values

@@ -16,7 +16,7 @@ from ragbag.formats.arrow.kernels.levels import (
     number_at,
 )
 from ragbag.kernels import gather
-from ragbag.kernels.gather import NO_SCRATCH, OK, column_of, has_scratch, header_at
+from ragbag.kernels.gather import NO_SCRATCH, column_of, has_scratch, header_at
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
     WORD,
@@ -27,6 +27,7 @@ from ragbag.kernels.memory import (
     struct,
     word_at,
 )
+from ragbag.kernels.status import OK
 from ragbag.reader.kernels.shards import find_shard, row_for
 
 PREFETCH_ROWS = 32

@@ -76,14 +76,14 @@ def _each(word: int) -> Any:
 
 
 @operation(2)
-def _high_bits(context: Any, builder: Any, window: Any, inside: Any) -> Any:
+def _high_bits(builder: Any, window: Any, inside: Any) -> Any:
     loaded = _load(builder, window, inside)
     return builder.bitcast(builder.icmp_signed("<", loaded, BYTES(None)), I64)
 
 
 @operation(5, types.void)
 def _decode_eight(
-    context: Any, builder: Any, target: Any, window: Any, inside: Any, ends: Any, first: Any
+    builder: Any, target: Any, window: Any, inside: Any, ends: Any, first: Any
 ) -> None:
     """Store up to eight of a window's varints, from the one numbered `first`."""
     compress = "llvm.x86.avx512.mask.compress.v64i8"
