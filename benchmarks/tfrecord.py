@@ -37,6 +37,7 @@ OUR_START = """
 import sys, ragbag as rb
 next(iter(rb.Loader(rb.open(sys.argv[1]), 256, shuffle=True)))
 """
+COMPILE = "from ragbag.cli import main; main(['compile'])"
 THEIR_START = """
 import sys, tensorflow as tf
 records = tf.data.TFRecordDataset(sys.argv[1]).shuffle(10_000).batch(256)
@@ -55,8 +56,9 @@ def run() -> Iterator[Row]:
             shuffled += [row] if row.case == f"{name}, shuffled" else []
             yield row
     if len(shuffled) == len(workloads.NAMES):
-        yield geometric_mean("shuffled, geometric mean", shuffled, target=10)
+        yield geometric_mean("shuffled, geometric mean", shuffled, target=15)
     yield from _starting()
+    yield from _starting_in_a_container()
     if wanted(case := "private memory for each record"):
         workload = workloads.make("protein")
         growth = jobs.private_bytes_per_record(_file(workload, tenth=True), _file(workload))
@@ -148,3 +150,14 @@ def _starting() -> Iterator[Row]:
     yield Row(case, min(later), BOUND, 1, "s", target=1, smaller_is_better=True)
     yield Row(case, min(later), "tf.data", theirs, "s", smaller_is_better=True)
     yield Row(f"{case}, first ever", first, BOUND, 15, "s", target=1, smaller_is_better=True)
+
+
+def _starting_in_a_container() -> Iterator[Row]:
+    """The very first process that reads, with no index and only what `ragbag compile` saved."""
+    if not wanted(case := "first batch after ragbag compile"):
+        return
+    path = _file(workloads.make("tokens"))
+    with scratch() as kernels, jobs.empty_cache():
+        fresh_process(COMPILE, NUMBA_CACHE_DIR=kernels)
+        seconds, _ = fresh_process(OUR_START, path, NUMBA_CACHE_DIR=kernels)
+    yield Row(case, seconds, BOUND, 1, "s", target=1, smaller_is_better=True)

@@ -199,6 +199,17 @@ def test_an_entry_is_checked_to_the_bit_and_against_its_name(tmp_path, monkeypat
             assert entry.load() is None
 
 
+def test_a_user_with_no_home_loads_what_lies_beside_the_source(tmp_path, monkeypatch):
+    exec(compile("def work(): pass", tmp_path / "mine.py", "exec"), names := {"__name__": "mine"})
+    monkeypatch.setattr("numba.config.CACHE_DIR", "")
+    Entry(names["work"], "a" * 64).save(b"code")
+    monkeypatch.delenv("HOME")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    entry = Entry(names["work"], "a" * 64)
+    assert (entry.load(), entry.folder) == (b"code", tmp_path / "__pycache__")
+
+
 def test_the_public_api_takes_over_when_a_private_name_is_gone(project):
     moved = """
         import warnings

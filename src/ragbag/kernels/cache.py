@@ -63,7 +63,8 @@ def _folders(function: Callable[..., Any]) -> list[Path]:
     """The places that Numba would use, but with no part of the source's path in their names."""
     if numba.config.CACHE_DIR:
         return [Path(numba.config.CACHE_DIR, "ragbag")]
-    source = Path(function.__code__.co_filename)
-    folders = [source.parent / "__pycache__", platformdirs.user_cache_path("numba") / "ragbag"]
-    # Code that was typed in has no folder, and nor has a user who has no home.
+    folders = [Path(function.__code__.co_filename).parent / "__pycache__"]
+    with contextlib.suppress(RuntimeError):  # a container's user may have no home
+        folders.append(platformdirs.user_cache_path("numba") / "ragbag")
+    # Code that was typed in has no folder, and older versions of platformdirs leave "~" as it is.
     return [folder for folder in folders if folder.is_absolute()]
