@@ -12,7 +12,9 @@ Which records, as pure functions with no I/O:
 
 Getting them:
 
-    scheduler, lengths      ask the source for counts, lengths and files, to make each schedule
+    scheduler               asks the source for its counts and files, to make each schedule
+    lengths, costs          measure records for budgets and packing, and keep the results
+    restore                 checks a saved state, and finds where each dataset of a mix stands
     epochs                  which epoch the next loop runs, after peeks and abandoned loops
     run, prefetch, pool     one loop over an epoch, with threads that read ahead
     reader                  what such a thread does: read, pack or pad, and deliver
