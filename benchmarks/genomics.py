@@ -44,18 +44,40 @@ REGIONS = 1000
 SECONDS = 0.5
 BASES_PER_SITE = 100
 LETTERS = np.frombuffer(b"ACGT", np.uint8)
+PEAK_MEGABYTES = 'int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1000'
+"""An expression for a measured process to print."""
 
 
-def make_cohort(folder: Path, size: int, samples: int) -> None:
+def write_reference(folder: Path, rng: np.random.Generator, size: int) -> str:
     import pysam
-    import pysam.bcftools
 
-    folder.mkdir()
-    rng = np.random.default_rng(0)
     bases = LETTERS[rng.integers(4, size=size)].tobytes().decode()
     lines = (bases[at : at + 80] for at in range(0, size, 80))
     (folder / "ref.fa").write_text(">chr1\n" + "\n".join(lines) + "\n")
     pysam.faidx(str(folder / "ref.fa"))
+    return bases
+
+
+def random_alleles(rng: np.random.Generator, bases: str, count: int):
+    """The position, REF and ALT of sites, of which a tenth are indels."""
+    for position in (np.sort(rng.choice(len(bases) - 50, count, replace=False)) + 1).tolist():
+        ref = alt = bases[position]
+        kind, extra = rng.random(), rng.integers(1, 11)
+        if kind < 0.05:
+            ref = bases[position : position + 1 + extra]
+        elif kind < 0.1:
+            alt += LETTERS[rng.integers(4, size=extra)].tobytes().decode()
+        else:
+            alt = "ACGT".replace(ref, "")[extra % 3]
+        yield position, ref, alt
+
+
+def make_cohort(folder: Path, size: int, samples: int) -> None:
+    import pysam.bcftools
+
+    folder.mkdir()
+    rng = np.random.default_rng(0)
+    bases = write_reference(folder, rng, size)
     for length in WINDOWS:
         starts = np.sort(rng.integers(size - min(2 * length, size // 2), size=REGIONS))
         (folder / f"{length}.bed").write_text("".join(f"chr1\t{s}\t{s + length}\n" for s in starts))
@@ -68,18 +90,9 @@ def make_cohort(folder: Path, size: int, samples: int) -> None:
         "\t".join(["#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT", *names]),
     ]
     calls = np.frombuffer(b"\t0|0" * samples, np.uint8).copy()
-    positions = np.sort(rng.choice(size - 50, size // BASES_PER_SITE, replace=False)) + 1
     with (folder / "cohort.vcf").open("w") as vcf:
         print(*header, sep="\n", file=vcf)
-        for position in positions.tolist():
-            ref = alt = bases[position]
-            kind, extra = rng.random(), rng.integers(1, 11)
-            if kind < 0.05:
-                ref = bases[position : position + 1 + extra]
-            elif kind < 0.1:
-                alt += LETTERS[rng.integers(4, size=extra)].tobytes().decode()
-            else:
-                alt = "ACGT".replace(ref, "")[extra % 3]
+        for position, ref, alt in random_alleles(rng, bases, size // BASES_PER_SITE):
             calls[1::2] = ord("0") + (rng.random(2 * samples) < rng.beta(0.5, 8.5))
             site = f"chr1\t{position + 1}\t.\t{ref}\t{alt}\t.\t.\t.\tGT"
             print(site + calls.tobytes().decode(), file=vcf)
@@ -151,7 +164,7 @@ def _beside_peer():
                 yield geometric_mean(f"genomes as {encoding}", rows, max(target, 2))
 
 
-_MEASURE = """
+_MEASURE = f"""
 import json, sys
 from pathlib import Path
 from benchmarks.genomics import build, race, read
@@ -160,9 +173,8 @@ inputs, store = map(Path, sys.argv[2:])
 if sys.argv[1] == "build":
     figure = build(inputs, store)
 else:
-    figure = race({"": lambda: read(inputs, store, 16384, "onehot")})[""]
-peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
-print(json.dumps([figure, int(peak) / 1000]))
+    figure = race({{"": lambda: read(inputs, store, 16384, "onehot")}})[""]
+print(json.dumps([figure, {PEAK_MEGABYTES}]))
 """
 
 

@@ -64,3 +64,56 @@ def read(folder, bed, fasta, length, batch_size, encoding, seconds):
         bases += 0 if start is None else 2 * length * batch_size
         start = start or time.perf_counter()  # the first batch warms it up
     return Timed(bases, time.perf_counter() - start)
+
+
+def convert_pgen(inputs, folder):
+    """The seconds to write the faster of its two sparse stores, which `write` then starts from."""
+    import genoray
+
+    for suffix in ("pgen", "pvar", "psam"):  # it leaves an index beside them
+        Path(folder, f"cohort.{suffix}").write_bytes(Path(inputs, f"cohort.{suffix}").read_bytes())
+    pgen, start = Path(folder, "cohort.pgen"), time.perf_counter()
+    genoray.SparseVar.from_pgen(Path(folder, "a.svar"), genoray.PGEN(pgen), "2g", n_jobs=CPUS)
+    middle = time.perf_counter()
+    genoray.SparseVar2.from_pgen(
+        Path(folder, "a.svar2"), pgen, Path(inputs, "ref.fa"), threads=CPUS
+    )
+    print(middle - start, time.perf_counter() - middle)
+    return min(middle - start, time.perf_counter() - middle)
+
+
+def write_tracks(folder, inputs, bed):
+    import genvarloader as gvl
+
+    paths = {f"{int(path.stem):03}": str(path) for path in Path(inputs).glob("*.bw")}
+    start = time.perf_counter()
+    gvl.write(Path(folder, "tracks.gvl"), bed, tracks=gvl.BigWigs("signal", paths), overwrite=True)
+    return time.perf_counter() - start
+
+
+@functools.cache
+def _open_tracks(folder, length):
+    import genvarloader as gvl
+
+    return gvl.Dataset.open(Path(folder, "tracks.gvl")).with_len(length)
+
+
+def _binned(dataset, regions, size):
+    values = dataset[regions, :]
+    return values if size == 1 else values.reshape(-1, size) @ np.ones(size, np.float32)
+
+
+def bins(folder, length, size, region):
+    return (
+        _binned(_open_tracks(folder, length), [region], size).reshape(-1, length // size).tolist()
+    )
+
+
+def read_tracks(folder, length, size, batch_size, seconds):
+    dataset = _open_tracks(folder, length)
+    rng, records, start = np.random.default_rng(0), 0, None
+    while start is None or time.perf_counter() - start < seconds:
+        _binned(dataset, rng.integers(dataset.shape[0], size=batch_size), size)
+        records += 0 if start is None else batch_size
+        start = start or time.perf_counter()  # the first batch warms it up
+    return Timed(records, time.perf_counter() - start)
