@@ -1,12 +1,12 @@
 """Building a cohort of 3,000, 30,000 and 300,000 samples, on every CPU.
 
 Each synthetic cohort has 600 million phased genotypes, and a tenth of its sites are indels. At 15%
-of the sites the ALT has a frequency of 0.5% to 50%; the rest are rare, and nearly half of those have
-one carrier. htslib only reads the BCF file, through cyvcf2, with one thread or all, whichever is
-faster. GenVarLoader converts the PGEN file to the faster of its two sparse stores.
+of the sites the ALT has a frequency of 0.5% to 50%; the rest are rare, and nearly half of those
+have one carrier. htslib only reads the BCF file, through cyvcf2, with one thread or all, whichever
+is faster. GenVarLoader converts the PGEN file to the faster of its two sparse stores.
 
-The estimates are arithmetic: the CPU time for a genotype at the nearest size, times 3,202 samples at
-73 million sites for 1000 Genomes, and 500,000 at a billion for UK Biobank.
+The estimates are arithmetic: the time for a genotype at the nearest size, times the CPUs, times
+3,202 samples at 73 million sites for 1000 Genomes, and 500,000 at a billion for UK Biobank.
 """
 
 from __future__ import annotations

@@ -3,8 +3,9 @@
 The genome has 4 Mb. Each of 50 synthetic tracks covers four fifths of it with intervals, whose mean
 length is 5 to 100 bases. Preparing starts from an empty cache, and covers 20 windows of 196,608
 bases. GenVarLoader gives no sequence here, takes the files as its samples, which is its fastest
-way, and has its bins summed by NumPy. The last row is the peak memory of a process that reads
-524,288 bases of 200 tracks in batches of two: as `Tracks`, and as a field for each file.
+way, and has its bins summed by NumPy. The last row is how far a process's peak memory rises while
+it prepares 200 tracks and reads 524,288 bases of them in batches of four: as `Tracks`, and as a
+field for each file.
 """
 
 from __future__ import annotations
@@ -109,16 +110,21 @@ def _beside_peer(inputs: Path):
 
 
 _MEMORY = f"""
-import itertools, sys
+import sys
 from pathlib import Path
 import ragbag as rb
 
 inputs, paths = Path(sys.argv[2]), sorted(Path(sys.argv[3]).glob("*.bw"))
-tracks = rb.genomics.Tracks(paths, bin=32) if sys.argv[1] == "binned" else {{p.stem: p for p in paths}}
-ds = rb.genomics.open(inputs / "ref.fa", inputs / "{LONG_LENGTH}.bed", tracks=tracks)
-for batch in itertools.islice(rb.Loader(ds, {BATCH}, shuffle=True), 3):
+arguments = inputs / "ref.fa", inputs / "{LONG_LENGTH}.bed"
+next(iter(rb.Loader(rb.genomics.open(*arguments), 1, shuffle=True)))
+before = {PEAK_MEGABYTES}
+tracks = {{path.stem: path for path in paths}}
+if sys.argv[1] == "binned":
+    tracks = rb.genomics.Tracks(paths, bin=32)
+ds = rb.genomics.open(*arguments, tracks=tracks)
+for batch in rb.Loader(ds.select([n % len(ds) for n in range(12)]), 4, shuffle=True):
     pass
-print({PEAK_MEGABYTES})
+print({PEAK_MEGABYTES} - before)
 """
 
 

@@ -78,7 +78,6 @@ def convert_pgen(inputs, folder):
     genoray.SparseVar2.from_pgen(
         Path(folder, "a.svar2"), pgen, Path(inputs, "ref.fa"), threads=CPUS
     )
-    print(middle - start, time.perf_counter() - middle)
     return min(middle - start, time.perf_counter() - middle)
 
 

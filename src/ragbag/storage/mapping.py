@@ -70,6 +70,15 @@ def _map(descriptor: int, size: int) -> Array:
     return np.asarray(_Mapping(address, size))
 
 
+def drop_pages(data: Array) -> None:
+    """Stop counting a mapped file's pages as this process's. They stay readable, and in memory."""
+    whole = data.base if isinstance(data.base, np.ndarray) else data
+    if isinstance(whole.base, _Mapping):  # for a copy, this would discard the bytes
+        libc.madvise(
+            ctypes.c_void_p(whole.ctypes.data), ctypes.c_size_t(whole.nbytes), mmap.MADV_DONTNEED
+        )
+
+
 def map_file(path: str | os.PathLike[str]) -> Array:
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123
         return map_descriptor(file.fileno())

@@ -22,7 +22,7 @@ from ragbag.schema.dtypes import Int64Array
 
 PARTS = 1024
 MIN_PART_BYTES, MAX_PART_BYTES = 2 * 2**20, 256 * 2**20
-PART_BYTES_PER_SAMPLE = 32
+PART_BYTES_PER_SAMPLE = 16
 """Each part ends with a block that is not full, and every block takes room for each haplotype."""
 SLICES_PER_PART = 4
 """Where files overlap, a slice at a part's edge is read for both parts, so slices are smaller."""
@@ -62,7 +62,8 @@ class Stretch:
 def part_bytes(files: Sequence[VariantFile], samples: int) -> int:
     total = sum(file.path.stat().st_size // file.expansion for file in files)
     least = max(MIN_PART_BYTES, PART_BYTES_PER_SAMPLE * samples)
-    return max(min(total // PARTS, MAX_PART_BYTES), least)
+    size = max(min(total // PARTS, MAX_PART_BYTES), least)
+    return size if total < size else total // (2 * -(-total // (2 * size))) + 1  # an even number
 
 
 def survey(

@@ -7,6 +7,7 @@ and both take several times as long as inflating the file does.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import struct
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from typing import Literal
 import numpy as np
 from isal import isal_zlib
 
+from ragbag.batch.ragged import offsets_of
 from ragbag.errors import CorruptFileError, Error, place
 from ragbag.genomics.inputs.arguments import INFLATE_ERROR
 from ragbag.genomics.inputs.ranges import overlaps
@@ -44,7 +46,7 @@ class BigWig:
         self._contigs_at, _, self._blocks_at, self._inflated_bytes = self._unpack("8x3Q20xI", 0)
 
     def _read(self, offset: int, size: int) -> bytes:
-        if offset + size > self._size:
+        if min(offset, size) < 0 or offset + size > self._size:
             raise ValueError("it is cut short")
         return os.pread(self._descriptor, size, offset)
 
@@ -100,7 +102,13 @@ class BigWig:
 
     def intervals(self, contig: int, blocks: Array) -> Array:
         """An INTERVAL for each of the contig's in these blocks. They rise, and none overlap."""
-        sections = [self._section(contig, *each) for each in blocks[["offset", "size"]].tolist()]
+        # Neighbouring blocks are read at once, as each system call hands over the GIL.
+        sections = []
+        is_apart = blocks["offset"][1:] != (blocks["offset"] + blocks["size"])[:-1]
+        for run in np.split(blocks, np.flatnonzero(is_apart) + 1) if len(blocks) else ():
+            data = memoryview(self._read(int(run["offset"][0]), int(run["size"].sum())))
+            bounds = itertools.pairwise(offsets_of(run["size"]).tolist())
+            sections += [self._section(contig, data[start:stop]) for start, stop in bounds]
         intervals = np.frombuffer(b"".join(sections), INTERVAL.newbyteorder(self._order))
         intervals = intervals.astype(INTERVAL, copy=False)
         starts, ends = intervals["start"], intervals["end"]
@@ -108,8 +116,7 @@ class BigWig:
             raise ValueError("its intervals overlap, or are out of order")
         return intervals
 
-    def _section(self, contig: int, offset: int, size: int) -> bytes | memoryview:
-        data = self._read(offset, size)
+    def _section(self, contig: int, data: bytes | memoryview) -> bytes | memoryview:
         if self._inflated_bytes:
             inflater = isal_zlib.decompressobj()
             data = inflater.decompress(data, MAX_BLOCK_BYTES)

@@ -27,7 +27,16 @@ from ragbag.genomics.kernels.sites import (
     site_at,
 )
 from ragbag.kernels.jit import helper, inline, kernel
-from ragbag.kernels.memory import WORD, load_u32, set_word, store_u16, store_u32, struct, word_at
+from ragbag.kernels.memory import (
+    WORD,
+    load_u32,
+    set_word,
+    store_i64,
+    store_u16,
+    store_u32,
+    struct,
+    word_at,
+)
 from ragbag.kernels.status import OK
 
 REFUSE, AS_WRITTEN, RANDOM = range(3)
@@ -200,10 +209,51 @@ def _add_call(scan: Any, haplotype: int, first: int, allele_count: int, allele: 
         phase.last_call = number
 
 
+@helper
+def _add_plain_calls(scan: Any, place: int, number: int, stop: int) -> int:
+    """Add genotypes for as long as they are 0|1, 1|0 or 1|1 and overlap nothing, as most do.
+
+    `place` is that of the first ALT. Gives the first genotype that needs more care.
+    """
+    call, genotypes, claims = (
+        call_at(scan.alleles + place * CALL_BYTES),
+        scan.genotypes,
+        scan.claims,
+    )
+    position, end, slots, carriers = call.position, call.end, scan.slots, scan.carriers
+    is_insertion = call.size > end - call.start
+    free_anchor = position if is_insertion and call.start > position else -1
+    count = scan.call_count
+    while number < stop:
+        sample, one, other, is_unphased = genotype_parts(word_at(genotypes, number))
+        # The haplotypes that carry it. For a heterozygote, both names are the same one.
+        low, high = 2 * sample + 1 - one, 2 * sample + other
+        if (one | other != 1) | (is_unphased & (one ^ other) != 0):
+            break
+        first, second = claim_at(claims + low * CLAIM_BYTES), claim_at(claims + high * CLAIM_BYTES)
+        if (min(first.end, second.end) == 0) | (max(first.end, second.end) > position):
+            break
+        first.end, first.is_insertion, first.free_anchor = end, is_insertion, free_anchor
+        second.end, second.is_insertion, second.free_anchor = end, is_insertion, free_anchor
+        store_i64(carriers + 4 * count, low | high << 32)
+        store_i64(slots + 4 * count, 2 * place | 2 * place << 32)
+        count, number = count + one + other, number + 1
+    added, scan.call_count = count - scan.call_count, count
+    set_word(scan.slot_counts, 2 * place, word_at(scan.slot_counts, 2 * place) + added)
+    return number
+
+
 @inline
 def _scan_site(scan: Any, site: Any, first: int, allele_count: int) -> int:
     position, listed_haploids = max(site.position, 0), 0
-    for number in range(site.first, site.first + site.count):
+    is_plain = allele_count > 1 and scan.phasing != RANDOM
+    is_plain = is_plain and call_at(scan.alleles + (first + 1) * CALL_BYTES).kind & KIND == APPLIED
+    number, stop = site.first, site.first + site.count
+    while number < stop:
+        if is_plain and not scan.haploid_samples:
+            number = _add_plain_calls(scan, first + 1, number, stop)
+            if number == stop:
+                break
         genotype = word_at(scan.genotypes, number)
         sample, one, other, is_unphased = genotype_parts(genotype)
         if min(one, other) < 0 or scan.haploid_samples:
@@ -219,13 +269,11 @@ def _scan_site(scan: Any, site: Any, first: int, allele_count: int) -> int:
             scan.unphased += 1
         if scan.phasing == RANDOM and _draws_swap(scan, site, first, genotype):
             one, other = other, one
-        # Which haplotype of a heterozygote has the allele cannot be predicted, so avoid a branch.
-        is_second = 1 if one == 0 else 0
-        haplotype, allele = 2 * sample + is_second, one | (other & -is_second)
-        if allele:
-            _add_call(scan, haplotype, first, allele_count, allele)
-        if other & (is_second - 1):
-            _add_call(scan, haplotype + 1, first, allele_count, other)
+        if one:
+            _add_call(scan, 2 * sample, first, allele_count, one)
+        if other:
+            _add_call(scan, 2 * sample + 1, first, allele_count, other)
+        number += 1
     if listed_haploids < scan.haploid_samples:
         _end_unlisted_stretches(scan, position)
     scan.sites_seen += 1

@@ -6,12 +6,14 @@ An entry is its pages (see `kernels/tracks.py`), a line of padding, and a TRACK_
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ragbag.batch import buffers
 from ragbag.batch.ragged import runs
+from ragbag.cpus import usable_cpus
 from ragbag.genomics.inputs.bigwig import BLOCK, BigWig, open_bigwig
 from ragbag.genomics.inputs.ranges import overlaps
 from ragbag.genomics.kernels import tracks as kernels
@@ -19,14 +21,19 @@ from ragbag.genomics.kernels.lines import LINE
 from ragbag.genomics.kernels.tracks import PAGE, PAGE_BITS, TRACK_PAGE
 from ragbag.genomics.store.pages import equal_runs
 from ragbag.kernels.memory import WORD, address_of
+from ragbag.progress import Progress
 from ragbag.schema.dtypes import UINT8, Array, Int64Array
 from ragbag.storage.cache import Entry, cached, load
 from ragbag.storage.location import LocalLocation
+from ragbag.storage.mapping import drop_pages
+from ragbag.workers import WorkerPool
 
 KIND, VERSION = "track", 1
 GROUP_BITS = PAGE_BITS + 4
 """Bases that are decoded at a time."""
 CONTIG_SHIFT = 32
+LEAST_SHARED_BYTES = 4 * 2**20
+"""Less is decoded sooner than other processes could be started."""
 
 
 class Cover:
@@ -59,23 +66,46 @@ def _cut_at_pages(ranges: Int64Array) -> Int64Array:
     return np.stack([low, high], 1)
 
 
-def decoded(path: Path, contigs: dict[int, int], cover: Cover) -> Array:
-    """`contigs` gives the file's number for each of the cover's contigs that it has."""
-    key = f"{LocalLocation(path).file().key} {VERSION} {cover.digest} {sorted(contigs.items())}"
-    was_built = False
+def decode_all(files: Sequence[tuple[Path, dict[int, int]]], cover: Cover) -> list[Array]:
+    """An entry for each file, which comes with its own numbers for the cover's contigs."""
+    keys = [
+        f"{LocalLocation(path).file().key} {VERSION} {cover.digest} {sorted(contigs.items())}"
+        for path, contigs in files
+    ]
 
+    def entry(number: int) -> Array:
+        return _decoded(keys[number], *files[number], cover)
+
+    def prepare(number: int) -> None:
+        entry(number)
+
+    found = {n: data for n, key in enumerate(keys) if (data := load(key, KIND)) is not None}
+    missing = [number for number in range(len(files)) if number not in found]
+    size, workers = (
+        sum(files[n][0].stat().st_size for n in missing),
+        min(usable_cpus(), len(missing)),
+    )
+    # BigWig's blocks are so small that threads would mostly wait for the GIL.
+    is_shared = workers > 1 and size >= LEAST_SHARED_BYTES
+    prepared = WorkerPool(prepare, workers).map(missing) if is_shared else missing
+    with Progress("decoding tracks", len(missing), "files") as progress:
+        for number, _ in zip(missing, prepared, strict=True):
+            found[number] = entry(number)
+            progress.advance(1)
+    return [found[number] for number in range(len(files))]
+
+
+def _decoded(key: str, path: Path, contigs: dict[int, int], cover: Cover) -> Array:
     def write(entry: Entry) -> None:
-        nonlocal was_built
-        was_built, pages = True, [np.zeros(0, TRACK_PAGE)]
+        pages = [np.zeros(0, TRACK_PAGE)]
         with open_bigwig(path) as file:
             for contig, pieces in cover.pieces.items():
                 pages += _write_contig(entry, file, contigs.get(contig), pieces)
         entry.write(bytes(LINE) + np.concatenate(pages).tobytes())
 
     data = cached(key, KIND, write)
-    # Checksumming a new entry has made all of it count as this process's memory.
-    fresh = load(key, KIND) if was_built else None
-    return data if fresh is None else fresh
+    drop_pages(data)  # checking its checksum may have touched all of it
+    return data
 
 
 def _write_contig(

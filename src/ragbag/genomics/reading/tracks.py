@@ -19,14 +19,13 @@ from ragbag.genomics.kernels import tracks as kernels
 from ragbag.genomics.kernels.lines import LINE
 from ragbag.genomics.reading.sequences import THREAD_BYTES
 from ragbag.genomics.reading.sharing import share
-from ragbag.genomics.reading.track_cache import Cover, decoded
+from ragbag.genomics.reading.track_cache import Cover, decode_all
 from ragbag.genomics.reading.track_files import FLOAT32, ContigMatcher
 from ragbag.genomics.store.reference import Reference
 from ragbag.kernels.memory import WORD, address_of
-from ragbag.progress import Progress
 from ragbag.schema import Tensor
 from ragbag.schema.dtypes import UINT8, Array, Int64Array
-from ragbag.storage.threads import in_parallel
+from ragbag.storage.mapping import drop_pages
 
 TILE_BYTES = 2**17
 MIN_TILE_BINS, MAX_TILE_BINS = 64, 2**13
@@ -34,6 +33,10 @@ WHOLE_SHARE = 0.7
 SMALL_REFERENCE = 2**20
 """A contig that windows mostly cover is decoded whole, and so is a small reference. Other regions
 and other jitter can then use the same entries in the cache."""
+
+MANY_TRACKS = 128
+"""From this many on, a window's pages are let go once it is read. That costs some speed, but the
+process would otherwise soon appear to hold gigabytes of them, which job schedulers count."""
 
 _AGGREGATES = ("sum", "mean", "max")
 
@@ -119,15 +122,9 @@ class DecodedTracks:
         return ranges
 
     def _load(self) -> None:
-        paths = self.tracks.paths
-        with Progress("decoding tracks", len(paths), "files") as progress:
-
-            def load(number: int) -> Array:
-                entry = decoded(paths[number], self._contigs[number], self._cover)
-                progress.advance(1)
-                return entry
-
-            self._entries = list(in_parallel(load, range(len(paths))))
+        self._entries = decode_all(
+            [*zip(self.tracks.paths, self._contigs, strict=True)], self._cover
+        )
         self._data = np.array([address_of(entry) for entry in self._entries])
         table_bytes = self._cover.page_count * kernels.PAGE_BYTES
         self._pages = self._data + [len(entry) - table_bytes for entry in self._entries]
@@ -176,4 +173,9 @@ class DecodedTracks:
             job[name] = address_of(array)
         job["tracks"], job["bin"], job["bins"] = count, tracks.bin, self._bins
         job["agg"], job["tile_bins"] = _AGGREGATES.index(tracks.agg), tile_bins
-        kernels.read_tracks(address_of(job), address_of(windows), len(windows), address_of(out))
+        step = 1 if count >= MANY_TRACKS else max(len(windows), 1)
+        for first in range(0, len(windows), step):
+            given = address_of(windows[first:]), step, address_of(out[first:])
+            kernels.read_tracks(address_of(job), *given)
+            for entry in self._entries if count >= MANY_TRACKS else ():
+                drop_pages(entry)

@@ -31,7 +31,7 @@ ROUNDS_PER_TRIAL = 8
 
 HELD_CALLS = 2**20
 HELD_ENTRIES = 2**16
-HELD_CALLS_PER_HAPLOTYPE = 32
+HELD_CALLS_PER_HAPLOTYPE = 8
 """Calls are encoded once this many are held, so memory does not grow with the genome."""
 
 

@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ragbag.errors import CorruptFileError, NotFoundError, place
-from ragbag.genomics.inputs.arguments import numbered_lines
 from ragbag.schema.dtypes import Array
 
 FAM_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENO1"]
@@ -36,24 +35,28 @@ def companion(path: Path, *suffixes: str) -> Path:
 
 def read_people(path: Path) -> People:
     """A sample's name is its IID, or FID_IID if families reuse IIDs."""
-    columns, rows = FAM_COLUMNS, []
-    for number, line in numbered_lines(path, "PLINK sample file"):
-        if line.startswith(("#FID", "#IID")):
-            columns = line[1:].split()
-        elif not line.startswith("#"):
-            rows.append(line.split())
-            if "IID" not in columns[: len(rows[-1])]:
-                raise CorruptFileError(f"{place(path)}, line {number}: it has no IID.")
+    try:
+        text = path.read_text("utf-8-sig").strip()
+    except UnicodeError as error:
+        raise CorruptFileError(f"{place(path)}: cannot read it as UTF-8 text ({error}).") from error
+    columns = FAM_COLUMNS
+    while text.startswith("#"):
+        line, _, text = text.partition("\n")
+        columns = line[1:].split() if line.startswith(("#FID", "#IID")) else columns
+    # One split of the whole text is several times as fast as one for each of a biobank's lines.
+    cells, width = text.split(), len(text.partition("\n")[0].split()) or len(columns)
+    count = len(cells) // width
+    if "IID" not in columns[:width] or len(cells) != width * sum(map(bool, text.splitlines())):
+        raise CorruptFileError(f"{place(path)}: every line needs the same columns, with an IID.")
 
     def column(name: str) -> list[str]:
-        at = columns.index(name) if name in columns else None
-        return [row[at] if at is not None and at < len(row) else "0" for row in rows]
+        return cells[columns.index(name) :: width] if name in columns[:width] else ["0"] * count
 
     names = column("IID")
     if len(set(names)) < len(names):
         names = [f"{family}_{name}" for family, name in zip(column("FID"), names, strict=True)]
-    if len(set(names)) < len(names):
-        raise CorruptFileError(f"{place(path)}: two samples have the same FID and IID.")
+        if len(set(names)) < len(names):
+            raise CorruptFileError(f"{place(path)}: two samples have the same FID and IID.")
     sexes = np.array(column("SEX"))
     return People(names, np.isin(sexes, ["1", "M", "m"]), np.isin(sexes, ["2", "F", "f"]))
 
