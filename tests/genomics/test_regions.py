@@ -176,6 +176,14 @@ def test_phenotype_bed(opened, cohort, tmp_path):
         opened(content.replace("\ts1", "\tS.1").replace("\ts0", "\tS.0"), "a.bed", 4)
 
 
+def test_numbers_in_another_notation_are_named(opened):
+    with pytest.warns(UserWarning, match="line 3: 'y' is read as text, since '2,5'"):
+        opened("chr;start;end;y\n1;0;5;1\n1;0;5;2,5\n")
+    with pytest.warns(UserWarning), pytest.raises(rb.Error, match=r"'s1' holds .* such as '2,5'"):
+        opened("chr;start;end;id;s0;s1\n1;0;5;A;1;2,5\n")
+    assert opened("gene\tchr\tstart\tend\nHLA 5\t1\t0\t5\n")[0]["gene"] == "HLA 5"
+
+
 def test_split_by_a_column(opened):
     ds = opened(
         "1\t0\t5\ttrain\n1\t5\t10\ttest\n1\t10\t15\tvalid\n", jitter=2, reverse_complement=True

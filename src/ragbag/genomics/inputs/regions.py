@@ -6,6 +6,7 @@ import dataclasses
 import decimal
 import os
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -28,6 +29,7 @@ NO_SUMMIT = -1
 _FIRST_SIX = ("chrom", "start", "end", "name", "score", "strand")
 _BED = (*_FIRST_SIX, "thickStart", "thickEnd", "itemRgb", "blockCount", "blockSizes", "blockStarts")
 _NARROW_PEAK = (*_FIRST_SIX, "signalValue", "pValue", "qValue", "peak")
+_NOT_NUMBERS = re.compile(r"(?i)name|id$|rgb|sizes|starts|ends|frames")
 _SUMMITS = ("peak", "abs_summit", "summit")
 # Besides digits: 1,000 from a genome browser, 100.0 from pandas and 1e+05 from R. With more
 # digits before an exponent, a spreadsheet or awk has rounded the number.
@@ -199,6 +201,15 @@ def _named_columns(table: Table, chosen: list[int]) -> dict[str, Array]:
         if (name := name or f"column_{at + 1}") in columns:
             raise UsageError(f"{table.source}: two columns have the heading {name!r}.")
         columns[name] = values
+        may_be_numbers = (
+            is_text(values) and at < len(table.headings) and not _NOT_NUMBERS.search(name)
+        )
+        if may_be_numbers and table.lines and (row := tables.odd_number(values)) is not None:
+            warnings.warn(
+                f"{table.where(row)}: {name!r} is read as text, since {values[row][:40]!r} is not "
+                "a number as in 1234.5.",
+                stacklevel=5,
+            )
     return columns
 
 

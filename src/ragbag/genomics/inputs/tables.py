@@ -18,12 +18,15 @@ from ragbag.genomics.inputs.arguments import PathLike, numbered_lines
 from ragbag.schema.dtypes import Array
 
 TEXT = np.dtypes.StringDType()
-NO_VALUE = ("", ".", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "None")
+NO_VALUE = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
 MAX_COLUMNS = 2**21
 BATCH_CELLS = 2**18
+NUMBER_SAMPLE = 1000
 
 _TRACK_LINE = re.compile(r"(track|browser)(\s+[^\s\d]|$)|sep=.$")
 _SPACED_NUMBER = re.compile(r"[0-9]+( [0-9]{3})+")
+_NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?")
+_LIKE_A_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?\d[\d.,\s]*([eE][-+]?\d+)?%?")
 _UNUSUAL = re.compile(r'[^\S\t]|"|\t\t')
 _NUMBERED_HEADING = re.compile(r"(column_|V|X|f)?[0-9]+")
 
@@ -66,6 +69,19 @@ def is_one_of(column: Array, words: Iterable[str]) -> Array:
     return found
 
 
+def odd_number(cells: Array) -> int | None:
+    """In text that is mostly numbers in some notation, the row of the first that cannot be read."""
+    texts = cells[:NUMBER_SAMPLE].tolist()
+    if 2 * sum(_LIKE_A_NUMBER.fullmatch(text) is not None for text in texts) <= len(texts):
+        return None
+    rows = (
+        row
+        for row, text in enumerate(cells.tolist())
+        if text not in NO_VALUE and not _NUMBER.fullmatch(text)
+    )
+    return next(rows, None)
+
+
 def _as_numbers(cells: Array) -> Array:
     is_empty = is_one_of(cells, NO_VALUE)
     digits = np.strings.lstrip(cells, "+-")
@@ -90,14 +106,14 @@ def read_text(
     Without it, the first line is the header.
     """
     headings: list[str] = []
-    split: Callable[[str], list[str]] | None = None
+    split: Callable[[str, int], list[str]] | None = None
     lines: list[int] = []
     batches, rows, held = [], [], 0
     for number, line in numbered_lines(path, what):
         if _TRACK_LINE.match(line) or (line[0] == "#" and lines):
             continue
         own = split or _splitter(line)
-        cells = own(line.lstrip("# ") if line[0] == "#" else line)
+        cells = own(line.lstrip("# ") if line[0] == "#" else line, len(headings))
         if len(cells) > MAX_COLUMNS:
             raise UsageError(f"{place(path)}, line {number}: more than {MAX_COLUMNS} columns.")
         if (
@@ -105,7 +121,7 @@ def read_text(
             and any(cells)
             and (is_header(cells, line[0] == "#") if is_header else not headings)
         ):
-            headings = cells
+            headings, split = cells, None if line[0] == "#" else own
         elif any(cells) and line[0] != "#" and not cells[0].startswith("#"):
             split, held = own, held + len(cells)
             lines.append(number)
@@ -126,12 +142,12 @@ def _transposed(rows: list[list[str]]) -> list[Array]:
     return [np.array(cells, TEXT) for cells in itertools.zip_longest(*rows, fillvalue="")]
 
 
-def _splitter(line: str) -> Callable[[str], list[str]]:
+def _splitter(line: str) -> Callable[[str, int], list[str]]:
     """Commas or semicolons divide a line that has no tab, unless spaces plainly do."""
     delimiter = max(",;", key=line.count)
     if "\t" in line or not line.count(delimiter) or re.match(r"[^\s,;]+\s+[0-9]", line):
         return _split_at_tabs
-    return lambda text: [cell.strip() for cell in _csv_cells(text, delimiter)]
+    return lambda text, width: [cell.strip() for cell in _csv_cells(text, delimiter)]
 
 
 def _csv_cells(line: str, delimiter: str) -> list[str]:
@@ -140,13 +156,17 @@ def _csv_cells(line: str, delimiter: str) -> list[str]:
     return [line]
 
 
-def _split_at_tabs(line: str) -> list[str]:
-    """Where tabs divide the columns, a name can hold spaces and a cell can be empty."""
+def _split_at_tabs(line: str, width: int) -> list[str]:
+    """Where tabs divide the columns, a name can hold spaces and a cell can be empty.
+
+    `width` is the number of headings.
+    """
     cells = line.split("\t")
     if not _UNUSUAL.search(line):
         return cells
     cells = [cell.strip() for cell in cells]
     has_spaces = any(" " in cell and not _SPACED_NUMBER.fullmatch(cell) for cell in cells[:3])
+    has_spaces = has_spaces and len(cells) != width
     has_spaces = has_spaces and any(word.isdigit() for word in " ".join(cells[:3]).split())
     has_wide_gaps = "" in cells[:3] and (len(cells) == 4 or cells[:5].count("") > 1)
     hides_strand = len(cells) < 6 and cells[-1].endswith((" +", " -"))

@@ -11,7 +11,7 @@ from ragbag.errors import SchemaError, UsageError
 from ragbag.genomics.inputs import region_columns, tables
 from ragbag.genomics.inputs.arguments import ContigNames, some
 from ragbag.genomics.inputs.regions import RegionTable, regions_of
-from ragbag.genomics.inputs.tables import Table, is_text
+from ragbag.genomics.inputs.tables import Table, is_text, odd_number
 from ragbag.schema.dtypes import Array, Int64Array
 
 PHENOTYPE_IDS = ("phenotype_id", "pid")
@@ -24,13 +24,13 @@ def split_phenotypes(
     """A region table without its columns for people, and those of `samples` as one array."""
     names, known = list(regions.columns), set(everyone)
     is_phenotype_bed = len(names) > 1 and names[0].lower() in PHENOTYPE_IDS
-    people = [name for name in names if name in known and not is_text(regions.columns[name])]
+    people = known.intersection(names)
     if is_phenotype_bed or (people and not any(is_text(regions.columns[n]) for n in names[1:])):
-        people = [name for name in names[1:] if not is_text(regions.columns[name])] + people
+        people |= {name for name in names[1:] if not is_text(regions.columns[name])}
     if not people:
         return regions, None
     values = _stacked("regions", regions.columns, samples)
-    columns = {name: regions.columns[name] for name in names if name not in set(people)}
+    columns = {name: regions.columns[name] for name in names if name not in people}
     return RegionTable(regions.rows, columns, regions.summits, regions.index), values
 
 
@@ -42,7 +42,11 @@ def _stacked(where: str, columns: dict[str, Array], names: Sequence[str]) -> Arr
         )
     for name in names:
         if is_text(columns[name]):
-            raise SchemaError(f"{where}: the column {name!r} holds something other than numbers.")
+            odd = columns[name][odd_number(columns[name]) or 0]
+            raise SchemaError(
+                f"{where}: the column {name!r} holds something other than numbers, such as "
+                f"{odd[:40]!r}. Write numbers as in 1234.5, and NA for none."
+            )
     return np.stack([columns[name] for name in names], 1)
 
 
