@@ -7,6 +7,7 @@ from ragbag.batch.nested import Nested
 from ragbag.batch.pad import Pad
 from ragbag.batch.ragged import Ragged
 from ragbag.dataset.combine import concat, mix
+from ragbag.dataset.combine import side_by_side as zip
 from ragbag.dataset.dataset import Dataset
 from ragbag.dataset.open import open
 from ragbag.errors import CorruptFileError, Error, SchemaError
@@ -44,6 +45,7 @@ __all__ = [
     "mix",
     "open",
     "write",
+    "zip",
 ]
 
 if TYPE_CHECKING:

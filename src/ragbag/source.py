@@ -45,6 +45,22 @@ class Request:
     pad: PadArgument = False
     """How to pad the batches. Files pad values straight from where they lie."""
 
+    slices: Int64Array | None = None
+    """For a source that `can_slice`: the start and stop of what is wanted of each record's first
+    axis. What lies past a record's end is zero."""
+
+    branch: tuple[int, ...] = ()
+    """Which side of each zip is asked, so that maps on different sides draw different numbers."""
+
+    needed: frozenset[str] | None = None
+    """The fields that the caller is sure to use, which spares a map reading the others."""
+
+    defers: bool = False
+    """Whether a map may give the fields that it passes on as they are, read or not."""
+
+    keeps_files: bool = False
+    """Whether those are on their way to being copied, as with `encoded`."""
+
     @classmethod
     def for_batch(cls, indices: Int64Array) -> Request:
         return cls(indices, (0, len(indices)))
@@ -54,7 +70,7 @@ class Request:
 
     def rng(self, batch: int, stream: int) -> np.random.Generator:
         """Randomness for one batch. Each consumer of a request uses its own `stream`."""
-        key = (stream, self.epoch, self.positions[batch])
+        key = (stream, self.epoch, self.positions[batch], *(self.branch if stream else ()))
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
 
     def split_and_pad(self, records: Batch) -> list[Batch]:
@@ -120,6 +136,9 @@ class Facts:
     origins: int = 1
     """How many origins a read may have to ask, each at a fixed cost."""
 
+    can_slice: bool = False
+    """Whether `read` follows a request's `slices`, and touches little but those."""
+
     layout: Layout | None = None
     """Set if records are just what their origins' `locate` puts into a Gather of this layout."""
 
@@ -183,7 +202,8 @@ class Source(abc.ABC):
 
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
         """The size of a field's one varying axis in each record. Files answer without copying."""
-        return lengths_in(self.read(Request.for_batch(indices))[0], name)
+        request = Request.for_batch(indices).replace(needed=frozenset([name]))
+        return lengths_in(self.read(request)[0], name)
 
     def rebuilt(self, change: Change) -> Source:
         """The source with that change made beneath it. Itself, if nothing is to change."""

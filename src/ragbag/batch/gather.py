@@ -14,6 +14,7 @@ from ragbag.batch.objects import make_objects
 from ragbag.batch.pad import PadArgument, is_chosen, pad_columns
 from ragbag.batch.padding import Measured
 from ragbag.batch.ragged import Ragged, offsets_of, runs
+from ragbag.batch.slices import slice_spans
 from ragbag.errors import BadValueError, LimitError
 from ragbag.kernels import gather as kernels
 from ragbag.kernels.memory import CACHE_LINE, WORD, address_of, load_word
@@ -44,6 +45,7 @@ POSITION, COLUMN, FOUND, EXPECTED = map(
 ENTRIES, SHAPES, CAPACITY, USED, TOTAL, VALUES, OFFSETS = map(
     _COLUMN_NAMES.index, ("entries", "shapes", "capacity", "used", "total", "values", "offsets")
 )
+SLICES = _HEADER_NAMES.index("slices")
 EARLY_BYTES, EARLY_COUNT = map(_COLUMN_NAMES.index, ("early_bytes", "early_count"))
 
 _this_thread = threading.local()
@@ -262,6 +264,19 @@ class Gather:
     def only_measure(self) -> None:
         """Promise to call `lengths`, and not `finish`."""
         self._words[IS_MEASURING] = 1
+
+    def only_slice(self, slices: Int64Array) -> None:
+        """Promise to call `sliced` with these, and not `finish`."""
+        self._words[SLICES] = address_of(slices)
+
+    def sliced(self, slices: Int64Array) -> Batch:
+        """Copy a stretch of each value. Every field is a Tensor whose first axis alone varies."""
+        fields = ((self._layout.names[c.root], c.tensor, c.number) for c in self._layout.roots)
+        return {
+            name: slice_spans(field, self._entries[number], slices)
+            for name, field, number in fields
+            if field
+        }
 
     @property
     def is_measuring(self) -> bool:

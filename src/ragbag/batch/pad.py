@@ -49,9 +49,9 @@ class Pad:
         return -(-size // self.multiple) * self.multiple
 
 
-def check_fill(fill: Any) -> None:
+def check_fill(fill: Any, name: str = "fill") -> None:
     if np.ndim(fill) or (type(fill) is not int and np.asarray(fill).dtype.kind in NOT_NUMBERS):
-        raise UsageError(f"fill must be one number, not {fill!r}.")
+        raise UsageError(f"{name} must be one number, not {fill!r}.")
 
 
 _USUAL = Pad()
@@ -108,7 +108,7 @@ def pad_columns(fields: dict[str, list[Any] | Measured], pad: PadArgument) -> li
         if sizes_name in fields:
             raise SchemaError(
                 f"{place(field=name)}: padding adds {sizes_name!r}, which is already a field. "
-                "Leave that field out with fields=, or rename it with ds.map()."
+                "Leave that field out with fields=, or rename it with ds.rename()."
             )
         padded[name], padded[sizes_name] = _pad_measured(name, columns, rule_for(name, pad))
     return [dict(zip(padded, row, strict=True)) for row in zip(*padded.values(), strict=True)]

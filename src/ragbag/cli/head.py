@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import math
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,11 +12,11 @@ import typer
 
 from ragbag.cli.opening import Opener
 from ragbag.cli.output import counted, say, say_json, say_table
+from ragbag.dataset.preview import preview
 from ragbag.images import contact_sheet
 from ragbag.schema.dtypes import is_ml_dtype
 
 PRINTED_RECORDS, PLOTTED_RECORDS = 5, 16
-SHOWN_NUMBERS, SHOWN_ITEMS, SHOWN_CHARACTERS = 12, 3, 72
 
 
 def head(
@@ -57,7 +56,7 @@ def head(
                 say_json(_plain(record), indent=None)
             else:
                 say(f"record {number}", bold=True)
-                say_table([["", name, _kind(v), _preview(v)] for name, v in record.items()])
+                say_table([["", name, _kind(v), preview(v)] for name, v in record.items()])
 
 
 def _kind(value: Any) -> str:
@@ -67,22 +66,6 @@ def _kind(value: Any) -> str:
         noun = {bytes: "byte", str: "character", list: "item"}[type(value)]
         return counted(len(value), noun)
     return "json"
-
-
-def _preview(value: Any) -> str:
-    """The start of a value, on one line."""
-    if isinstance(value, np.ndarray | np.generic):
-        if value.size > SHOWN_NUMBERS or not value.size:
-            more = " ..." if value.size else ""
-            return f"[{' '.join(map(str, value.flat[:SHOWN_NUMBERS]))}{more}]"
-        each = {"all": str}  # the shortest digits that give the value back
-        text = np.array2string(np.asarray(value), sys.maxsize, formatter=each)  # type: ignore[arg-type]
-        return " ".join(text.split())
-    if isinstance(value, list):
-        more = ", ..." if len(value) > SHOWN_ITEMS else ""
-        return f"[{', '.join(map(_preview, value[:SHOWN_ITEMS]))}{more}]"
-    text = repr(value[:SHOWN_CHARACTERS] if isinstance(value, bytes | str) else value)
-    return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}..."
 
 
 def _plain(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""`rb.concat` and `rb.mix`: one dataset from several, of any formats."""
+"""`rb.concat`, `rb.mix` and `rb.zip`: one dataset from several, of any formats."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ragbag.dataset.concatenated import Concatenated
 from ragbag.dataset.dataset import Dataset
 from ragbag.dataset.mixed import Mixed
 from ragbag.dataset.shares import apportion, exact_numbers
+from ragbag.dataset.zipped import Zipped
 from ragbag.errors import UsageError
 from ragbag.source import Source
 
@@ -51,6 +52,11 @@ def mix(
             stacklevel=2,
         )
     return Dataset(Mixed(sources, counts))
+
+
+def side_by_side(datasets: Iterable[Dataset]) -> Dataset:
+    """The fields of all the datasets, record by record. They need one length and distinct names."""
+    return Dataset(Zipped(_sources(datasets)))
 
 
 def _sources(datasets: Iterable[Dataset]) -> list[Source]:

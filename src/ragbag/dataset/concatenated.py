@@ -29,16 +29,20 @@ class Concatenated(Source):
     def __init__(self, parts: Sequence[Source]) -> None:
         self.parts = list(parts)
         self.starts = offsets_of([len(part) for part in parts])
+        self._facts = facts = [part.facts for part in parts]
         self._schemas = [part.schema for part in parts]
+        self._decodes_all = any(each.has_map for each in facts) and _media_differ(self._schemas)
+        if self._decodes_all:
+            self._schemas = [{n: f.delivered for n, f in each.items()} for each in self._schemas]
         self._schema = _common_schema(self._schemas)
         self._fitting_forms: set[tuple[Any, ...]] = set()
-        self._facts = facts = [part.facts for part in parts]
         self._known = {
             "skipped": [message for each in facts for message in each.skipped],
             "files": [source for each in facts for source in each.files],
             "is_random": any(each.is_random for each in facts),
             "has_map": any(each.has_map for each in facts),
             "spans_records": any(each.spans_records for each in facts),
+            "can_slice": all(each.can_slice for each in facts),
             "origins": sum(each.origins for each in facts),
             "layout": _shared_layout([each.layout for each in facts]),
         }
@@ -101,7 +105,9 @@ class Concatenated(Source):
                 yield number, inner[start:stop], rows[start:stop]
 
     def read(self, request: Request) -> list[Batch]:
-        if (layout := self.facts.layout) is not None:
+        if self._decodes_all:
+            request = request.replace(encoded=False)
+        if (layout := self.facts.layout) is not None and request.slices is None:
             # Read apart, each part fills a missing value, or words an error, in its own way.
             with contextlib.suppress(SchemaError):
                 return gather_across(self, layout, request)
@@ -211,6 +217,8 @@ def _share_of(request: Request, number: int, indices: Int64Array, rows: Int64Arr
         request.epoch,
         [request.positions[batch] for batch in used],
         request.encoded,
+        slices=None if request.slices is None else request.slices[rows],
+        branch=request.branch,
     )
 
 
@@ -241,13 +249,21 @@ def _plain(field: Field) -> Field:
     return field.replace(default=None, **inner)
 
 
+def _media_differ(schemas: list[Schema]) -> bool:
+    """A map that changes pictures gives arrays, and one that leaves them alone gives pictures."""
+    pairs = (
+        (field, other.get(name, field)) for other in schemas for name, field in schemas[0].items()
+    )
+    return any(a.delivered != a or b.delivered != b for a, b in pairs if widen(a, b) is None)
+
+
 def _common_schema(schemas: list[Schema]) -> Schema:
     common = dict(schemas[0])
     for number, schema in enumerate(schemas):
         if schema.keys() != common.keys():
             raise SchemaError(
                 f"dataset {number} has the fields {list(schema)}, but the first has "
-                f"{list(common)}. Choose the same ones with fields=, or rename with ds.map()."
+                f"{list(common)}. Choose the same ones with fields=, or rename with ds.rename()."
             )
         for name, field in schema.items():
             wide = widen(common[name], field)

@@ -8,19 +8,25 @@ import operator
 import os
 import secrets
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, overload
 
 import numpy as np
 
 from ragbag.batch.columns import Batch, column_bytes
 from ragbag.batch.record import Record, only_record, records_of
 from ragbag.batch.tensors import to_numpy
+from ragbag.dataset.filtering import kept_records
 from ragbag.dataset.mapped import Mapped
+from ragbag.dataset.named import with_names
+from ragbag.dataset.preview import html_table
 from ragbag.dataset.split import split
 from ragbag.dataset.views import Selected
+from ragbag.dataset.windows import cut_windows
+from ragbag.errors import SchemaError, UsageError, place
 from ragbag.schema import Schema
 from ragbag.schema.dtypes import Array, Int64Array
+from ragbag.schema.merge import unknown_field
 from ragbag.source import Request, Source, count_up_to
 
 ITERATION_BYTES = 2**19
@@ -43,7 +49,8 @@ os.register_at_fork(after_in_child=_restart_count)
 class Dataset:
     """Records that can be read in any order. Get one from `rb.open`.
 
-    `ds[3]` is a record; `ds[[3, 1, 4]]` and `ds[10:20]` are batches. It is also a map-style
+    `ds[3]` is a record; `ds[[3, 1, 4]]` and `ds[10:20]` are batches. `ds["label"]` is one field
+    of every record, and `ds[["image", "label"]]` a view with those fields. It is also a map-style
     dataset for `torch.utils.data.DataLoader`.
     """
 
@@ -69,9 +76,15 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.source)
 
-    def __getitem__(self, key: Any) -> Batch:
+    @overload
+    def __getitem__(self, key: list[str]) -> Dataset: ...
+    @overload
+    def __getitem__(self, key: Any) -> Any: ...
+    def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
-            raise TypeError(f"datasets are indexed by record; for a column use ds[:][{key!r}].")
+            return self[[key]][:][key]
+        if isinstance(key, list) and key and isinstance(key[0], str):
+            return self._with_names([(name, name) for name in key])
         if isinstance(key, tuple | bool | np.bool_):
             raise TypeError(
                 f"a dataset has one axis, so {key!r} is no index. For several records give a list, "
@@ -133,18 +146,73 @@ class Dataset:
         """
         return [Dataset(part) for part in split(self.source, sizes, seed)]
 
+    def rename(self, names: Mapping[str, str]) -> Dataset:
+        """A view in which fields have other names: `ds.rename({"old": "new"})`."""
+        if not isinstance(names, Mapping) or not all(map(_is_name, names.values())):
+            raise UsageError(f'rename takes a dict such as {{"old": "new"}}, not {names!r}.')
+        return self._with_names([(names.get(old, old), old) for old in {**self.schema, **names}])
+
+    def _with_names(self, pairs: list[tuple[str, str]]) -> Dataset:
+        schema, names = self.source.schema, {}
+        for new, old in pairs:
+            if not _is_name(old) or old not in schema:
+                raise unknown_field(old, schema)
+            if new in names:
+                raise SchemaError(f"{place(field=new)}: two fields would have this name.")
+            names[new] = old
+        return Dataset(with_names(self.source, names))
+
+    def filter(self, fn: Callable[..., Any], *, batched: bool = True) -> Dataset:
+        """A view of the records that a function keeps, found now in one pass.
+
+        Args:
+            fn: takes a batch, and returns a boolean for each record. Only the fields that it uses
+                are read.
+            batched: with False, `fn` takes one record and returns one boolean.
+        """
+        return Dataset(Selected(self.source, kept_records(self.source, fn, batched=batched)))
+
     def map(
-        self, fn: Callable[..., Batch], *, random: bool = False, threads: bool = False
+        self,
+        fn: Callable[..., Any],
+        *,
+        batched: bool = True,
+        random: bool = False,
+        threads: bool = False,
     ) -> Dataset:
         """A view that passes each batch through a function.
 
         Args:
-            fn: takes an unpadded NumPy batch, and returns a batch of as many records.
+            fn: takes an unpadded NumPy batch, and returns a batch of as many records. A field that
+                neither it nor anything after it uses is not read.
+            batched: with False, `fn` takes one record and returns one.
             random: call `fn(batch, rng)`, with a NumPy generator that follows the Loader's seed.
             threads: `fn` may run in several threads at once. By default, no two of the functions
                 that you give to ragbag run at the same time in one process.
         """
-        return Dataset(Mapped(self.source, fn, random=random, threads=threads))
+        return Dataset(Mapped(self.source, fn, batched=batched, random=random, threads=threads))
+
+    def windows(
+        self,
+        fields: str | Sequence[str],
+        length: int,
+        *,
+        stride: int | None = None,
+        separator: Any = None,
+        across: bool = True,
+    ) -> Dataset:
+        """A view whose records are windows of one length, cut along the fields' varying axis.
+
+        Args:
+            fields: a name, or several whose values are equally long in each record. The view has
+                only these.
+            length: of each window. A tail that is too short for one is left out.
+            stride: from the start of one window to the next; `length` by default.
+            separator: a number that follows each record, or a dict with one for each field.
+            across: whether records are joined end to end. With False, a window lies within one.
+        """
+        narrow = self[[fields] if isinstance(fields, str) else list(fields) or [""]].source
+        return Dataset(cut_windows(narrow, length, stride, separator, across=across))
 
     def _choose(self, key: Any) -> Int64Array | range:
         """Check indices and make them count from the start, in memory that the caller lacks."""
@@ -178,6 +246,14 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"<ragbag.Dataset of {len(self)} records: {self.source.schema}>"
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        return html_table(self.source)
+
+
+def _is_name(name: Any) -> bool:
+    return isinstance(name, str) and bool(name)
 
 
 def _serve_torch() -> None:

@@ -1,8 +1,8 @@
-"""`ds.map`: a user's function applied to each batch."""
+"""`ds.map`: a user's function applied to each batch or record."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,25 +11,45 @@ from ragbag.batch import allowance
 from ragbag.batch.columns import Batch, column_bytes, field_of
 from ragbag.batch.pad import Pad, pad_batches, rule_for
 from ragbag.batch.ragged import Ragged
-from ragbag.dataset.results import as_column, checked_batch, record_shape_of, with_record_shape
+from ragbag.dataset.calls import Calls
+from ragbag.dataset.deferred import Deferred, value_of
+from ragbag.dataset.media_results import as_files
+from ragbag.dataset.named import Named
+from ragbag.dataset.results import (
+    as_column,
+    as_dense,
+    checked_batch,
+    column_of_values,
+    record_shape_of,
+    with_record_shape,
+)
 from ragbag.dataset.views import View
 from ragbag.errors import SchemaError, place
 from ragbag.schema import Field, List, Schema, Shape, Tensor
 from ragbag.schema.dtypes import Int64Array
-from ragbag.source import Change, Facts, Request, Source
-from ragbag.turns import call_in_turn, call_out_of_turn
+from ragbag.schema.media import Media
+from ragbag.source import Change, Facts, Request, Route, Source
 
 SAMPLE_RECORDS = 2
 SAMPLE_LENGTHS = SAMPLE_SHAPES = 64
 
 
 class Mapped(View):
-    def __init__(
-        self, inner: Source, function: Callable[..., Batch], *, random: bool, threads: bool
-    ) -> None:
+    def __init__(self, inner: Source, function: Callable[..., Any], **options: bool) -> None:
+        """The options are those of `Dataset.map`."""
         super().__init__(inner)
-        self._function, self._takes_rng, self._is_thread_safe = function, random, threads
+        self._function, self._options = function, options
+        self._takes_rng, self._is_batched = options["random"], options["batched"]
         self._stream = inner.facts.streams + 1  # each map in a chain draws from its own
+        self._calls = Calls(
+            inner,
+            function,
+            batched=self._is_batched,
+            threads=options["threads"],
+            stream=self._stream if self._takes_rng else None,
+        )
+        self._passed_on: dict[str, str] = {}
+        """For each result that has been seen to be an input, that input's name."""
         self._fields: dict[str, tuple[Field, bool]] | None = None
         self._shapes: dict[str, Shape] | None = None
 
@@ -46,39 +66,80 @@ class Mapped(View):
             has_map=True,
             streams=self._stream,
             layout=None,
+            can_slice=False,
         )
 
     def rebuilt(self, change: Change) -> Source:
-        return super().rebuilt(change.replace(names=None))  # the function may need any field
+        whole = super().rebuilt(change.replace(names=None))  # the function may need any field
+        if not change.names or list(change.names) == list(self.schema):
+            return whole
+        return Named(whole, {name: name for name in change.names})
+
+    def over(self, inner: Source) -> Source:
+        view = Mapped(inner, self._function, **self._options)
+        view._fields, view._shapes, view._passed_on = self._fields, self._shapes, self._passed_on
+        view._calls.used = self._calls.used
+        return view
+
+    def route(self, indices: Int64Array) -> Iterable[Route]:
+        return self._calls.reader.latest.route(indices)
 
     def read(self, request: Request) -> list[Batch]:
-        batches = self._results(request)
+        is_copy = request.encoded or request.keeps_files
+        media = {n: f for n, f in self.schema.items() if isinstance(f, Media)} if is_copy else {}
+        batches = self._results(request, media)
         for batch in batches:
-            for name, column in batch.items():
-                column = as_column(name, column)
-                if self._has_guessed_axes(name, column):
-                    column = self._with_known_axes(name, column, rule_for(name, request.pad))
-                batch[name] = column
+            for name, column in list(batch.items()):
+                if not (request.defers or request.needed is None or name in request.needed):
+                    del batch[name]
+                elif request.encoded and name in media:
+                    batch[name] = as_files(name, media[name], column)
+                elif type(column) is not Deferred:
+                    batch[name] = self._settled(name, column, request)
+                elif not request.defers:
+                    batch[name] = column.value()
         return pad_batches(batches, request.pad)
 
-    def _results(self, request: Request) -> list[Batch]:
-        batches = self.inner.read(request.replace(encoded=False, pad=False))
-        for number, batch in enumerate(batches):
-            given = (batch, request.rng(number, self._stream)) if self._takes_rng else (batch,)
+    def _results(self, request: Request, unwanted: Iterable[str] = ()) -> list[Batch]:
+        """What the function gives. An input that it passes on is Deferred."""
+        wanted = self._passed_on.keys() if request.needed is None else request.needed
+        also = {self._passed_on[n] for n in self._passed_on.keys() & wanted - set(unwanted)}
+        batches = []
+        for number, (given, result) in enumerate(self._calls.results(request, also)):
             count = request.bounds[number + 1] - request.bounds[number]
-            batches[number] = checked_batch(self._call(*given), count)
-            allowance.charge(sum(map(column_bytes, batches[number].values())))
+            if not (count or self._is_batched):
+                result = self._no_records()
+            batches.append(batch := checked_batch(result, count, is_batched=self._is_batched))
+            names = {id(column): name for name, column in given.items()}
+            passed_on = {new: names[id(c)] for new, c in batch.items() if type(c) is Deferred}
+            if not passed_on.items() <= self._passed_on.items():
+                self._passed_on = self._passed_on | passed_on  # other threads may be reading it
+            allowance.charge(sum(map(column_bytes, batch.values())))
         return batches
 
-    def _call(self, *arguments: Any) -> Any:
-        call = call_out_of_turn if self._is_thread_safe else call_in_turn
-        return call(self._function, *arguments)
+    def _no_records(self) -> Batch:
+        """A function of records is not called for an empty batch, so one record shows its form."""
+        if not len(self):
+            batch = self.inner.read(Request.for_batch(np.zeros(0, np.int64)))[0]
+        else:
+            batch = self.read(Request.for_batch(np.zeros(1, np.int64)))[0]
+        return {name: column[:0] for name, column in batch.items()}
 
-    def _has_guessed_axes(self, name: str, column: Any) -> bool:
-        """One batch cannot show which of several axes vary, unless they are those that it had."""
-        if not isinstance(column, Ragged) or len(column.record_shape) < 2:
-            return False
-        return column.record_shape != self._shape_before(name)
+    def _settled(self, name: str, column: Any, request: Request) -> Any:
+        """A result as a column of the same form in every batch."""
+        column = self._as_column(name, column)
+        if not isinstance(column, Ragged):
+            return column
+        shape = (None,) if self._is_batched else self._sampled_shapes().get(name, (None,))
+        if (dense := as_dense(column, shape)) is not None:
+            return dense
+        # One batch cannot show which of several axes vary, unless they are those that it had.
+        if len(column.record_shape) < 2 or column.record_shape == self._shape_before(name):
+            return column
+        return self._with_known_axes(name, column, rule_for(name, request.pad))
+
+    def _as_column(self, name: str, column: Any) -> Any:
+        return (as_column if self._is_batched else column_of_values)(name, column)
 
     def _shape_before(self, name: str) -> Shape | None:
         field = self.inner.schema.get(name)
@@ -105,49 +166,63 @@ class Mapped(View):
             is_fetched = placement is not None and placement.room is not None
             stop = min(count, SAMPLE_SHAPES) if is_fetched else count
             sample = np.unique(np.linspace(0, stop, SAMPLE_SHAPES, False, dtype=np.int64))
+            request = Request.for_batch(sample[:count]).replace(needed=frozenset())
             shapes = {}
-            for name, result in self._results(Request.for_batch(sample[:count]))[0].items():
+            for name, result in self._results(request)[0].items():
                 if isinstance(result, Ragged):
                     shapes[name] = result.record_shape
-                elif isinstance(column := as_column(name, result), Ragged):
-                    shapes[name] = record_shape_of(column, self._shape_before(name))
+                elif isinstance(column := self._as_column(name, result), Ragged):
+                    is_list = isinstance(result[0], list)  # a tokenizer's vary, though cut alike
+                    found = record_shape_of(column, self._shape_before(name))
+                    shapes[name] = (None,) if is_list else found
             self._shapes = shapes
         return self._shapes
 
     def _guessed_fields(self) -> set[str]:
         changed = {name for name, (_, is_kept) in self._sampled_fields().items() if not is_kept}
-        return changed.union(self.inner.facts.guessed_fields())
+        guessed = self.inner.facts.guessed_fields()
+        return changed.union(n for n in self._fields or () if self._passed_on.get(n, n) in guessed)
 
     def _sampled_fields(self) -> dict[str, tuple[Field, bool]]:
         """Only the function knows what it returns, and which fields it leaves be, so ask it."""
         if self._fields is None:
-            sample, before = np.arange(min(len(self), SAMPLE_RECORDS)), self.inner.schema
-            given = self.inner.read(Request.for_batch(sample.copy()))[0]
-            fields = {}
-            for name, column in self.read(Request.for_batch(sample))[0].items():
-                found = field_of(column)
-                is_kept = name in given and found == field_of(given[name])
-                fields[name] = before[name].delivered if is_kept else found, is_kept
-            self._fields = fields
+            request = Request.for_batch(np.arange(min(len(self), SAMPLE_RECORDS)))
+            request = request.replace(needed=frozenset(), keeps_files=True)
+            results = self._results(request)[0]
+            self._fields = {n: self._field_of(n, c, request) for n, c in results.items()}
         return self._fields
+
+    def _field_of(self, name: str, column: Any, request: Request) -> tuple[Field, bool]:
+        before = self.inner.schema
+        if type(column) is Deferred and (field := before.get(self._passed_on[name])):
+            may_change = self._takes_rng and self._passed_on[name] in self._calls.used
+            return field if column.has_stored_form() and not may_change else field.delivered, True
+        found = field_of(self._settled(name, value_of(column), request))
+        if name in self._calls.used:
+            given = self._calls.reader.read(request, [name])[0][name].value()
+            if found == field_of(given):
+                return before[name].delivered, True
+        return found, False
 
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
         """The stored lengths if a sample shows that the function keeps them; else it is run.
 
         A random function has no lengths of its own, so stored ones do if it only shortens them.
         """
-        if len(indices) and has_lengths(self.inner.schema.get(name)):
-            stored = self.inner.lengths(name, indices)
+        old = self._passed_on.get(name, name)
+        if len(indices) and has_lengths(self.inner.schema.get(old)):
+            stored = self.inner.lengths(old, indices)
             spread = np.linspace(0, len(indices) - 1, SAMPLE_LENGTHS, dtype=np.int64)
             sample = np.unique([stored.argmin(), stored.argmax(), *spread])
-            change = self._measure(name, indices[sample]) - stored[sample]
+            change = measure_by_reading(self, name, indices[sample]) - stored[sample]
             if (change <= 0 if self._takes_rng else change == 0).all():
                 return stored
-        return self._measure(name, indices)
+        return measure_by_reading(self, name, indices)
 
-    def _measure(self, name: str, indices: Int64Array) -> Int64Array:
-        parts = np.array_split(indices, max(1, len(indices) // SAMPLE_LENGTHS))
-        return np.concatenate([Source.lengths(self, name, part.copy()) for part in parts])
+
+def measure_by_reading(source: Source, name: str, indices: Int64Array) -> Int64Array:
+    parts = np.array_split(indices, max(1, len(indices) // SAMPLE_LENGTHS))
+    return np.concatenate([Source.lengths(source, name, part.copy()) for part in parts])
 
 
 def has_lengths(field: Field | None) -> bool:

@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ragbag.batch.columns import Batch
-from ragbag.batch.ragged import Ragged
+from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.batch.tensors import is_tensor, to_numpy
+from ragbag.dataset.deferred import Deferred
 from ragbag.errors import SchemaError, place
 from ragbag.schema import Shape
-from ragbag.schema.dtypes import is_supported
+from ragbag.schema.dtypes import Array, is_supported
 
 
-def checked_batch(result: Any, count: int) -> Batch:
+def checked_batch(result: Any, count: int, *, is_batched: bool) -> Batch:
     """The batch that a map function returned for `count` records."""
+    if not is_batched and isinstance(result, list):
+        found = type(next(each for each in result if not isinstance(each, Mapping))).__name__
+        raise SchemaError(f"a map function must return the record as a dict, not {found}.")
     if not isinstance(result, Mapping) or not result:
         found = "an empty one" if isinstance(result, Mapping) else type(result).__name__
         raise SchemaError(f"a map function must return the batch as a dict, not {found}.")
     for name, column in result.items():
+        if type(column) is Deferred:
+            continue
         is_column = hasattr(column, "__len__") and getattr(column, "ndim", 1) > 0
         if is_column and not isinstance(column, Mapping | str | bytes):
             found = f"{len(column)} records"
@@ -29,7 +36,8 @@ def checked_batch(result: Any, count: int) -> Batch:
         if found != f"{count} records":
             raise SchemaError(
                 f"{place(field=name)}: the map function was given {count} records and returned "
-                f"{found}. It must keep the number of records; to drop some, use ds.select()."
+                f"{found}. It must keep the number of records; to drop some, use ds.filter(). "
+                "If it takes one record, pass batched=False."
             )
     return dict(result)
 
@@ -50,6 +58,37 @@ def as_column(name: str, column: Any) -> Any:
         return Ragged.from_arrays(arrays, (None,) * arrays[0].ndim)
     except SchemaError as error:
         raise SchemaError(f"{place(field=name)}: as the map function gave it, {error}") from None
+
+
+def column_of_values(name: str, values: Any) -> Any:
+    """One result for each record, as a column. Numbers, and lists of them, become arrays."""
+    if not isinstance(values, list) or not values:
+        return values
+    if all(type(value) is list for value in values):
+        numbers = _as_numbers(list(itertools.chain.from_iterable(values)) or np.zeros(0, np.int64))
+        offsets = offsets_of(list(map(len, values)))
+        return values if numbers is None else Ragged.unchecked(numbers, offsets, None, (None,))
+    numbers = _as_numbers(values)
+    return as_column(name, values) if numbers is None else numbers
+
+
+def _as_numbers(values: Any) -> Array | None:
+    """An array of numbers, if it holds them exactly."""
+    kinds = set(map(type, values))
+    if not all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds):
+        return None
+    array = np.array(values)
+    has_integers = any(issubclass(kind, int | np.integer) for kind in kinds)
+    is_exact = array.dtype.kind in "biu" or not has_integers or array.tolist() == values
+    return array if is_exact and is_supported(array.dtype) else None
+
+
+def as_dense(column: Ragged, shape: Shape) -> Array | None:
+    """The records as one array, if all of them have that shape."""
+    if None in shape or (len(column) and _shared_sizes(column) != shape):
+        return None
+    dense: Array = column.values.reshape(len(column), *shape)
+    return dense
 
 
 def record_shape_of(sample: Ragged, before: Shape | None) -> Shape:

@@ -30,7 +30,7 @@ class Fasta(Format):
         headers, letters = [np.zeros((0, 5), np.int64)], 0
         for lines in _steps(data):
             headers.append(lines.headers() + np.array([*[lines.offset] * 4, letters]))
-            letters += np.count_nonzero(lines.is_letter)
+            letters += int(np.count_nonzero(lines.is_letter))
         name, name_end, description, end, starts = np.concatenate(headers).T
         if (starts[0] if len(starts) else letters) > 0:
             raise CorruptFileError(

@@ -50,6 +50,7 @@ HEADER, header_at = struct(
     "scratch_end",
     "columns",
     "is_measuring",  # only sizes are wanted, so values need not be touched
+    "slices",  # 0, or each row's start and stop along its first axis: no more will be copied
     # Where and why the last call failed:
     "position",
     "column",
@@ -206,6 +207,16 @@ def put_missing(table: int, column: Any, entry: int) -> int:
         for axis in range(column.rank):
             set_word(column.shapes, entry * column.rank + axis, word_at(column.default_shape, axis))
     return put(table, column, entry, column.default, column.default_size)
+
+
+@inline
+def wanted_bytes(table: int, column: Any, row: int, start: int, stop: int) -> tuple[int, int]:
+    """The part of a value's bytes that will be copied, and so must be checked."""
+    slices = header_at(table).slices
+    if not slices:
+        return start, stop
+    first, last = word_at(slices, 2 * row), word_at(slices, 2 * row + 1)
+    return min(start + first * column.unit, stop), min(start + last * column.unit, stop)
 
 
 @helper

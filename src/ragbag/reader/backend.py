@@ -16,7 +16,7 @@ from ragbag.batch.gather import Fault, Gather, Layout
 from ragbag.errors import Error
 from ragbag.progress import Progress
 from ragbag.reader.decode import Reading
-from ragbag.schema import Field, Schema
+from ragbag.schema import Field, Schema, Tensor
 from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.schema.merge import Declared
 from ragbag.source import Request
@@ -107,6 +107,11 @@ class Locator(abc.ABC):
         self.layout = Layout({name: each.gathered for name, each in readings.items()})
         self.decoders = {name: each.decode for name, each in readings.items() if each.decode}
         self.random_fields = {name for name, field in self.schema.items() if field.is_random}
+        self.can_slice = not self.derived and all(
+            isinstance(field, Tensor) and field.varying_axes == (0,) and not field.needs_shapes
+            for each in readings.values()
+            for field in (each.field, each.gathered)
+        )
 
     @abc.abstractmethod
     def locate(self, gather: Gather, shards: int, indices: int, rows: int, count: int) -> int:

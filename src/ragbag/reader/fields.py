@@ -78,7 +78,7 @@ class ColumnBackend(Backend):
     def reading(self, name: str, stored: Field, wanted: Field) -> Reading | None:
         """How to get `wanted` from `stored`, or None if that cannot be done."""
         gathered = wanted.storage if stored == Nothing() else reading_field(stored, wanted)
-        return gathered and reading(wanted, gathered)
+        return None if gathered is None else reading(wanted, gathered)
 
     def add(self, file: File, summary: Summary) -> int:
         columns = self.columns(summary)

@@ -88,6 +88,7 @@ class FileSource(Origin):
             count_up_to=None if is_counted else self.list.count_up_to,
             skipped=self.list.skipped,
             is_random=bool(locator.random_fields),
+            can_slice=all(each.can_slice for each in set(self.list.locators)),
             layout=locator.layout if is_plain else None,
             files=[self],
         )
@@ -132,7 +133,10 @@ class FileSource(Origin):
     def _columns_in_pieces(self, pieces: list[Piece], request: Request) -> Batch:
         parts = []
         for locator, rows in pieces:
-            own = request.replace(indices=request.indices[rows], bounds=(0, len(rows)))
+            slices = None if request.slices is None else request.slices[rows]
+            own = request.replace(
+                indices=request.indices[rows], bounds=(0, len(rows)), slices=slices
+            )
             parts.append(self._columns(locator, own, ()))
         places = np.argsort(np.concatenate([rows for _, rows in pieces]))
         shared = [name for name in parts[0] if all(name in part for part in parts)]
@@ -140,9 +144,12 @@ class FileSource(Origin):
 
     def _columns(self, locator: Locator, request: Request, left: Collection[str]) -> Batch:
         """Gather records, and decode all but the random fields."""
-        gather = self.gather(locator, request.indices, left=left)
+        slices = request.slices
+        gather = self.gather(locator, request.indices, left=left, slices=slices)
         try:
-            columns = gather.finish(left, request.bounds)
+            columns = (
+                gather.finish(left, request.bounds) if slices is None else gather.sliced(slices)
+            )
         except BadValueError as error:
             raise self._bad_value(error, request, locator.layout.names[error.column]) from None
         if locator.decoders or locator.derived:
@@ -180,6 +187,7 @@ class FileSource(Origin):
         *,
         measuring: bool = False,
         left: Collection[str] | None = None,
+        slices: Int64Array | None = None,
     ) -> Gather:
         """Put records into a new Gather, and start again until that has room for them.
 
@@ -189,6 +197,8 @@ class FileSource(Origin):
             gather = Gather(locator.layout, len(indices))
             if measuring:
                 gather.only_measure()
+            elif slices is not None:
+                gather.only_slice(slices)
             elif left is not None and locator.reads_whole_records:
                 gather.copy_early(left)
             if self.locate(gather, indices, None, locator):

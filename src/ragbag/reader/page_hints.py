@@ -14,6 +14,9 @@ from ragbag.storage.pages import is_in_memory, read_soon
 NEAR_BYTES = 2**19
 """Hinted records this close together stand for all those between them."""
 
+MAX_RECORD_BYTES = 2**28
+"""Larger records are read in windows, and may not fit in memory."""
+
 RUNS_PROBED = 8
 PROBE_BYTES = 2**16
 
@@ -45,7 +48,9 @@ class PageHints:
 
     def _read(self, runs: list[Run]) -> None:
         for shard, first, last in runs:
-            read_soon(shard.data, shard.extents(first, last))
+            extents = shard.extents(first, last)
+            if sum(stop - start for start, stop in extents) <= MAX_RECORD_BYTES * (last - first):
+                read_soon(shard.data, extents)
 
 
 def _runs(indices: Int64Array, starts: Int64Array, shards: dict[int, Shard]) -> Iterator[Run]:

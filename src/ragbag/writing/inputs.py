@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ragbag.batch.columns import Batch, column_bytes
+from ragbag.dataset.calls import Calls
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import SchemaError, UsageError
 from ragbag.schema.merge import Declared
@@ -82,6 +83,7 @@ class DatasetInput(Input):
     def __init__(self, dataset: Dataset) -> None:
         self._dataset, self.count = dataset, len(dataset)
         self._seed = secrets.randbits(63)  # outside a Loader, random draws are fresh each time
+        self._calls: Calls | None = None
 
     def fields(self) -> Declared:
         guessed, schema = self._dataset.source.facts.guessed_fields(), self._dataset.schema
@@ -90,17 +92,20 @@ class DatasetInput(Input):
     def metadata(self) -> dict[str, Any]:
         return self._dataset.metadata
 
-    def read(self, piece: Piece, *, encoded: bool = True) -> Batch:
+    def _request(self, piece: Piece) -> Request:
         indices = np.arange(piece.start, piece.start + piece.count)
-        request = Request(indices, (0, piece.count), self._seed, 0, (piece.start,), encoded)
-        return self._dataset.source.read(request)[0]
+        return Request(indices, (0, piece.count), self._seed, 0, (piece.start,), encoded=True)
+
+    def read(self, piece: Piece) -> Batch:
+        return self._dataset.source.read(self._request(piece))[0]
 
     def everything(self) -> Iterator[tuple[Any, int]]:
         return self._dataset.batches(CHUNK_BYTES, MAX_COPY_RECORDS, encoded=True)
 
     def transformed(self, piece: Piece, transform: Callable[[Any], Any]) -> Any:
-        batch = self.read(piece, encoded=False)
-        return with_stored_values(transform, batch, self.fields(), lambda: self.read(piece))
+        self._calls = self._calls or Calls(self._dataset.source, transform, batched=True)
+        ((given, result),) = self._calls.results(self._request(piece))
+        return with_stored_values(result, given, self.fields())
 
 
 class BatchInput(Input):

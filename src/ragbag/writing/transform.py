@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import copy
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ragbag.batch.blobs import Blobs
-from ragbag.batch.columns import Batch
 from ragbag.batch.ragged import Ragged
-from ragbag.dataset.results import as_column
+from ragbag.dataset.deferred import Deferred, value_of
+from ragbag.dataset.results import column_of_values
 from ragbag.errors import SchemaError, place
 from ragbag.schema import Field, Json
-from ragbag.schema.media import Media
 from ragbag.schema.merge import Declared
 from ragbag.writing.encoders import make_encoder
 
@@ -43,61 +41,50 @@ def batch_of_records(records: Iterable[Any], start: int) -> Any:
 
 def joined(name: str, values: Any) -> Any:
     """A list of numbers or of arrays as one array or Ragged. Any other column stays as it is."""
-    if not isinstance(values, list):
+    if not isinstance(values, list) or not values or isinstance(values[0], list):
         return values
-    kinds = set(map(type, values))
-    if len(kinds) == 1 and issubclass(kinds.pop(), bool | int | float | np.number | np.bool_):
-        array = np.array(values)
-        is_exact = not isinstance(values[0], int) or array.dtype.kind in "biu"
-        return array if is_exact else values
-    column = as_column(name, values)
+    column = column_of_values(name, values)
     if isinstance(column, Ragged) and (column.shapes == column.shapes[0]).all():
         return column.values.reshape(len(column), *column.shapes[0])
     return column
 
 
-def with_stored_values(
-    transform: Callable[[Batch], Any], batch: Batch, fields: Declared, stored: Callable[[], Batch]
-) -> Any:
-    """The transform's result, in which the values that it passes on keep their field.
+def with_stored_values(result: Any, given: dict[str, Deferred], fields: Declared) -> Any:
+    """A transform's result, in which the values that it passes on keep their field.
 
     Types are otherwise inferred, which would make pixels of a JPEG and a tensor of JSON numbers.
     Values are known again wherever they stand, so records may be dropped, repeated or reordered.
-    `stored` gives the batch with its media still encoded.
     """
-    kept = {name: field for name, field in fields.items() if field and _can_be_kept(field)}
-    json_values = {name: copy.copy(batch[name]) for name in kept if isinstance(kept[name], Json)}
-    media_rows = {
-        name: {_digest(value): row for row, value in enumerate(batch[name])}
-        for name in kept.keys() - json_values.keys()
+    kept = {
+        name: field
+        for name, field in fields.items()
+        if field and (isinstance(field, Json) or given[name].has_stored_form())
     }
-    result = transform(batch)
-    if (
-        kept
-        and type(result) is list
-        and result
-        and all(_is_like(each, result[0]) for each in result)
-    ):
+    is_records = type(result) is list and result and all(_is_like(r, result[0]) for r in result)
+    if kept and is_records:
         result = {name: [record[name] for record in result] for name in result[0]}
     if not isinstance(result, Mapping):
         return result
-    result, files = dict(result), None
-    for name in kept.keys() & result.keys():
-        column = result[name]
-        if not isinstance(column, list | np.ndarray | Ragged) or not getattr(column, "ndim", 1):
-            continue
-        if name in json_values:
-            result[name] = _as_json(column, json_values[name], kept[name])
-        elif None not in (rows := [media_rows[name].get(_digest(value)) for value in column]):
-            files = files or stored()
-            result[name] = Blobs.joined(kept[name], [files[name][row] for row in rows])
-    return result
+    return {
+        name: _as_stored(column, given[name], kept[name]) if name in kept else value_of(column)
+        for name, column in result.items()
+    }
 
 
-def _can_be_kept(field: Field) -> bool:
-    """A picture that is read anew would get another crop, which boxes in the result do not fit."""
-    is_repeatable = not (field.is_random or getattr(field, "report", False))
-    return isinstance(field, Json) or (isinstance(field, Media) and is_repeatable)
+def _as_stored(column: Any, given: Deferred, field: Field) -> Any:
+    if column is given and given.read_stored:
+        return Blobs.joined(field, given.read_stored())
+    column = value_of(column)
+    is_column = isinstance(column, list | np.ndarray | Ragged) and getattr(column, "ndim", 1)
+    if not (is_column and given.is_read):
+        return column
+    if given.read_stored is None:
+        return _as_json(column, given.column, field)
+    known = {_digest(value): row for row, value in enumerate(given.column)}
+    if None in (rows := [known.get(_digest(value)) for value in column]):
+        return column
+    files = given.read_stored()
+    return Blobs.joined(field, [files[row] for row in rows])
 
 
 def _is_like(record: Any, first: Any) -> bool:

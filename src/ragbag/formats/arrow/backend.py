@@ -149,7 +149,7 @@ class ArrowBackend(ColumnBackend):
         if is_nested or self._fills_integers(name, stored, wanted):
             return Reading(wanted, BY_PYARROW)
         gathered = gathered_field(stored, wanted)
-        return gathered and reading(wanted, gathered)
+        return None if gathered is None else reading(wanted, gathered)
 
     def _fills_integers(self, name: str, stored: Field, wanted: Field) -> bool:
         """Whether nulls among integers are to become floats, which the kernels cannot put there."""

@@ -91,6 +91,6 @@ def _nulls_in_node(contents: Contents, node: int, *, is_all_null: bool) -> int:
     for length, place in contents.nodes[:, node, [LENGTH, VALIDITY]].tolist():
         if place and not is_all_null:
             bits = view_at(address_of(contents.data) + place, -(-length // 8))
-            count -= np.count_nonzero(np.unpackbits(bits, count=length, bitorder="little"))
+            count -= int(np.count_nonzero(np.unpackbits(bits, count=length, bitorder="little")))
         count += length if place else 0
     return int(count)

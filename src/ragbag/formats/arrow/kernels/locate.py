@@ -173,7 +173,7 @@ def put_rows(
         return OK
 
     for row in range(first, stop):
-        low, high = row, row + 1
+        low, high, entry = row, row + 1, row_for(rows, position + row - first)
         if has_offsets:
             low, high = (
                 number_at(level.data, level.width, low),
@@ -182,8 +182,11 @@ def put_rows(
             if not 0 <= low <= high <= values.length:
                 return OUT_OF_BOUNDS
             if not header_at(table).is_measuring:
-                status = check_bytes(table, column, values, low * values.width, high * values.width)
-        entry, size = row_for(rows, position + row - first), (high - low) * values.width
+                start, end = gather.wanted_bytes(
+                    table, column, entry, low * values.width, high * values.width
+                )
+                status = check_bytes(table, column, values, start, end)
+        size = (high - low) * values.width
         if status != OK or gather.put(table, column, entry, values.data + low * values.width, size):
             return DECLINED
     return OK

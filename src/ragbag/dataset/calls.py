@@ -1,0 +1,159 @@
+"""Calling a user's function on batches, with only the fields that it uses."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+from ragbag.batch.record import records_of
+from ragbag.dataset.deferred import Deferred, FieldReader, LazyBatch, register_as_tree, unread
+from ragbag.errors import Error, SchemaError, place
+from ragbag.source import Request, Source, where
+from ragbag.turns import call_in_turn, call_out_of_turn
+
+
+class Calls:
+    """A function of a source's batches or records, and what it has been seen to ask for."""
+
+    def __init__(
+        self,
+        source: Source,
+        function: Callable[..., Any],
+        *,
+        batched: bool,
+        threads: bool = False,
+        stream: int | None = None,
+    ) -> None:
+        """With a `stream`, the function also takes a generator of that stream's numbers."""
+        self.reader, self._function, self._is_batched = FieldReader(source), function, batched
+        self._is_thread_safe, self._stream = threads, stream
+        self.used: frozenset[str] = frozenset()
+        self._needs_plain_dict: bool | None = None
+
+    def results(
+        self, request: Request, also: Collection[str] = ()
+    ) -> Iterator[tuple[dict[str, Deferred], Any]]:
+        """Each batch, and what the function gives for it: for records, a list with one result each.
+
+        The fields in `also` are read together with those that the function is known to use.
+        """
+        is_plain = self._needs_plain_dict
+        names = None if is_plain else self.used.union(also)
+        for number, batch in enumerate(self.reader.read(request, names)):
+            try:
+                result = self._result(batch, request, number, is_plain=bool(is_plain))
+            except (TypeError, AttributeError, ValueError) as error:
+                if is_plain is not None or number or isinstance(error, Error):
+                    raise
+                yield from self._with_plain_dicts(request, error)
+                return
+            self._needs_plain_dict = bool(self._needs_plain_dict)
+            yield batch, result
+
+    def _with_plain_dicts(self, request: Request, error: Exception) -> list[Any]:
+        """Some compiled libraries take no subclass of dict. That shows in the first call."""
+        try:
+            batches = self.reader.read(request, None)
+        except Error:
+            raise error from None
+        results = [
+            (batch, self._result(batch, request, number, is_plain=True))
+            for number, batch in enumerate(batches)
+        ]
+        self._needs_plain_dict = True
+        return results
+
+    def _result(
+        self, batch: dict[str, Deferred], request: Request, number: int, *, is_plain: bool
+    ) -> Any:
+        known = batch.keys() if is_plain else self.used
+        ready = {name: batch[name].value() for name in batch if name in known}
+        rest = {name: Deferred(functools.partial(self._use, batch, name)) for name in batch}
+        if len(ready) < len(batch):
+            register_as_tree()
+        more = () if self._stream is None else (request.rng(number, self._stream),)
+        call = call_out_of_turn if self._is_thread_safe else call_in_turn
+        if self._is_batched:
+            given = ready if len(ready) == len(batch) else LazyBatch(rest | ready)
+            result = call(self._function, given, *more)
+            return _with_inputs(result, batch, ready, rest)
+        start, stop = request.bounds[number : number + 2]
+        records = _Records(ready, rest, stop - start)
+        results = call(lambda: [self._function(each, *more) for each in records.given()])
+        if not results or not all(isinstance(each, Mapping) for each in results):
+            return results
+        columns = self._columns(list(map(unread, results)), request.indices[start:stop])
+        return _with_inputs(records.with_whole_columns(columns), batch, ready, rest)
+
+    def _use(self, batch: dict[str, Deferred], name: str) -> Any:
+        self.used |= {name}
+        return batch[name].value()
+
+    def _columns(self, records: list[dict[str, Any]], indices: Any) -> dict[str, list[Any]]:
+        for record, index in zip(records, indices, strict=True):
+            if record.keys() != records[0].keys():
+                name = min(record.keys() ^ records[0].keys(), key=str)
+                raise SchemaError(
+                    f"{where(self.reader.source, int(index))}: the map function returns "
+                    f"{place(field=name)} for only some records. Return the same fields for all."
+                )
+        return {name: [record[name] for record in records] for name in records[0]}
+
+
+def _with_inputs(
+    result: Any, batch: dict[str, Deferred], ready: dict[str, Any], rest: dict[str, Deferred]
+) -> Any:
+    """The result, with the input's own Deferred for each column that was passed on."""
+    if not isinstance(result, Mapping):
+        return result
+    inputs = {id(column): batch[name] for name, column in ready.items()}
+    for name, deferred in rest.items():
+        inputs[id(deferred)] = batch[name]
+        if deferred.is_read:
+            inputs[id(deferred.column)] = batch[name]
+    return {name: inputs.get(id(column), column) for name, column in unread(result).items()}
+
+
+class _Records:
+    """The records of a batch, whose values are known again when they come back."""
+
+    def __init__(self, ready: dict[str, Any], rest: dict[str, Deferred], count: int) -> None:
+        self._rest, self._is_lazy = rest, len(ready) < len(rest)
+        self._ready, self._records = ready, records_of(ready, count)
+        self._values = {
+            name: [record[name] for record in self._records]
+            if name in ready
+            else [Deferred(functools.partial(_row, column, row)) for row in range(count)]
+            for name, column in rest.items()
+        }
+
+    def given(self) -> list[Any]:
+        if not self._is_lazy:
+            return self._records
+        rows = zip(*self._values.values(), strict=True)
+        return [LazyBatch(zip(self._values, row, strict=True)) for row in rows]
+
+    def with_whole_columns(self, results: dict[str, list[Any]]) -> dict[str, Any]:
+        """A column that came back whole is the input's own, and so keeps its form."""
+        firsts = {id(_unwrapped(values[0])): name for name, values in self._values.items()}
+        columns: dict[str, Any] = {}
+        for name, found in results.items():
+            old = name if name in self._values else firsts.get(id(_unwrapped(found[0])))
+            if old is not None and all(map(_is_same, found, self._values[old])):
+                columns[name] = self._ready.get(old, self._rest[old])
+            else:
+                columns[name] = [each.value() if type(each) is Deferred else each for each in found]
+        return columns
+
+
+def _row(column: Deferred, row: int) -> Any:
+    return column.value()[row]
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.column if type(value) is Deferred and value.is_read else value
+
+
+def _is_same(found: Any, given: Any) -> bool:
+    return found is given or found is _unwrapped(given)

@@ -1,0 +1,56 @@
+"""The pass over a source that `ds.filter` makes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ragbag.batch.columns import column_bytes
+from ragbag.batch.tensors import is_tensor, to_numpy
+from ragbag.dataset.calls import Calls
+from ragbag.errors import SchemaError
+from ragbag.progress import Progress
+from ragbag.schema.dtypes import Array, Int64Array
+from ragbag.source import Request, Source, expect
+
+BATCH_BYTES = 2 * 2**20
+MAX_BATCH_RECORDS = 2**16
+GROWTH = 4
+
+
+def kept_records(source: Source, function: Callable[..., Any], *, batched: bool) -> Int64Array:
+    """The indices that the function keeps. The seed is fixed, so all ranks keep the same ones."""
+    calls, total = Calls(source, function, batched=batched), len(source)
+    keep, start, count = np.empty(total, bool), 0, 2
+    with Progress("filtering", total, "records") as progress:
+        while count := min(count, total - start):
+            stop = start + count
+            request = Request(np.arange(start, stop), (0, count), positions=(start,))
+            ((batch, result),) = calls.results(request)
+            keep[start:stop] = _checked_mask(result, count)
+            progress.advance(count)
+            size = 1 + sum(column_bytes(each.column) for each in batch.values() if each.is_read)
+            fitting = max(1, BATCH_BYTES * count // size)
+            start, count = stop, min(GROWTH * count, MAX_BATCH_RECORDS, fitting)
+            if calls.used:  # the next remote file is fetched meanwhile
+                expect(calls.reader.latest, np.array([min(total - 1, start + GROWTH * count)]))
+    return np.flatnonzero(keep)
+
+
+def _checked_mask(result: Any, count: int) -> Array:
+    is_array = is_tensor(result) or hasattr(result, "__array__")
+    is_plain = isinstance(result, list | tuple) and not any(map(_is_sequence, result[:1]))
+    mask = to_numpy(result) if is_array else np.array(result) if is_plain else None
+    if mask is None or mask.dtype != bool or mask.shape != (count,):
+        found = type(result).__name__ if mask is None else f"{mask.dtype} of shape {mask.shape}"
+        raise SchemaError(
+            f"a filter function must give True or False for each of the {count} records that it "
+            f"was given, not {found}. If it takes one record, pass batched=False."
+        )
+    return mask
+
+
+def _is_sequence(value: Any) -> bool:
+    return bool(np.ndim(value))
