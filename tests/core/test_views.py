@@ -60,7 +60,7 @@ def test_a_name_gives_a_column_and_names_give_a_view(ds):
     assert ds["text"][3] == "t3" and ds["x"][3].tolist() == [0, 1, 2, 3]
     view = ds[["text", "x"]]
     assert list(view.schema) == list(view[0]) == list(view[:3]) == ["text", "x"]
-    with pytest.raises(rb.SchemaError, match="'lable'.*no such field"):
+    with pytest.raises(rb.SchemaError, match=r"'lable'.*no such field"):
         ds["lable"]
     with pytest.raises(rb.SchemaError, match="two fields"):
         ds[["x", "x"]]
@@ -126,7 +126,7 @@ def test_zip_joins_fields_and_pads_each_side(ds, pictures):
     assert batch["y_length"].tolist() == [5, 4] and isinstance(batch["x"], rb.Ragged)
     assert labels(pickle.loads(pickle.dumps(both)), shuffle=True) == labels(ds, shuffle=True)
     assert sum(map(len, both.split([0.5, 0.5]))) == COUNT
-    with pytest.raises(rb.SchemaError, match="'label'.*both"):
+    with pytest.raises(rb.SchemaError, match=r"'label'.*both"):
         rb.zip([ds, pictures])
     with pytest.raises(rb.Error, match="one length"):
         rb.zip([ds, pictures[["image"]].select(range(3))])

@@ -70,7 +70,7 @@ def test_windows_are_those_of_numpy(tmp_path, name, view):
 def test_a_declared_dtype_widens_and_holds_the_separator(tmp_path):
     values = documents()
     stored = written(tmp_path / "a.arrow", values, compression="zstd")
-    with pytest.raises(rb.SchemaError, match="as the separator.*does not fit uint16"):
+    with pytest.raises(rb.SchemaError, match=r"as the separator.*does not fit uint16"):
         stored.windows("tokens", 8, separator=-100)
     ds = rb.open(tmp_path / "a.arrow", {"tokens": rb.Tensor("int64", (None,))})
     found = ds.windows("tokens", 8, separator=-100)["tokens"]
@@ -105,7 +105,7 @@ def test_what_cannot_be_cut_is_refused(tmp_path):
     ds = rb.open(tmp_path / "a.arrow")
     with pytest.raises(rb.SchemaError, match=r"record 2.*'b'.*equally long"):
         ds.windows(["a", "b"], 2)
-    with pytest.raises(rb.SchemaError, match="'n'.*varying axis"):
+    with pytest.raises(rb.SchemaError, match=r"'n'.*varying axis"):
         ds.windows("n", 2)
     for options in ({"length": 0}, {"length": 2, "stride": 0}, {"length": 2, "separator": "x"}):
         with pytest.raises(rb.Error):

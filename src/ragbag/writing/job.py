@@ -96,13 +96,9 @@ class WriteJob:
     def _read(self, piece: Piece) -> Any:
         if self.transform is None:
             return self.input.read(piece)
-        return self.input.transformed(piece, lambda batch: self._call_transform(batch, piece))
-
-    def _call_transform(self, batch: Any, piece: Piece) -> Any:
-        assert self.transform is not None
         records = f"records {piece.start} to {piece.start + piece.count - 1}"
         try:
-            result = call_in_turn(self.transform, batch)
+            result = self.input.transformed(piece, self._call_transform)
         except Exception as error:
             error.add_note(f"The transform was given {records}.")
             raise
@@ -113,6 +109,10 @@ class WriteJob:
                 "a data frame or a list of records; for no records, an empty list."
             )
         return result
+
+    def _call_transform(self, batch: Any) -> Any:
+        assert self.transform is not None
+        return call_in_turn(self.transform, batch)
 
 
 def _add(content: Any, output: Output) -> None:
