@@ -59,6 +59,8 @@ def test_every_public_name_and_page_is_listed():
     ("name", "printed"),
     [
         ("demo", "epoch 2"),
+        ("pretraining", "The loss fell: True"),
+        ("chat_fine_tuning", "The loss fell: True"),
         ("protein_arrays", "[[64, 56], [64, 1]]\n[[58, 56], [58, 1]]"),
         ("variable_length", "tensor([3, 0, 5]) tensor([100, 101, 102])"),
         ("float16", "TensorFlow to ragbag: True\nragbag to TensorFlow: True"),

@@ -19,7 +19,6 @@ from ragbag.loader import Loader
 from ragbag.loader.assignment import fewest_for_equal_steps
 from ragbag.loader.loader import delivery_and_ranks
 from ragbag.loader.model_inputs import IGNORED_LABEL, PACKING_INPUTS
-from ragbag.source import Change
 from ragbag.transformers.evaluation import EvaluationBatches, share_of
 from ragbag.transformers.packing import check_packing
 from ragbag.transformers.training import RagbagPosition, TrainingBatches
@@ -177,7 +176,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
                     f"the model takes none of the fields {list(dataset.schema)}. Use ds.rename(), "
                     "or set remove_unused_columns=False if a collator reads them."
                 )
-            dataset = Dataset(dataset.source.rebuilt(Change(names=used)))
+            dataset = dataset[used]
         if not self._has_collator:
             options |= {"to": "transformers", "device": self.args.device, "pad": self._pad()}
         return Loader(dataset, batch_size, workers=self.args.dataloader_num_workers, **options)
