@@ -8,7 +8,6 @@ from __future__ import annotations
 import csv
 import functools
 import json
-import sysconfig
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -22,7 +21,7 @@ import ragbag as rb
 from benchmarks import jobs
 from benchmarks.harness import CPUS, Row, Timed, prepared, race, scaled, scratch, wanted, warm
 from benchmarks.peers import arrow_tables
-from benchmarks.workloads import BATCH
+from benchmarks.workloads import BATCH, source_text
 
 TITLE = "JSON Lines and CSV"
 VERSIONS = {"datasets": datasets.__version__}
@@ -91,15 +90,8 @@ def run() -> Iterator[Row]:
 
 
 def _write(case: Case, folder: Path) -> None:
-    """The text is the source of Python's standard library."""
-    sources = sorted(Path(sysconfig.get_path("stdlib")).glob("[a-z]*/*.py"))
-    letters = "".join(file.read_text(errors="ignore") for file in sources)
     rng, each = np.random.default_rng(0), scaled(case.records // case.files)
-
-    def text(size: int) -> str:
-        start = rng.integers(len(letters) - 2 * size)
-        return letters[start : start + rng.integers(size // 5, 9 * size // 5)]
-
+    text = source_text(rng)
     folder.mkdir()
     for number in range(case.files):
         records = [case.make(number * each + n, text, rng) for n in range(each)]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import sysconfig
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,18 @@ BATCH = 256
 WRITE_BATCH = 8192
 VOCABULARY = 50_000
 FLOAT_FEATURES, INT_FEATURES = 13, 26
+
+
+def source_text(rng: np.random.Generator) -> Callable[[int], str]:
+    """Gives texts of about so many letters, from the source of Python's standard library."""
+    sources = sorted(Path(sysconfig.get_path("stdlib")).glob("[a-z]*/*.py"))
+    letters = "".join(file.read_text(errors="ignore") for file in sources)
+
+    def text(size: int) -> str:
+        start = rng.integers(len(letters) - 2 * size)
+        return letters[start : start + rng.integers(size // 5, 9 * size // 5)]
+
+    return text
 
 
 @dataclasses.dataclass(frozen=True)
