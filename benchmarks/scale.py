@@ -29,7 +29,7 @@ from benchmarks.harness import BOUND, Outside, Row, Timed, prepared, race, scale
 from ragbag.storage.cache_folder import own_folder_in
 from ragbag.storage.locks import taking_turns
 from ragbag.storage.mapping import map_file
-from ragbag.storage.pages import libc
+from ragbag.storage.page_advice import libc
 from ragbag.storage.remote import file as remote_file
 
 TITLE = "Scale"

@@ -209,6 +209,10 @@ class Source(abc.ABC):
         """The source with that change made beneath it. Itself, if nothing is to change."""
         return self
 
+    def as_parts(self) -> Sequence[Source]:
+        """The sources that make this one when they are put end to end."""
+        return [self]
+
 
 class Origin(Source):
     """A source that holds its own records."""

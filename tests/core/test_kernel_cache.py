@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from support import run_python
 
-from ragbag.kernels.cache import Entry
+from ragbag.kernels.cache import CachedKernel
 from ragbag.kernels.fingerprint import Fingerprints
 
 SETTINGS = """
@@ -183,7 +183,7 @@ def test_a_constant_that_was_changed_for_a_while_does_not_reach_later_kernels(pr
 
 def test_an_entry_is_checked_to_the_bit_and_against_its_name(tmp_path, monkeypatch):
     monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
-    entry, other = Entry(digest_of, "a" * 64), Entry(digest_of, "b" * 64)
+    entry, other = CachedKernel(digest_of, "a" * 64), CachedKernel(digest_of, "b" * 64)
     entry.save(b"code")
     (path,) = tmp_path.rglob("*.kernel")
     stored = path.read_bytes()
@@ -202,11 +202,11 @@ def test_an_entry_is_checked_to_the_bit_and_against_its_name(tmp_path, monkeypat
 def test_a_user_with_no_home_loads_what_lies_beside_the_source(tmp_path, monkeypatch):
     exec(compile("def work(): pass", tmp_path / "mine.py", "exec"), names := {"__name__": "mine"})
     monkeypatch.setattr("numba.config.CACHE_DIR", "")
-    Entry(names["work"], "a" * 64).save(b"code")
+    CachedKernel(names["work"], "a" * 64).save(b"code")
     monkeypatch.delenv("HOME")
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
-    entry = Entry(names["work"], "a" * 64)
+    entry = CachedKernel(names["work"], "a" * 64)
     assert (entry.load(), entry.folder) == (b"code", tmp_path / "__pycache__")
 
 

@@ -14,7 +14,7 @@ from ragbag.formats.tfrecord.kernels.framing import masked
 from ragbag.kernels.crc import checksum
 from ragbag.reader import page_hints, residency
 from ragbag.storage import mapping
-from ragbag.storage.pages import is_in_memory
+from ragbag.storage.page_advice import is_in_memory
 from storage.records import bytes_in, checked_ids, entries_in, epoch, ids_in, wide
 
 GZIP = {"format": "tfrecord", "compression": "gzip"}

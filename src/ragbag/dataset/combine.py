@@ -19,7 +19,7 @@ from ragbag.source import Source
 def concat(datasets: Iterable[Dataset]) -> Dataset:
     """The datasets end to end. They need the same fields; an axis that differs becomes None."""
     # Joining one more again and again must not nest ever deeper.
-    parts = [part for each in _sources(datasets) for part in getattr(each, "parts", [each])]
+    parts = [part for each in _sources(datasets) for part in each.as_parts()]
     return Dataset(Concatenated(parts))
 
 

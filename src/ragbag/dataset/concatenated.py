@@ -77,6 +77,9 @@ class Concatenated(Source):
     def rebuilt(self, change: Change) -> Source:
         return self.with_parts(rebuilt_alike(self.parts, change))
 
+    def as_parts(self) -> Sequence[Source]:
+        return self.parts
+
     def with_parts(self, parts: Sequence[Source]) -> Concatenated:
         """Itself if those are its own parts, which keeps what callers have worked out for it."""
         return self if all(map(operator.is_, parts, self.parts)) else Concatenated(parts)

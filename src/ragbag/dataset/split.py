@@ -29,7 +29,7 @@ LARGEST_MISS = 0.5
 """By how much of its size a part may be off, where repeated records must stay together."""
 
 
-class Part(Selected):
+class SplitPart(Selected):
     """One of a split's parts. It pickles as the recipe for its records, not as their indices."""
 
     def __init__(
@@ -42,11 +42,11 @@ class Part(Selected):
         return _part, (self.inner, *self._recipe)
 
 
-def _part(source: Source, seed: int, sizes: list[int], number: int) -> Part:
+def _part(source: Source, seed: int, sizes: list[int], number: int) -> SplitPart:
     return _parts(source, seed, sizes)[number]
 
 
-def split(source: Source, sizes: Iterable[float], seed: int) -> list[Part]:
+def split(source: Source, sizes: Iterable[float], seed: int) -> list[SplitPart]:
     shares, seed = exact_numbers("sizes", sizes), whole_number("seed", seed, 0)
     total = sum(shares)
     if total != len(source) and not math.isclose(total, 1, rel_tol=FLOAT32_SLACK):
@@ -63,10 +63,10 @@ def split(source: Source, sizes: Iterable[float], seed: int) -> list[Part]:
     return _parts(source, seed, apportion(len(source), shares))
 
 
-def _parts(source: Source, seed: int, sizes: list[int]) -> list[Part]:
+def _parts(source: Source, seed: int, sizes: list[int]) -> list[SplitPart]:
     groups = repeat_groups(source)
     chosen = _by_record(seed, sizes) if groups is None else _by_group(groups, seed, sizes)
-    return [Part(source, each, seed, sizes, number) for number, each in enumerate(chosen)]
+    return [SplitPart(source, each, seed, sizes, number) for number, each in enumerate(chosen)]
 
 
 def _keys(seed: int, count: int) -> Iterator[Array]:

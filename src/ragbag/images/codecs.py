@@ -64,7 +64,7 @@ def decode(data: bytes, field: Image) -> Array:
     return fitted(pillow.pixels_of(picture, pillow.MODES[field.channels]), field)
 
 
-def _decode_png(data: bytes, header: png.Header, field: Image) -> Array:
+def _decode_png(data: bytes, header: png.PngHeader, field: Image) -> Array:
     is_palette, has_alpha = header.colour_type == png.PALETTE, field.channels % 2 == 0
     clear = png.transparent_colour(data, header) if has_alpha else None
     needs_samples = field.holds_numbers or header.depth == 16 or clear is not None

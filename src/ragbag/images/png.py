@@ -34,7 +34,7 @@ _HEADER, _CHUNK = struct.Struct(">IIBBHB"), struct.Struct(">I4s")
 _NOTE_KEYS = (b"exif\0", b"Raw profile type exif\0", b"XML:com.adobe.xmp\0")
 
 
-class Header(NamedTuple):
+class PngHeader(NamedTuple):
     width: int
     height: int
     depth: int
@@ -43,11 +43,11 @@ class Header(NamedTuple):
     is_interlaced: int
 
 
-def header_of(data: bytes) -> Header | None:
+def header_of(data: bytes) -> PngHeader | None:
     """None unless `data` begins as a valid PNG."""
     if not data.startswith(_START) or len(data) < len(_START) + _HEADER.size:
         return None
-    header = Header(*_HEADER.unpack_from(data, len(_START)))
+    header = PngHeader(*_HEADER.unpack_from(data, len(_START)))
     is_known = header.colour_type in CHANNELS and not header.methods and header.is_interlaced < 2
     return header if is_known and header.depth in DEPTHS.get(header.colour_type, (8, 16)) else None
 
@@ -67,7 +67,7 @@ def has_notes(data: bytes) -> bool:
     return any(kind == b"eXIf" or data.startswith(_NOTE_KEYS, at) for kind, at, _ in _chunks(data))
 
 
-def transparent_colour(data: bytes, header: Header) -> Array | None:
+def transparent_colour(data: bytes, header: PngHeader) -> Array | None:
     """The samples that stand for a transparent pixel, in a grey or RGB file that has such."""
     if header.colour_type in (GREY, RGB):
         for kind, start, stop in _chunks(data):
@@ -76,7 +76,7 @@ def transparent_colour(data: bytes, header: Header) -> Array | None:
     return None
 
 
-def samples_of(data: bytes, header: Header) -> Array | None:
+def samples_of(data: bytes, header: PngHeader) -> Array | None:
     """`(height, width, channels)` of uint8 or uint16. None if the pixels are damaged."""
     channels = CHANNELS[header.colour_type]
     samples = np.empty((header.height, header.width, channels), "u2" if header.depth > 8 else "u1")

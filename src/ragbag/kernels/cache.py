@@ -20,7 +20,7 @@ import platformdirs
 CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
-class Entry:
+class CachedKernel:
     def __init__(self, function: Callable[..., Any], digest: str) -> None:
         self._name = f"{function.__module__}.{function.__name__}-{digest[:32]}.kernel"
         self._folders = _folders(function)

@@ -22,7 +22,7 @@ from numba.core.typing import templates
 from numba.extending import lower_builtin
 
 from ragbag.kernels import numba_public
-from ragbag.kernels.cache import Entry
+from ragbag.kernels.cache import CachedKernel
 from ragbag.kernels.fingerprint import Fingerprints, toolchain
 
 # Kernels allocate nothing, so they need none of Numba's runtime.
@@ -51,7 +51,7 @@ def make_step(function: Callable[..., Any]) -> Any:
 
 def precompile(dispatcher: Any, argument_types: tuple[Any, ...]) -> Path | None:
     dispatcher.compile(argument_types)
-    entry: Entry | None = dispatcher._cache.entry
+    entry: CachedKernel | None = dispatcher._cache.entry
     return entry.folder if entry else None
 
 
@@ -60,7 +60,7 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
 
     def __init__(self, function: Callable[..., Any], nogil: bool) -> None:
         self._function, self._nogil = function, nogil
-        self.entry: Entry | None = None
+        self.entry: CachedKernel | None = None
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba's own cache first imports everything that compiling needs, which takes longer than
@@ -69,7 +69,7 @@ class _KernelCache(caching.NullCache):  # type: ignore[misc]
         with contextlib.suppress(Exception):  # whatever goes wrong here only costs a compilation
             compiling = _OPTIONS, self._nogil, _compile_step, _declare_step, toolchain()
             digest = fingerprints.digest((self._function, str(signature), compiling))
-            self.entry = Entry(self._function, digest)
+            self.entry = CachedKernel(self._function, digest)
             if content := self.entry.load():
                 return compiler.CompileResult._rebuild(context, *pickle.loads(content))
         _announce_compiling()

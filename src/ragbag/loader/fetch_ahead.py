@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ragbag.loader.window_shuffle import (
     WINDOW_BYTES,
-    Windows,
+    WindowShuffled,
     capacity_for,
     placement_of,
     window_bytes,
@@ -19,7 +19,7 @@ Announcement = tuple[int, Int64Array]
 """The number of a window, and records that show all its files."""
 
 
-def windows_to_fetch(source: Source, *, is_as_stored: bool) -> Windows | None:
+def windows_to_fetch(source: Source, *, is_as_stored: bool) -> WindowShuffled | None:
     """For an order with no windows of its own, which reads as stored or reads everywhere."""
     placement = placement_of(source)
     if is_as_stored:
@@ -29,13 +29,13 @@ def windows_to_fetch(source: Source, *, is_as_stored: bool) -> Windows | None:
         size = 2 * int(placement.sizes.sum()) + WINDOW_BYTES
     else:
         return None
-    return Windows(placement, size, placement.starts[[0, -1]], None)
+    return WindowShuffled(placement, size, placement.starts[[0, -1]], None)
 
 
 class FetchAhead:
     """Announces each window once: when reading reaches it, or the one before it."""
 
-    def __init__(self, source: Source, windows: Callable[[], Windows | None]) -> None:
+    def __init__(self, source: Source, windows: Callable[[], WindowShuffled | None]) -> None:
         self._source, self._windows = source, windows
         self._announced: set[int] = set()
         self._lock = threading.Lock()

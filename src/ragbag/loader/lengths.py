@@ -11,7 +11,7 @@ import numpy as np
 from ragbag.cpus import usable_cpus
 from ragbag.dataset.mapped import has_lengths
 from ragbag.errors import SchemaError, place
-from ragbag.loader.pool import Job, ThreadPool
+from ragbag.loader.pool import PoolWork, ThreadPool
 from ragbag.loader.sizes import MAX_SIZE
 from ragbag.progress import Progress
 from ragbag.schema.dtypes import Array, Int64Array
@@ -48,7 +48,7 @@ def read_lengths(source: Source, name: str, version: int, workers: int) -> Array
 
 
 @dataclasses.dataclass
-class _Chunk(Job):
+class _Chunk(PoolWork):
     """Measures some records, and puts their lengths among those of all."""
 
     measure: Measure

@@ -24,7 +24,7 @@ STOP_SECONDS = 0.5
 FORK_SECONDS = 5.0
 
 
-class Job:
+class PoolWork:
     """Work for a thread of the pool. A subclass says what it is."""
 
     def __init__(self) -> None:
@@ -53,11 +53,11 @@ class ThreadPool:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[PoolWork | None] = queue.SimpleQueue()
         self._is_stopping = False
         self.busy_locks: dict[threading.Thread, threading.Lock] = {}
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: PoolWork) -> None:
         if is_exiting():  # an exit handler may use a loader, but can start no thread
             job.run()
             job.done.release()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator
 
 from ragbag.batch import allowance
 from ragbag.batch.columns import Batch
-from ragbag.loader.pool import Job, ThreadPool
+from ragbag.loader.pool import PoolWork, ThreadPool
 from ragbag.storage.threads import Interrupted
 from ragbag.turns import take_seconds
 
@@ -28,7 +28,7 @@ ALLOWED_OVER_PEAK, PEAK_DECAY = 2, 0.9
 """A task may always allocate twice as much for each step as recent tasks did at most."""
 
 
-class Task(Job):
+class Task(PoolWork):
     """Some consecutive steps. Reading fills in the rest."""
 
     def __init__(self, read: Read, first: int, stop: int, allowed_bytes: float = math.inf) -> None:

@@ -22,7 +22,7 @@ from ragbag.loader.reweighting import Continued, Reweighted
 from ragbag.loader.schedule import Schedule, StoredSchedule, assignment_for
 from ragbag.loader.weights import Weights
 from ragbag.loader.window_shuffle import (
-    Windows,
+    WindowShuffled,
     capacity_for,
     overflows,
     placement_of,
@@ -65,7 +65,7 @@ class Scheduler:
         self._fetched_windows = lru_cache(maxsize=1)(windows_to_fetch)
         self._epoch_source: tuple[int, Source] | None = None
         self._groups: tuple[Batching, Array, Groups] | None = None
-        self._latest: tuple[Any, Source, Schedule, Windows | None] | None = None
+        self._latest: tuple[Any, Source, Schedule, WindowShuffled | None] | None = None
 
     def __reduce__(self) -> Any:
         order = self.shuffle, self.seed, self._weights, self.reweighted
@@ -155,7 +155,9 @@ class Scheduler:
         fetch_ahead = FetchAhead(source, (lambda: windows) if windows else find)
         return Epoch(cursor.epoch, source, schedule, fetch_ahead)
 
-    def _first_schedule(self, source: Source, cursor: Cursor) -> tuple[Schedule, Windows | None]:
+    def _first_schedule(
+        self, source: Source, cursor: Cursor
+    ) -> tuple[Schedule, WindowShuffled | None]:
         stage, key = cursor.stages[0], self._key(cursor.epoch)
         batching, mix = stage.batching, whole_mix(source)
         continued = mix if isinstance(mix, Continued) else None
@@ -169,7 +171,7 @@ class Scheduler:
             bounds = np.array([count * part // parts for part in range(parts + 1)])
             if batching.kind == RECORDS:
                 bounds = assignment_for(count, batching).partition_bounds
-            windows = Windows(placement_of(source), cursor.window, bounds, key)
+            windows = WindowShuffled(placement_of(source), cursor.window, bounds, key)
             return self._schedule_of(source, cursor, windows, stage, origin), windows
         if self._weights and key is not None:
             order = self._weights.order(key, cursor.version)

@@ -65,7 +65,7 @@ def window_bytes(placement: Placement, capacity: int) -> int:
     return min(wanted, allowed)
 
 
-class Windows(Shuffled):
+class WindowShuffled(Shuffled):
     """No window crosses a bound between partitions, so each partition reads only its own blocks."""
 
     def __init__(

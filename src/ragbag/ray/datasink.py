@@ -13,11 +13,11 @@ from ragbag.ray.blocks import from_block
 from ragbag.schema.merge import FieldsArgument, parse_fields
 from ragbag.storage.files import PathArgument
 from ragbag.writing.folder import FolderTarget
-from ragbag.writing.shards import Part, ShardTarget
+from ragbag.writing.shards import ShardTarget, WrittenShards
 from ragbag.writing.writer import BaseWriter, Writer
 
 
-class Datasink(ray.data.Datasink[tuple[int, Part]]):
+class Datasink(ray.data.Datasink[tuple[int, WrittenShards]]):
     """One job on a folder, for `write_datasink`. The options are those of `rb.Writer`.
 
     Each attempt at a task stores shards under names of its own, and the driver commits only those
@@ -44,7 +44,7 @@ class Datasink(ray.data.Datasink[tuple[int, Part]]):
     def get_name(self) -> str:
         return "Ragbag"
 
-    def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, Part]:
+    def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[int, WrittenShards]:
         shards = ShardTarget(self._sharding, f"-{ctx.task_idx:06d}-{secrets.token_hex(4)}")
         with BaseWriter(self._sharding.staging.folder.name, self._declared, shards) as writer:
             for block in blocks:

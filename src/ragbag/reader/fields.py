@@ -47,7 +47,7 @@ class Nulls(NamedTuple):
 
 
 @dataclasses.dataclass
-class Kind:
+class SameColumns:
     """Files that have the very same columns, which need only be considered once."""
 
     file: str
@@ -63,7 +63,7 @@ class ColumnBackend(Backend):
         if options.raw:
             raise UsageError(f"{place(files[0].name)}: raw=True is for TFRecord files.")
         super().__init__(files, options)
-        self.kinds: list[Kind] = []
+        self.kinds: list[SameColumns] = []
         self._kind_numbers: dict[int, int] = {}
         self._nulls: dict[str, list[tuple[str, Nulls]]] = {}
         self._locators: dict[str, Locator] = {}
@@ -84,7 +84,7 @@ class ColumnBackend(Backend):
         columns = self.columns(summary)
         number = self._kind_numbers.setdefault(id(columns), len(self.kinds))
         if number == len(self.kinds):
-            self.kinds.append(Kind(file.name, columns))
+            self.kinds.append(SameColumns(file.name, columns))
         if summary.count and not self.kinds[number].records:
             self.kinds[number].file = file.name
         self.kinds[number].records += summary.count
@@ -114,7 +114,7 @@ class ColumnBackend(Backend):
         }
         return [made.get(id(kind), made[id(kinds[0])]) for kind in self.kinds]
 
-    def names(self, kinds: list[Kind]) -> list[str]:
+    def names(self, kinds: list[SameColumns]) -> list[str]:
         """The fields to read when none are chosen."""
         return list(dict.fromkeys(name for kind in kinds for name in kind.columns))
 
@@ -126,7 +126,7 @@ class ColumnBackend(Backend):
             self._locators[key] = self.locator(readings)
         return self._locators[key]
 
-    def _readings(self, name: str, wanted: Field | None, kinds: list[Kind]) -> list[Reading]:
+    def _readings(self, name: str, wanted: Field | None, kinds: list[SameColumns]) -> list[Reading]:
         """How each kind of file is read, so that all give the same field."""
         stored = [self.stored_field(name, wanted, kind) for kind in kinds]
         typed = [field for field in stored if field != Nothing()]
@@ -151,7 +151,7 @@ class ColumnBackend(Backend):
             readings.append(dataclasses.replace(found, field=field))
         return readings
 
-    def stored_field(self, name: str, wanted: Field | None, kind: Kind) -> Field:
+    def stored_field(self, name: str, wanted: Field | None, kind: SameColumns) -> Field:
         """The type of a column in one kind of file, or Nothing if that has no values for it."""
         column = kind.columns.get(name)
         if column is None:
@@ -175,7 +175,7 @@ class ColumnBackend(Backend):
         """Each file that has nulls in a column, with their number at the depth that has most."""
         return [(file, max(nulls)) for file, nulls in self._nulls.get(name, ())]
 
-    def _refuse_nulls(self, name: str, field: Field, kinds: list[Kind]) -> None:
+    def _refuse_nulls(self, name: str, field: Field, kinds: list[SameColumns]) -> None:
         lacking = [(kind.file, Nulls(kind.records)) for kind in kinds if name not in kind.columns]
         found = self._nulls.get(name, []) + lacking
         counts = [(file, unfilled_nulls(field, nulls)) for file, nulls in found]
@@ -217,7 +217,7 @@ def _is_float_scalar(field: Field) -> bool:
     return isinstance(field, Tensor) and not field.shape and not is_integer(field.dtype)
 
 
-def _widest(name: str, kinds: list[Kind], stored: list[Field]) -> Field:
+def _widest(name: str, kinds: list[SameColumns], stored: list[Field]) -> Field:
     widest = None
     for kind, field in zip(kinds, stored, strict=True):
         if field != Nothing():
@@ -228,7 +228,7 @@ def _widest(name: str, kinds: list[Kind], stored: list[Field]) -> Field:
     return widest or Nothing().storage
 
 
-def _refuse_other_units(name: str, kinds: list[Kind]) -> None:
+def _refuse_other_units(name: str, kinds: list[SameColumns]) -> None:
     """Times are read as counts of their own unit, which the field does not show."""
     units = [
         (k.file, c.type_name) for k in kinds if (c := k.columns.get(name)) and "[" in c.type_name

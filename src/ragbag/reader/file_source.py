@@ -34,7 +34,7 @@ PROBED_BYTES = 16 * 2**20
 MakeBackend = Callable[[Sequence[File], ReadOptions], Backend]
 
 
-class Piece(NamedTuple):
+class GatherShare(NamedTuple):
     """Some of a request's records that one gather can take."""
 
     locator: Locator
@@ -115,11 +115,11 @@ class FileSource(Origin):
         locators = self.list.locators
         return self.shards.fit_at_once and locators.count(locators[0]) == len(locators)
 
-    def _pieces(self, indices: Int64Array) -> list[Piece]:
+    def _pieces(self, indices: Int64Array) -> list[GatherShare]:
         """Files that differ in a dtype, or are too many to hold at once, are gathered apart."""
         locators = self.list.locators
         if self._is_one_piece() or not len(indices):
-            return [Piece(locators[0], np.arange(len(indices)))]
+            return [GatherShare(locators[0], np.arange(len(indices)))]
         distinct = list(dict.fromkeys(locators))
         numbers, inverse = np.unique(self.shards.numbers_of(indices), return_inverse=True)
         own = [locators[self.list.locator_numbers[number]] for number in numbers.tolist()]
@@ -128,9 +128,9 @@ class FileSource(Origin):
             keys += len(distinct) * self.shards.groups_that_fit(indices)
         order = np.argsort(keys, kind="stable")
         groups = np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
-        return [Piece(distinct[keys[rows[0]] % len(distinct)], rows) for rows in groups]
+        return [GatherShare(distinct[keys[rows[0]] % len(distinct)], rows) for rows in groups]
 
-    def _columns_in_pieces(self, pieces: list[Piece], request: Request) -> Batch:
+    def _columns_in_pieces(self, pieces: list[GatherShare], request: Request) -> Batch:
         parts = []
         for locator, rows in pieces:
             slices = None if request.slices is None else request.slices[rows]

@@ -9,7 +9,7 @@ import numpy as np
 from ragbag.reader.backend import Shard
 from ragbag.schema.dtypes import Int64Array
 from ragbag.storage.background import Background
-from ragbag.storage.pages import is_in_memory, read_soon
+from ragbag.storage.page_advice import is_in_memory, read_soon
 
 NEAR_BYTES = 2**19
 """Hinted records this close together stand for all those between them."""

@@ -23,7 +23,7 @@ from ragbag.storage.watch import Watch
 NOT_COUNTED = np.iinfo(np.int64).max
 
 
-class Entry(NamedTuple):
+class PartToLoad(NamedTuple):
     """What it takes to load one part."""
 
     file: File
@@ -41,7 +41,7 @@ class Shards:
 
     def __init__(self, backend: Backend, capacity: int) -> None:
         self._backend, self._capacity = backend, capacity
-        self.entries: list[Entry] = []
+        self.entries: list[PartToLoad] = []
         self.records = 0
         self._table = np.full(2 * capacity + 2, NOT_COUNTED, np.int64)
         self._table[:2] = capacity, 0
@@ -61,7 +61,9 @@ class Shards:
         firsts = offsets_of([part.records for part in parts]).tolist() if parts[1:] else [0]
         for own_number, part in enumerate(parts):
             number, is_copied = len(self.entries), part.is_converted or file.is_remote
-            self.entries.append(Entry(file, summary, own_number, part, firsts[own_number], locator))
+            self.entries.append(
+                PartToLoad(file, summary, own_number, part, firsts[own_number], locator)
+            )
             if part.records and loaded is not None and not is_copied:
                 self._permanent[number] = self._ready(number, file, loaded)
             elif part.records:

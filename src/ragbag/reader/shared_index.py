@@ -9,7 +9,7 @@ from ragbag.progress import Progress
 from ragbag.reader.backend import Backend, ReadOptions
 from ragbag.storage.files import File
 from ragbag.storage.location import Location
-from ragbag.storage.manifest import Entry, decode, decode_entries, encode, encode_entries
+from ragbag.storage.manifest import ListedFile, decode, decode_entries, encode, encode_entries
 from ragbag.storage.threads import in_parallel
 
 REMEDY = "If it is an index, delete it to have it built again; if not, give index= another path."
@@ -28,9 +28,9 @@ def with_summaries(
     known = {entry.name: entry for entry in entries}
     missing = [n for n, file in enumerate(files) if not file.summary and _name(file) not in known]
 
-    def summarise(number: int) -> Entry:
+    def summarise(number: int) -> ListedFile:
         file = files[number]
-        return Entry(_name(file), file.size, backends[number].look(file, progress).summary)
+        return ListedFile(_name(file), file.size, backends[number].look(file, progress).summary)
 
     with Progress("indexing", sum(files[number].size for number in missing)) as progress:
         added = list(in_parallel(summarise, missing, remote=files[0].is_remote))

@@ -44,7 +44,7 @@ class Loaded(NamedTuple):
     summary: Summary
 
 
-class Column(NamedTuple):
+class IndexedColumn(NamedTuple):
     field: Field
     type_name: str = ""
 
@@ -100,7 +100,9 @@ class SpanBackend(ColumnBackend):
         return _parse_columns(summary.facts["columns"])
 
     def locator(self, readings: dict[str, Reading]) -> Locator:
-        is_bytes = (n for n in readings for k in self.kinds if k.columns.get(n) == Column(Bytes()))
+        is_bytes = (
+            n for n in readings for k in self.kinds if k.columns.get(n) == IndexedColumn(Bytes())
+        )
         return SpanLocator(readings, list(readings), frozenset(is_bytes))
 
     def shard(self, loaded: Loaded, locator: Locator) -> Shard:
@@ -192,8 +194,8 @@ def _is_small(file: File) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _parse_columns(text: str) -> dict[str, Column]:
-    return {name: Column(parse_field(field)) for name, field in json.loads(text).items()}
+def _parse_columns(text: str) -> dict[str, IndexedColumn]:
+    return {name: IndexedColumn(parse_field(field)) for name, field in json.loads(text).items()}
 
 
 @functools.cache

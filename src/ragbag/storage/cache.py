@@ -16,6 +16,7 @@ from pathlib import Path
 
 from ragbag.errors import LimitError, place
 from ragbag.schema.dtypes import Array
+from ragbag.storage.byte_sizes import format_size, parse_size
 from ragbag.storage.cache_folder import (
     CLAIM_SUFFIX,
     PRIVATE_FILE,
@@ -31,7 +32,6 @@ from ragbag.storage.integrity import TRAILER_BYTES, is_intact, note_use, trailer
 from ragbag.storage.locks import is_at, lock, release, taking_turns, wait_for_lock
 from ragbag.storage.mapping import map_descriptor
 from ragbag.storage.publish import PendingFile
-from ragbag.storage.sizes import format_size, parse_size
 from ragbag.storage.threads import stop_if_exiting
 
 DEFAULT_LIMIT = "64GiB"

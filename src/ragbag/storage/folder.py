@@ -17,7 +17,7 @@ HISTORIES_TRIED = 3
 
 
 @dataclasses.dataclass(frozen=True)
-class Contents:
+class CommittedJobs:
     """What a new job has to know of the committed ones."""
 
     sequence: int
@@ -80,7 +80,7 @@ class Folder:
         return [each for each in self.read(self.committed) if each.job not in self.replaced]
 
     @functools.cached_property
-    def contents(self) -> Contents:
+    def contents(self) -> CommittedJobs:
         """It takes one manifest's history, and the manifests that were committed after that."""
         for job in sorted(self.committed)[: -HISTORIES_TRIED - 1 : -1]:
             (recent,) = self.read({job})
@@ -127,8 +127,10 @@ class Folder:
         return shards
 
 
-def _contents_of(manifests: list[Manifest], earlier_fields: dict[str, str]) -> Contents:
+def _contents_of(manifests: list[Manifest], earlier_fields: dict[str, str]) -> CommittedJobs:
     every = [earlier_fields, *(each.fields for each in manifests if each.has_records)]
     distinct = {tuple(fields.items()): fields for fields in every if fields}
     sequence = max((each.sequence for each in manifests), default=0)
-    return Contents(sequence, manifests[0].format if manifests else None, list(distinct.values()))
+    return CommittedJobs(
+        sequence, manifests[0].format if manifests else None, list(distinct.values())
+    )

@@ -22,7 +22,7 @@ from ragbag.storage.find.kinds import may_be_shard
 from ragbag.storage.folder import Folder
 from ragbag.storage.location import LocalLocation, Location
 from ragbag.storage.locks import if_unused, lock, taking_turns
-from ragbag.storage.manifest import HIDDEN_SHARD, SHARD, Entry, History, Manifest, job_of
+from ragbag.storage.manifest import HIDDEN_SHARD, SHARD, History, ListedFile, Manifest, job_of
 from ragbag.storage.publish import PendingFile
 
 Mode: TypeAlias = Literal["create", "append", "overwrite"]
@@ -105,7 +105,7 @@ class Job:
         format: str,
         fields: dict[str, str],
         metadata: dict[str, Any],
-        shards: list[Entry],
+        shards: list[ListedFile],
         join: Callable[[Folder], Joined],
     ) -> None:
         """`join` is asked in an append, and may refuse to add to what the folder holds by now."""
@@ -143,7 +143,7 @@ class Job:
             with contextlib.suppress(OSError, Error):  # it is committed, and the next job sweeps
                 self._clean_up_after(manifest, folder)
 
-    def _reveal(self, folder: Folder, shards: list[Entry]) -> None:
+    def _reveal(self, folder: Folder, shards: list[ListedFile]) -> None:
         for shard in shards:
             name = names.hidden_name(shard.name) if self._path else shard.name
             if name not in folder.files or folder.files[name].size != shard.size:

@@ -52,7 +52,7 @@ def marker_name(job: str) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Entry:
+class ListedFile:
     name: str
     size: int
     summary: Summary
@@ -98,7 +98,7 @@ class Manifest:
     format: str
     fields: dict[str, str]
     metadata: dict[str, Any]
-    shards: list[Entry]
+    shards: list[ListedFile]
 
     split: str | None
     """In an append, the split that the names of the folder's other files gave."""
@@ -144,7 +144,7 @@ class Manifest:
         )
 
 
-def encode_entries(entries: list[Entry]) -> dict[str, Any]:
+def encode_entries(entries: list[ListedFile]) -> dict[str, Any]:
     """Shards with the same facts share them."""
     distinct: dict[str, int] = {}
     rows = [
@@ -161,7 +161,7 @@ def encode_entries(entries: list[Entry]) -> dict[str, Any]:
     return {"shards": rows, "facts": list(map(json.loads, distinct))}
 
 
-def decode_entries(body: dict[str, Any]) -> list[Entry]:
+def decode_entries(body: dict[str, Any]) -> list[ListedFile]:
     facts = [dict(each) for each in body["facts"]]
     entries = []
     for row in body["shards"]:
@@ -169,7 +169,7 @@ def decode_entries(body: dict[str, Any]) -> list[Entry]:
         if not (0 <= count < MAX_COUNT and 0 <= size < MAX_COUNT):
             raise ValueError("a count is out of range")
         summary = Summary(count, str(row["digest"]), size, facts[row["facts"]])
-        entries.append(Entry(str(row["name"]), int(row["bytes"]), summary))
+        entries.append(ListedFile(str(row["name"]), int(row["bytes"]), summary))
     return entries
 
 

@@ -17,12 +17,12 @@ from ragbag.reader.backend import ReadOptions
 from ragbag.schema import Field, Schema
 from ragbag.schema.merge import widen
 from ragbag.schema.notation import format_schema, parse_schema
+from ragbag.storage.byte_sizes import parse_size
 from ragbag.storage.find.appending import Beside, files_beside
 from ragbag.storage.folder import Folder
 from ragbag.storage.job import Job, Joined
 from ragbag.storage.location import Location
-from ragbag.storage.sizes import parse_size
-from ragbag.writing.shards import Part, Sharding, ShardTarget
+from ragbag.writing.shards import Sharding, ShardTarget, WrittenShards
 from ragbag.writing.target import Target
 
 SHARD_SIZE = "256MiB"
@@ -49,7 +49,7 @@ class FolderTarget(Target):
         chosen = format_by_name(folder.base_name, format)
         self._job = Job(folder, "append" if append else "overwrite" if overwrite else "create")
         self._abandon = weakref.finalize(self, _abandon, self._job, os.getpid())
-        self.parts: list[Part] = []
+        self.parts: list[WrittenShards] = []
         self._is_checked = not append
         try:
             found = self._job.found

@@ -27,7 +27,7 @@ LIST_RECORDS = 1024
 
 
 @dataclasses.dataclass(frozen=True)
-class Piece:
+class InputChunk:
     """Consecutive records of an input. It is small enough to send to a worker."""
 
     start: int
@@ -57,15 +57,15 @@ class Input(abc.ABC):
     def metadata(self) -> dict[str, Any] | None:
         return None
 
-    def pieces(self, size: Callable[[], int]) -> Iterator[Piece]:
+    def pieces(self, size: Callable[[], int]) -> Iterator[InputChunk]:
         """All the records, in pieces of `size()` each, which is asked anew for every piece."""
         start = 0
         while count := min(size(), (self.count or 0) - start):
-            yield Piece(start, count)
+            yield InputChunk(start, count)
             start += count
 
     @abc.abstractmethod
-    def read(self, piece: Piece) -> Any:
+    def read(self, piece: InputChunk) -> Any:
         """A batch or an iterable of records, to be written as it is."""
 
     @abc.abstractmethod
@@ -73,7 +73,7 @@ class Input(abc.ABC):
         """What `read` gives and the number of its records, in the pieces that are quickest."""
 
     @abc.abstractmethod
-    def transformed(self, piece: Piece, transform: Callable[[Any], Any]) -> Any:
+    def transformed(self, piece: InputChunk, transform: Callable[[Any], Any]) -> Any:
         """What the user's function returns for the piece as a batch."""
 
 
@@ -92,17 +92,17 @@ class DatasetInput(Input):
     def metadata(self) -> dict[str, Any]:
         return self._dataset.metadata
 
-    def _request(self, piece: Piece) -> Request:
+    def _request(self, piece: InputChunk) -> Request:
         indices = np.arange(piece.start, piece.start + piece.count)
         return Request(indices, (0, piece.count), self._seed, 0, (piece.start,), encoded=True)
 
-    def read(self, piece: Piece) -> Batch:
+    def read(self, piece: InputChunk) -> Batch:
         return self._dataset.source.read(self._request(piece))[0]
 
     def everything(self) -> Iterator[tuple[Any, int]]:
         return self._dataset.batches(CHUNK_BYTES, MAX_COPY_RECORDS, encoded=True)
 
-    def transformed(self, piece: Piece, transform: Callable[[Any], Any]) -> Any:
+    def transformed(self, piece: InputChunk, transform: Callable[[Any], Any]) -> Any:
         self._calls = self._calls or Calls(self._dataset.source, transform, batched=True)
         ((given, result),) = self._calls.results(self._request(piece))
         return with_stored_values(result, given, self.fields())
@@ -114,21 +114,21 @@ class BatchInput(Input):
     def __init__(self, batch: Mapping[str, Any]) -> None:
         self._batch = batch
 
-    def pieces(self, size: Callable[[], int]) -> Iterator[Piece]:
+    def pieces(self, size: Callable[[], int]) -> Iterator[InputChunk]:
         lengths = {name: len(column) for name, column in self._batch.items()}
         if len(set(lengths.values())) > 1:
             raise SchemaError(f"a batch's columns must be equally long, but found {lengths}.")
         self.count = max(lengths.values(), default=0)
         return super().pieces(size)
 
-    def read(self, piece: Piece) -> Batch:
+    def read(self, piece: InputChunk) -> Batch:
         rows = slice(piece.start, piece.start + piece.count)
         return {name: column[rows] for name, column in self._batch.items()}
 
     def everything(self) -> Iterator[tuple[Any, int]]:
         yield self._batch, 0
 
-    def transformed(self, piece: Piece, transform: Callable[[Any], Any]) -> Any:
+    def transformed(self, piece: InputChunk, transform: Callable[[Any], Any]) -> Any:
         return transform({name: joined(name, each) for name, each in self.read(piece).items()})
 
 
@@ -142,16 +142,16 @@ class RecordsInput(Input):
         self.count = len(records) if has_index else None
         self.is_indexed = has_index and (by_index or not hasattr(records, "__iter__"))
 
-    def pieces(self, size: Callable[[], int]) -> Iterator[Piece]:
+    def pieces(self, size: Callable[[], int]) -> Iterator[InputChunk]:
         if self.is_indexed:
             yield from super().pieces(size)
             return
         start, stream = 0, iter(self._records)
         while records := list(map(copied, itertools.islice(stream, size()))):
-            yield Piece(start, len(records), records)
+            yield InputChunk(start, len(records), records)
             start += len(records)
 
-    def read(self, piece: Piece) -> Iterable[Any]:
+    def read(self, piece: InputChunk) -> Iterable[Any]:
         indices = range(piece.start, piece.start + piece.count)
         return piece.content or (self._records[index] for index in indices)
 
@@ -162,12 +162,14 @@ class RecordsInput(Input):
                 yield _as_columns(records) or records, len(records)
             return
         # Each record is written before the next is made, as it may reuse the same memory.
-        stream = iter(self.read(Piece(0, self.count or 0)) if self.is_indexed else self._records)
+        stream = iter(
+            self.read(InputChunk(0, self.count or 0)) if self.is_indexed else self._records
+        )
         for first in stream:
             rest = itertools.islice(stream, PROGRESS_RECORDS - 1)
             yield itertools.chain([first], rest), PROGRESS_RECORDS
 
-    def transformed(self, piece: Piece, transform: Callable[[Any], Any]) -> Any:
+    def transformed(self, piece: InputChunk, transform: Callable[[Any], Any]) -> Any:
         records = piece.content or map(copied, self.read(piece))
         return transform(batch_of_records(records, piece.start))
 

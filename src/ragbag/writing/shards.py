@@ -17,7 +17,7 @@ from ragbag.reader.backend import ReadOptions
 from ragbag.schema import Schema
 from ragbag.storage.files import local_file
 from ragbag.storage.job import StagingArea
-from ragbag.storage.manifest import Entry
+from ragbag.storage.manifest import ListedFile
 from ragbag.storage.publish import PendingFile
 from ragbag.storage.threads import is_exiting, result_of, submit
 from ragbag.writing.target import Target
@@ -45,10 +45,10 @@ class Sharding:
 
 
 @dataclasses.dataclass(frozen=True)
-class Part:
+class WrittenShards:
     """What one writer adds to a job."""
 
-    shards: list[Entry]
+    shards: list[ListedFile]
     schema: Schema
 
     @property
@@ -64,9 +64,9 @@ class ShardTarget(Target):
         self._sharding, self._prefix = sharding, f"part-{sharding.staging.job}{label}"
         self._sink: Sink | None = None
         self._number = self._bytes = 0
-        self._storing: collections.deque[Future[Entry]] = collections.deque()
-        self._stored: list[Entry] = []
-        self.part = Part([], {})
+        self._storing: collections.deque[Future[ListedFile]] = collections.deque()
+        self._stored: list[ListedFile] = []
+        self.part = WrittenShards([], {})
 
     @property
     def _name(self) -> str:
@@ -105,14 +105,14 @@ class ShardTarget(Target):
             self._storing.append(submit(store, "ragbag-store"))
             self._sink, self._number, self._bytes = None, self._number + 1, 0
 
-    def _store(self, name: str, pending: PendingFile) -> Entry:
+    def _store(self, name: str, pending: PendingFile) -> ListedFile:
         try:
             file = local_file(pending.path).replace(inode=0)
             summary = self._sharding.format.backend([file], ReadOptions()).look(file, Unseen())[0]
             self._sharding.staging.put(name, pending)
         finally:
             pending.discard()
-        return Entry(name, file.size, summary)
+        return ListedFile(name, file.size, summary)
 
     def _wait(self, left: int) -> None:
         while len(self._storing) > left:
@@ -122,7 +122,7 @@ class ShardTarget(Target):
     def commit(self, schema: Schema) -> None:
         self.roll(schema)
         self._wait(0)
-        self.part = Part(self._stored, schema)
+        self.part = WrittenShards(self._stored, schema)
 
     def abort(self) -> None:
         if self._sink is not None:

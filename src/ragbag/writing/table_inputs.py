@@ -21,7 +21,7 @@ from ragbag.schema.dtypes import convert, is_integer
 from ragbag.schema.merge import Declared, widen
 from ragbag.writing.collector import CHUNK_BYTES
 from ragbag.writing.frames import column_of_series, columns_of_frame, is_series
-from ragbag.writing.inputs import Input, Piece
+from ragbag.writing.inputs import Input, InputChunk
 
 PANDAS_ROWS = 2**16
 HUGGING_FACE_ROWS = 1000
@@ -33,10 +33,10 @@ class _TableInput(Input):
 
     is_indexed = False
 
-    def read(self, piece: Piece) -> Any:
+    def read(self, piece: InputChunk) -> Any:
         return piece.content
 
-    def transformed(self, piece: Piece, transform: Callable[[Any], Any]) -> Any:
+    def transformed(self, piece: InputChunk, transform: Callable[[Any], Any]) -> Any:
         return transform(piece.content)
 
 
@@ -44,10 +44,10 @@ class PandasInput(_TableInput):
     def __init__(self, frame: Any) -> None:
         self._frame, self.count = frame, len(frame)
 
-    def pieces(self, size: Callable[[], int]) -> Iterator[Piece]:
+    def pieces(self, size: Callable[[], int]) -> Iterator[InputChunk]:
         for piece in super().pieces(size):
             rows = self._frame.iloc[piece.start : piece.start + piece.count]
-            yield Piece(piece.start, piece.count, _batch_of(rows))
+            yield InputChunk(piece.start, piece.count, _batch_of(rows))
 
     def everything(self) -> Iterator[tuple[Any, int]]:
         for start in range(0, len(self._frame) or 1, PANDAS_ROWS):
@@ -69,15 +69,15 @@ class StreamInput(_TableInput):
     def _empty_table(self) -> Any:
         return pa.Table.from_batches([], self._reader.schema)
 
-    def pieces(self, size: Callable[[], int]) -> Iterator[Piece]:
+    def pieces(self, size: Callable[[], int]) -> Iterator[InputChunk]:
         start, held = 0, self._empty_table()
         for batch in self._reader:
             held = pa.concat_tables([held, pa.table(batch)])
             while len(held) >= (count := size()):
-                yield Piece(start, count, _batch_of(held.slice(0, count)))
+                yield InputChunk(start, count, _batch_of(held.slice(0, count)))
                 start, held = start + count, held.slice(count)
         if len(held):
-            yield Piece(start, len(held), _batch_of(held))
+            yield InputChunk(start, len(held), _batch_of(held))
 
     def everything(self) -> Iterator[tuple[Any, int]]:
         yield self._empty_table(), 0  # which gives the fields if there are no rows

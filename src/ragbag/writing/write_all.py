@@ -15,7 +15,7 @@ from ragbag.storage.files import PathArgument
 from ragbag.workers import MAX_WORKERS
 from ragbag.writing.frames import is_frame, is_pandas_object
 from ragbag.writing.inputs import BatchInput, DatasetInput, Input, RecordsInput, refuse_non_records
-from ragbag.writing.job import WriteJob
+from ragbag.writing.write_call import WriteJob
 from ragbag.writing.writer import Writer, keeps_metadata
 
 BATCH_SIZE = 1000

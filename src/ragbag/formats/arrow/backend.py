@@ -8,7 +8,7 @@ from typing import Any
 
 from ragbag.errors import Error
 from ragbag.formats.arrow.chains import gathered_field
-from ragbag.formats.arrow.columns import MAP, Column
+from ragbag.formats.arrow.columns import MAP, ArrowColumn
 from ragbag.formats.arrow.contents import Contents
 from ragbag.formats.arrow.foreign import foreign_contents, validate
 from ragbag.formats.arrow.locator import ArrowLocator
@@ -26,7 +26,7 @@ from ragbag.progress import Progress, Unseen
 from ragbag.reader import index_cache
 from ragbag.reader.backend import Found, Locator, Part, ReadOptions, Shard
 from ragbag.reader.decode import Reading, reading
-from ragbag.reader.fields import ColumnBackend, Kind
+from ragbag.reader.fields import ColumnBackend, SameColumns
 from ragbag.schema import Bytes, Field, Json, List, Tensor
 from ragbag.schema.dtypes import is_integer
 from ragbag.schema.fields import leaf_of
@@ -102,10 +102,10 @@ class ArrowBackend(ColumnBackend):
         self._is_sealed &= self.has_checksums(summary)
         return super().add(file, summary)
 
-    def columns(self, summary: Summary) -> Mapping[str, Column]:
+    def columns(self, summary: Summary) -> Mapping[str, ArrowColumn]:
         return columns_in(summary)
 
-    def names(self, kinds: list[Kind]) -> list[str]:
+    def names(self, kinds: list[SameColumns]) -> list[str]:
         """pandas saves its index only with frames whose rows are not simply numbered."""
         paths = {n for kind in kinds for n, c in kind.columns.items() if c.type_name == FILE_PATH}
         return [
@@ -115,7 +115,7 @@ class ArrowBackend(ColumnBackend):
             if not name.startswith(PANDAS_INDEX) or all(name in kind.columns for kind in kinds)
         ]
 
-    def stored_field(self, name: str, wanted: Field | None, kind: Kind) -> Field:
+    def stored_field(self, name: str, wanted: Field | None, kind: SameColumns) -> Field:
         column = kind.columns.get(name)
         if column is not None and column.type_name == MAP:
             return BY_PYARROW
@@ -188,7 +188,9 @@ class ArrowBackend(ColumnBackend):
         validate(file)
 
 
-def _fields(columns: Mapping[str, Column], names: Mapping[str, object]) -> dict[str, Field | None]:
+def _fields(
+    columns: Mapping[str, ArrowColumn], names: Mapping[str, object]
+) -> dict[str, Field | None]:
     """Without the paths of media, which the summaries of version 1 lack."""
     found = {name: columns[name] for name in names if name in columns}
     return {name: column.field for name, column in found.items() if column.type_name != FILE_PATH}

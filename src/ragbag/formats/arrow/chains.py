@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ragbag.batch.ragged import offsets_of
-from ragbag.formats.arrow.columns import CODECS, Column, Step
+from ragbag.formats.arrow.columns import CODECS, ArrowColumn, Step
 from ragbag.formats.arrow.contents import SIZE, VALIDITY, Contents
 from ragbag.formats.arrow.extents import extents_of
 from ragbag.formats.arrow.kernels import levels
@@ -78,7 +78,9 @@ def gathered_field(stored: Field, wanted: Field) -> Field | None:
     return gathered
 
 
-def _chain(column: Column | None, gathered: Field, nulls: Array) -> tuple[list[Step], Array | None]:
+def _chain(
+    column: ArrowColumn | None, gathered: Field, nulls: Array
+) -> tuple[list[Step], Array | None]:
     """The steps to one field's values, in which `is_list` now marks axes; and any fixed shape."""
     if (
         column is None
@@ -143,7 +145,7 @@ class _Program(NamedTuple):
     """Fixed shapes, which the levels point to."""
 
 
-def _program(columns: dict[str, Column], gathered: dict[str, Field], nulls: Array) -> _Program:
+def _program(columns: dict[str, ArrowColumn], gathered: dict[str, Field], nulls: Array) -> _Program:
     rows: list[tuple[int, ...]] = []
     nodes, starts, templates = [], [], []
     known: dict[tuple[int, ...], tuple[list[Step], list[tuple[int, ...]]]] = {}
@@ -178,7 +180,7 @@ class ShardMaker:
 
     def __init__(self, gathered: dict[str, Field]) -> None:
         self._gathered, self._names = gathered, list(gathered)
-        self._last: tuple[dict[str, Column], bytes, _Program] | None = None
+        self._last: tuple[dict[str, ArrowColumn], bytes, _Program] | None = None
 
     def _program_for(self, contents: Contents) -> _Program:
         nulls, last = np.asarray(contents.nodes[..., VALIDITY].any(axis=0)), self._last

@@ -42,7 +42,7 @@ class Step:
 
 
 @dataclasses.dataclass(frozen=True)
-class Column:
+class ArrowColumn:
     field: Field | None
     """None if ragbag cannot read the type."""
 
@@ -57,7 +57,7 @@ class Column:
         return [self.first_node + step.node for step in self.path]
 
 
-def columns_of(schema: Any) -> dict[str, Column]:
+def columns_of(schema: Any) -> dict[str, ArrowColumn]:
     """Each field by name. A struct's members are fields of their own, named `struct/member`."""
     nodes, columns = _NodeCounter(), {}
     for arrow_field in schema:
@@ -80,7 +80,7 @@ class _NodeCounter:
         return self.count - 1
 
 
-def _columns(arrow_field: Any, nodes: _NodeCounter) -> Iterator[tuple[str, Column]]:
+def _columns(arrow_field: Any, nodes: _NodeCounter) -> Iterator[tuple[str, ArrowColumn]]:
     found = dict(_of_type(storage_type(arrow_field.type), nodes))
     if found.keys() == {"/bytes", "/path"}:  # how Hugging Face stores images and audio
         found = {
@@ -96,7 +96,7 @@ def storage_type(kind: Any) -> Any:
     return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
 
 
-def _of_type(kind: Any, nodes: _NodeCounter) -> Iterator[tuple[str, Column]]:
+def _of_type(kind: Any, nodes: _NodeCounter) -> Iterator[tuple[str, ArrowColumn]]:
     """The columns that the type alone implies, each with the suffix for its name."""
     node, types = nodes.next(), pa.types
     if types.is_struct(kind):
@@ -114,23 +114,27 @@ def _of_type(kind: Any, nodes: _NodeCounter) -> Iterator[tuple[str, Column]]:
             yield suffix, _under(step, column, _list_of(column, size))
     elif width := offset_width(kind):
         path = Step(levels.OFFSETS, node, width), Step(levels.VALUES, nodes.next(), 1)
-        yield "", Column(Text() if "string" in str(kind) else Bytes(), path)
+        yield "", ArrowColumn(Text() if "string" in str(kind) else Bytes(), path)
     elif is_view(kind):
         yield (
             "",
-            Column(Text() if "string" in str(kind) else Bytes(), (Step(levels.VIEWS, node, 16),)),
+            ArrowColumn(
+                Text() if "string" in str(kind) else Bytes(), (Step(levels.VIEWS, node, 16),)
+            ),
         )
     elif types.is_map(kind):
-        yield "", Column(Json(), (Step(levels.VALUES, node),), MAP)
+        yield "", ArrowColumn(Json(), (Step(levels.VALUES, node),), MAP)
     elif types.is_null(kind):
-        yield "", Column(Nothing(), (Step(levels.ABSENT, node),))
+        yield "", ArrowColumn(Nothing(), (Step(levels.ABSENT, node),))
     elif types.is_boolean(kind):
-        yield "", Column(Tensor("bool"), (Step(levels.BITS, node, 1),))
+        yield "", ArrowColumn(Tensor("bool"), (Step(levels.BITS, node, 1),))
     else:
         field = _primitive_field(kind)
         yield (
             "",
-            Column(field, (Step(levels.VALUES, node, kind.byte_width if field else 0),), str(kind)),
+            ArrowColumn(
+                field, (Step(levels.VALUES, node, kind.byte_width if field else 0),), str(kind)
+            ),
         )
 
 
@@ -155,17 +159,17 @@ def _primitive_field(kind: Any) -> Field | None:
     return Bytes() if types.is_fixed_size_binary(kind) else None
 
 
-def _under(step: Step, column: Column, field: Field | None) -> Column:
+def _under(step: Step, column: ArrowColumn, field: Field | None) -> ArrowColumn:
     return dataclasses.replace(column, field=field, path=(step, *column.path))
 
 
-def _list_of(item: Column, size: int | None) -> Field | None:
+def _list_of(item: ArrowColumn, size: int | None) -> Field | None:
     if isinstance(item.field, Tensor) and not item.field.varying_axes:
         return item.field.replace(shape=(size, *item.field.shape))
     return item.field and List(item.field)
 
 
-def _as_one(found: dict[str, Column]) -> Column | None:
+def _as_one(found: dict[str, ArrowColumn]) -> ArrowColumn | None:
     """The only column or, for a struct of flat data and its shape, the two as one."""
     if found.keys() != {"/data", "/shape"}:
         return found.get("")
@@ -181,17 +185,17 @@ def _as_one(found: dict[str, Column]) -> Column | None:
         return None
     step = Step(levels.SHAPES, shape.path[-1].node, sizes.dtype.itemsize, rank=rank)
     field = with_leaf(data.field or values, values.replace(shape=(None,) * rank))
-    return Column(field, (*above, step, *data.path[-2:]))
+    return ArrowColumn(field, (*above, step, *data.path[-2:]))
 
 
-def _told(arrow_field: Any, column: Column) -> Column | None:
+def _told(arrow_field: Any, column: ArrowColumn) -> ArrowColumn | None:
     """The column with the field that its metadata gives, if that still fits its type."""
     metadata = arrow_field.metadata or {}
     try:
         if TYPE_KEY in metadata:
             return _told_by_ragbag(metadata, column)
         if _is_permuted(arrow_field):
-            return Column(None, column.path, "tensor with permuted axes")
+            return ArrowColumn(None, column.path, "tensor with permuted axes")
         shape = _extension_shape(arrow_field, metadata)
     except (ValueError, TypeError, LookupError):
         return None
@@ -220,12 +224,12 @@ def _extension_shape(arrow_field: Any, metadata: dict[bytes, bytes]) -> list[int
     return None
 
 
-def _told_by_ragbag(metadata: dict[bytes, bytes], column: Column) -> Column | None:
+def _told_by_ragbag(metadata: dict[bytes, bytes], column: ArrowColumn) -> ArrowColumn | None:
     field = parse_field(metadata[TYPE_KEY].decode())
     if COMPRESSION_KEY in metadata:
         compression = CODECS[CODECS.index(metadata[COMPRESSION_KEY].decode())]
         is_packed = column.field == Bytes() and not isinstance(field, List)
-        return Column(field, column.path, compression=compression) if is_packed else None
+        return ArrowColumn(field, column.path, compression=compression) if is_packed else None
     # Another tool may have rewritten the file, and changed the column but not its metadata.
     for kind in (arrow_type(field), public_type(field)):
         written = _as_one(dict(_of_type(storage_type(kind), _NodeCounter())))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ragbag.formats.arrow.columns import Column, is_view, offset_width
+from ragbag.formats.arrow.columns import ArrowColumn, is_view, offset_width
 from ragbag.formats.arrow.kernels.place import NODE
 from ragbag.kernels.memory import WORD, address_of
 from ragbag.schema.dtypes import Array, Int64Array
@@ -25,7 +25,7 @@ class Contents:
     data: Array
     """Places count from its start. It is NO_FILE if the buffers lie anywhere in memory."""
 
-    columns: dict[str, Column]
+    columns: dict[str, ArrowColumn]
     rows: Int64Array
     """Of each batch."""
 
@@ -58,7 +58,7 @@ def nodes_of(batch: Any, data: Array | None, viewed: list[Array]) -> list[tuple[
     # `walk` is a cycle, so it must not hold `data`, which would stay mapped until a collection.
     base, end = (address_of(NO_FILE), None) if data is None else (address_of(data), len(data))
 
-    def locate(buffer: Any) -> tuple[int, int]:
+    def place_of(buffer: Any) -> tuple[int, int]:
         if buffer is None or not buffer.size:
             return 0, 0
         if end is None:
@@ -73,19 +73,19 @@ def nodes_of(batch: Any, data: Array | None, viewed: list[Array]) -> list[tuple[
         kind, types, buffers = array.type, pa.types, array.buffers()
         if array.offset or types.is_dictionary(kind):
             raise NotInPlaceError
-        validity = locate(buffers[0])[0] if array.null_count else 0
+        validity = place_of(buffers[0])[0] if array.null_count else 0
         if types.is_null(kind):
             validity = len(array)  # never read: it only marks that there are nulls
         is_list = types.is_list(kind) or types.is_large_list(kind)
         has_data = is_list or not (kind.num_fields or types.is_null(kind) or types.is_struct(kind))
         table = 0
         if is_view(kind):
-            pairs = [(base + place, size) for place, size in map(locate, buffers[2:])]
+            pairs = [(base + place, size) for place, size in map(place_of, buffers[2:])]
             viewed.append(np.array([len(pairs), *(word for pair in pairs for word in pair)]))
             table = address_of(viewed[-1])
-        yield len(array), validity, *locate(buffers[1] if has_data else None), table
+        yield len(array), validity, *place_of(buffers[1] if has_data else None), table
         if offset_width(kind):
-            place, size = locate(buffers[2])
+            place, size = place_of(buffers[2])
             yield size, 0, place, size, 0
         elif types.is_struct(kind):
             for member in range(kind.num_fields):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ragbag.formats.arrow.columns import Column
+from ragbag.formats.arrow.columns import ArrowColumn
 from ragbag.formats.arrow.contents import DATA, LENGTH, SIZE, Contents
 from ragbag.formats.arrow.kernels import levels
 from ragbag.formats.arrow.kernels.checksums import BLOCK_BYTES
@@ -28,7 +28,7 @@ def extents_of(
 
 
 def _column_extents(
-    contents: Contents, batch: int, column: Column, low: float, high: float
+    contents: Contents, batch: int, column: ArrowColumn, low: float, high: float
 ) -> Iterator[tuple[int, int]]:
     """`low` and `high` are shares of each buffer. Only offsets change them for the next one."""
     for step, node in zip(column.path, column.nodes, strict=True):

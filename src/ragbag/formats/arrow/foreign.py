@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ragbag.errors import CorruptFileError, Error, SchemaError, place
-from ragbag.formats.arrow.columns import Column, columns_of
+from ragbag.formats.arrow.columns import ArrowColumn, columns_of
 from ragbag.formats.arrow.contents import NO_FILE, Contents, NotInPlaceError, node_table, nodes_of
 from ragbag.formats.arrow.notes import metadata_of
 from ragbag.formats.arrow.plain import plain_batches, plain_schema
@@ -142,7 +142,7 @@ def contents_of_batches(
 
 
 @functools.lru_cache(maxsize=16)
-def understood(serialized_schema: bytes) -> tuple[dict[str, Column], dict[str, Any]]:
+def understood(serialized_schema: bytes) -> tuple[dict[str, ArrowColumn], dict[str, Any]]:
     """The columns and the metadata. The files of a dataset share one answer."""
     schema = pa.ipc.read_schema(pa.py_buffer(serialized_schema))
     if plain_schema(schema) != schema:

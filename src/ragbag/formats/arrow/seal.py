@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ragbag.errors import CorruptFileError, Error, place
-from ragbag.formats.arrow.columns import CODECS, Column, columns_of
+from ragbag.formats.arrow.columns import CODECS, ArrowColumn, columns_of
 from ragbag.formats.arrow.contents import DATA, LENGTH, NODE_WORDS, SIZE, VALIDITY, Contents
 from ragbag.formats.arrow.kernels.checksums import BLOCK_BYTES, SUM_BYTES, write_sums
 from ragbag.formats.arrow.types import arrow_field
@@ -179,18 +179,20 @@ def _parse_manifest(data: Array, manifest: dict[str, Any], sums_start: int) -> C
 @functools.lru_cache(maxsize=16)
 def _columns(
     types: tuple[tuple[str, str], ...], codecs: tuple[tuple[str, str], ...]
-) -> tuple[dict[str, Column], int]:
+) -> tuple[dict[str, ArrowColumn], int]:
     """The columns and the number of nodes. The shards of a dataset share one answer."""
     compression, columns, first_node = dict(codecs), {}, 0
     for name, text in types:
         lone, node_count = _lone_column(text, compression.get(name))
-        columns[name] = Column(lone.field, lone.path, lone.type_name, lone.compression, first_node)
+        columns[name] = ArrowColumn(
+            lone.field, lone.path, lone.type_name, lone.compression, first_node
+        )
         first_node += node_count
     return columns, first_node
 
 
 @functools.lru_cache(maxsize=1024)
-def _lone_column(text: str, codec: str | None) -> tuple[Column, int]:
+def _lone_column(text: str, codec: str | None) -> tuple[ArrowColumn, int]:
     field = arrow_field("", parse_field(text), CODECS[CODECS.index(codec)])
     (column,) = columns_of([field]).values()
     return column, 1 + max(column.nodes)

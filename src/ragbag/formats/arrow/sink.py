@@ -13,9 +13,9 @@ from ragbag.batch.flat import conform
 from ragbag.formats.arrow import seal
 from ragbag.formats.arrow.contents import node_table, nodes_of
 from ragbag.formats.arrow.interchange.from_arrow import flat_column
-from ragbag.formats.arrow.packing import check_compression, codecs_for, pack
 from ragbag.formats.arrow.stream import OPTIONS, as_stream
 from ragbag.formats.arrow.types import METADATA_KEY, arrow_array, arrow_field
+from ragbag.formats.arrow.value_compression import check_compression, codecs_for, pack
 from ragbag.formats.rewriting_sink import FilePart, RewritingSink
 from ragbag.formats.sink import WriteOptions, plain_metadata
 from ragbag.formats.write_thread import WriteThread

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ragbag.formats.arrow.columns import Column
+from ragbag.formats.arrow.columns import ArrowColumn
 from ragbag.formats.arrow.contents import LENGTH, VALIDITY, Contents
 from ragbag.formats.arrow.kernels import levels
 from ragbag.kernels.memory import address_of, view_at
@@ -21,7 +21,7 @@ class Summariser:
     """Files that share their columns share the text that describes them."""
 
     def __init__(self) -> None:
-        self._last: tuple[dict[str, Column] | None, str] = None, ""
+        self._last: tuple[dict[str, ArrowColumn] | None, str] = None, ""
 
     def summary_of(self, contents: Contents, is_decoded: bool) -> Summary:
         columns, text = self._last
@@ -38,7 +38,7 @@ class Summariser:
         return Summary(int(contents.rows.sum()), contents.digest, len(contents.data), facts)
 
 
-def format_columns(columns: dict[str, Column]) -> str:
+def format_columns(columns: dict[str, ArrowColumn]) -> str:
     return json.dumps(
         [
             [
@@ -52,15 +52,15 @@ def format_columns(columns: dict[str, Column]) -> str:
     )
 
 
-def columns_in(summary: Summary) -> dict[str, Column]:
+def columns_in(summary: Summary) -> dict[str, ArrowColumn]:
     """A summary's columns have their types, but no paths."""
     return _parse(summary.facts["columns"])
 
 
 @functools.lru_cache(maxsize=256)
-def _parse(text: str) -> dict[str, Column]:
+def _parse(text: str) -> dict[str, ArrowColumn]:
     return {
-        name: Column(field and parse_field(field), (), type_name, compression)
+        name: ArrowColumn(field and parse_field(field), (), type_name, compression)
         for name, field, type_name, compression in json.loads(text)
     }
 
@@ -71,7 +71,7 @@ def count_nulls(contents: Contents) -> dict[str, Nulls]:
     return {name: nulls for name, nulls in found.items() if any(nulls)}
 
 
-def _nulls_of(contents: Contents, column: Column) -> Nulls:
+def _nulls_of(contents: Contents, column: ArrowColumn) -> Nulls:
     counts = [
         _nulls_in_node(contents, node, is_all_null=step.kind == levels.ABSENT)
         for step, node in zip(column.path, column.nodes, strict=True)

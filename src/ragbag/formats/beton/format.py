@@ -15,7 +15,7 @@ from ragbag.formats.beton.layout import CHANNELS, Beton
 from ragbag.kernels.crc import checksum
 from ragbag.reader.backend import ReadOptions
 from ragbag.reader.decode import Decoder, Reading, decoder
-from ragbag.reader.fields import Kind
+from ragbag.reader.fields import SameColumns
 from ragbag.reader.format import Format, Index, Spans, Strided
 from ragbag.reader.spans import SpanBackend
 from ragbag.schema import Field, Image, Tensor
@@ -65,7 +65,7 @@ class BetonBackend(SpanBackend):
     def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
         super().__init__(FORMAT, files, options)
 
-    def stored_field(self, name: str, wanted: Field | None, kind: Kind) -> Field:
+    def stored_field(self, name: str, wanted: Field | None, kind: SameColumns) -> Field:
         """If any file holds a JPEG, the field is an Image in all of them."""
         field = super().stored_field(name, wanted, kind)
         fields = [other.columns[name].field for other in self.kinds if name in other.columns]

@@ -46,7 +46,7 @@ _DTYPE_TEXT = re.compile(rb'\[\["", "([<>|][biufcmMSUV][0-9]{1,9}(?:\[\w+\])?)"\
 
 
 @dataclasses.dataclass(frozen=True)
-class Stored:
+class BetonField:
     """One field of a file."""
 
     field: Field
@@ -61,11 +61,11 @@ class Stored:
 
 
 _PLAIN = {
-    FLOAT: Stored(Tensor("float64"), IN_ROW, 8),
-    INT: Stored(Tensor("int64"), IN_ROW, 8),
-    IMAGE: Stored(Tensor("uint8", (None, None, CHANNELS)), PICTURE),
-    BYTES: Stored(Bytes(), SIZED),
-    JSON: Stored(Json(), TERMINATED),
+    FLOAT: BetonField(Tensor("float64"), IN_ROW, 8),
+    INT: BetonField(Tensor("int64"), IN_ROW, 8),
+    IMAGE: BetonField(Tensor("uint8", (None, None, CHANNELS)), PICTURE),
+    BYTES: BetonField(Bytes(), SIZED),
+    JSON: BetonField(Json(), TERMINATED),
 }
 # The size and alignment of an entry in a row, by NumPy's rule for aligned structs.
 _ENTRIES = {
@@ -105,7 +105,7 @@ class Beton:
         self.rows_start = HEADER.size + fields * DESCRIPTOR.size
         if not self.rows_start <= self.table_start <= len(data):
             self._damaged(len(data), "the file ends before its table of blobs, so it was cut short")
-        self.fields: dict[str, Stored] = {}
+        self.fields: dict[str, BetonField] = {}
         self.row_size = self._read_descriptors()
         self.rows_end = self.rows_start + self.count * self.row_size
         if self.rows_end > self.table_start:
@@ -153,7 +153,7 @@ class Beton:
             end, row_alignment = end + size, max(row_alignment, alignment)
         return end + -end % row_alignment
 
-    def _array(self, arguments: bytes, offset: int, name: str) -> Stored:
+    def _array(self, arguments: bytes, offset: int, name: str) -> BetonField:
         *shape, text_size = ARRAY_ARGUMENTS.unpack_from(arguments)
         while shape and not shape[-1]:
             shape.pop()
@@ -165,7 +165,7 @@ class Beton:
             field = Tensor(dtype, shape) if is_supported(dtype) else Bytes()
         except (TypeError, ValueError, LimitError):
             self._damaged(offset, "the array's dtype or shape cannot be read", name)
-        return Stored(field, FIXED, min(size, len(self.data)))
+        return BetonField(field, FIXED, min(size, len(self.data)))
 
     def _check_array_sizes(self) -> None:
         """Rows give no size for arrays, so a wrong shape would go unnoticed but for the table."""
@@ -211,16 +211,16 @@ class Beton:
             where = place(self.name, int(is_wrong.argmax()), name)
             raise CorruptFileError(f"{where}: {problem}. {REMEDY}")
 
-    def picture_shapes(self, stored: Stored) -> Array:
+    def picture_shapes(self, stored: BetonField) -> Array:
         sides = [self._column(stored, "<u2", offset) for offset in (HEIGHT_AT, WIDTH_AT)]
         return np.stack([*sides, np.full(self.count, CHANNELS)], 1)
 
-    def _column(self, stored: Stored, dtype: str, offset: int = 0) -> Array:
+    def _column(self, stored: BetonField, dtype: str, offset: int = 0) -> Array:
         """One number from each row."""
         start = self.rows_start + stored.offset + offset if self.count else 0
         return np.ndarray(self.count, dtype, self.data, start, (self.row_size,))
 
-    def are_jpegs(self, stored: Stored) -> Array:
+    def are_jpegs(self, stored: BetonField) -> Array:
         are_jpegs: Array = self._column(stored, "u1") == JPEG_MODE
         return are_jpegs
 
@@ -243,7 +243,7 @@ class Beton:
                     "blobs disagree about where it lies"
                 )
 
-    def _claimed(self, stored: Stored, listed_sizes: Array | int) -> tuple[Array, Array | int]:
+    def _claimed(self, stored: BetonField, listed_sizes: Array | int) -> tuple[Array, Array | int]:
         """The pointers and sizes that the rows give for a field."""
         column = functools.partial(self._column, stored)
         if stored.kind != PICTURE:

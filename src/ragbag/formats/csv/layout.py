@@ -35,13 +35,13 @@ class Dialect:
     """A space follows each separator, as when a table is typed."""
 
 
-class Scanned(NamedTuple):
+class ScannedRows(NamedTuple):
     rows: Array
     used: int
     has_gaps: bool
 
 
-def scan_rows(data: Array, is_last: bool, dialect: Dialect, room: int = ROW_ROOM) -> Scanned:
+def scan_rows(data: Array, is_last: bool, dialect: Dialect, room: int = ROW_ROOM) -> ScannedRows:
     rows, table = np.empty(room, scanner.ROW), np.zeros(1, scanner.SCAN)
     scan = table[0]
     scan["data"], scan["size"], scan["is_last"] = address_of(data), len(data), is_last
@@ -49,11 +49,11 @@ def scan_rows(data: Array, is_last: bool, dialect: Dialect, room: int = ROW_ROOM
     scan["has_quotes"], scan["has_spaces"] = dialect.has_quotes, dialect.has_spaces
     scan["rows"], scan["row_room"] = address_of(rows), room
     scanner.scan_csv(address_of(table))
-    return Scanned(rows[: scan["row_count"]].copy(), int(scan["used"]), bool(scan["has_gaps"]))
+    return ScannedRows(rows[: scan["row_count"]].copy(), int(scan["used"]), bool(scan["has_gaps"]))
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class CsvLayout:
     dialect: Dialect
     names: list[str]
     """Empty for a column that has none."""
@@ -62,7 +62,7 @@ class Layout:
     where: str
 
 
-def read_layout(content: Content, usual: str, *, has_quotes: bool) -> Layout | None:
+def read_layout(content: Content, usual: str, *, has_quotes: bool) -> CsvLayout | None:
     """Pass the header. None if the file has no rows at all."""
     separators = usual + SEPARATORS.replace(usual, "")
     if hint := _EXCEL_HINT.match(content.peek(CHUNK_BYTES // 1024)[0].tobytes()):
@@ -87,7 +87,7 @@ def read_layout(content: Content, usual: str, *, has_quotes: bool) -> Layout | N
         dialect = dataclasses.replace(dialect, has_spaces=True)
     if rows["cells"][0] > MAX_FIELDS:
         raise LimitError(f"{place(content.name)} has more than {MAX_FIELDS:,} columns.")
-    return Layout(dialect, _names(header, dialect, where), header, where)
+    return CsvLayout(dialect, _names(header, dialect, where), header, where)
 
 
 def _likeliest(data: Array, is_last: bool, separators: str, has_quotes: bool) -> Dialect:

@@ -17,8 +17,8 @@ from ragbag.errors import CorruptFileError, SchemaError
 from ragbag.formats.csv import cells as csv_cells
 from ragbag.formats.csv.layout import (
     ABOVE_HEADER,
-    Layout,
-    Scanned,
+    CsvLayout,
+    ScannedRows,
     read_layout,
     scan_rows,
 )
@@ -35,13 +35,13 @@ _TSV = re.compile(r"\.(tsv|tab)(\.\w+)?$", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
+class RowChunk:
     content: Content
-    layout: Layout
+    layout: CsvLayout
     data: Array
     position: int
     first: int
-    scanned: Scanned
+    scanned: ScannedRows
 
     def where(self, row: int, field: str | None = None) -> str:
         position = self.position + int(self.scanned.rows["start"][row])
@@ -85,7 +85,9 @@ class CsvParser(Parser):
             scanned = scan_rows(data, is_last, layout.dialect)
             is_done = is_last and scanned.used == len(data)
             if len(scanned.rows) or (is_done and not count):  # a header alone still names fields
-                rows = Rows(content, layout, data[: scanned.used], content.position, count, scanned)
+                rows = RowChunk(
+                    content, layout, data[: scanned.used], content.position, count, scanned
+                )
                 yield functools.partial(self._parse, rows)
             if is_done:
                 return
@@ -93,7 +95,7 @@ class CsvParser(Parser):
             count += len(scanned.rows)
             size = usual_size if scanned.used else content.grown(size, count)
 
-    def _parse(self, rows: Rows, settled: Types) -> Parsed:
+    def _parse(self, rows: RowChunk, settled: Types) -> Parsed:
         kept, skipped = self._sound_rows(rows)
         parsed = Parsed({}, len(kept), skipped, unchosen=list(filter(None, rows.layout.names)))
         for number, cells in self._cells(rows, kept).items():
@@ -106,7 +108,7 @@ class CsvParser(Parser):
                 parsed.columns[name] = self._typed(rows, kept, name, cells, parsed)
         return parsed
 
-    def _sound_rows(self, rows: Rows) -> tuple[Array, list[str]]:
+    def _sound_rows(self, rows: RowChunk) -> tuple[Array, list[str]]:
         table, layout = rows.scanned.rows, rows.layout
         is_faulty = (table["status"] != 0) | (table["cells"] != len(layout.names))
         # Many programs write TSV with no quoting, so a quote at a cell's start is just text.
@@ -123,7 +125,7 @@ class CsvParser(Parser):
                 is_faulty[row] = True
         return np.flatnonzero(~is_faulty), skipped
 
-    def _cells(self, rows: Rows, kept: Array) -> dict[int, Any]:
+    def _cells(self, rows: RowChunk, kept: Array) -> dict[int, Any]:
         """The wanted columns, by their numbers, as text. An empty cell with no quotes is null."""
         table, names, dialect = rows.scanned.rows, rows.layout.names, rows.layout.dialect
         wanted = [n for n, name in enumerate(names) if not self.fields or name in self.fields]
@@ -163,7 +165,7 @@ class CsvParser(Parser):
         )
         return dict(zip(wanted, columns, strict=True))
 
-    def _typed(self, rows: Rows, kept: Array, name: str, cells: Any, parsed: Parsed) -> Any:
+    def _typed(self, rows: RowChunk, kept: Array, name: str, cells: Any, parsed: Parsed) -> Any:
         is_declared = (self.fields or {}).get(name) is not None
         column = csv_cells.typed(cells, is_declared=is_declared)
         if column is not None:
@@ -184,7 +186,7 @@ class CsvParser(Parser):
         return cells
 
 
-def _problem(rows: Rows, row: int) -> str | None:
+def _problem(rows: RowChunk, row: int) -> str | None:
     text, layout = rows.text(row), rows.layout
     *_, status, cells = rows.scanned.rows[row].tolist()
     try:
@@ -202,14 +204,14 @@ def _problem(rows: Rows, row: int) -> str | None:
     return f"{_counts(rows, row)}. Mend it: a cell that holds {separator!r} needs quotes"
 
 
-def _counts(rows: Rows, row: int) -> str:
+def _counts(rows: RowChunk, row: int) -> str:
     return (
         f"{shown(rows.text(row))} has {rows.scanned.rows['cells'][row]} cell(s), but the header "
         f"{shown(rows.layout.header)} has {len(rows.layout.names)}"
     )
 
 
-def _refuse_title(rows: Rows) -> None:
+def _refuse_title(rows: RowChunk) -> None:
     """If most rows are unlike the header, it is the header that is wrong."""
     is_unlike = rows.scanned.rows["cells"] != len(rows.layout.names)
     if not rows.first and np.count_nonzero(is_unlike) > max(1, len(is_unlike) / 2):
@@ -221,7 +223,7 @@ def _refuse_title(rows: Rows) -> None:
         )
 
 
-def _refuse_values(rows: Rows, number: int, cells: Any) -> None:
+def _refuse_values(rows: RowChunk, number: int, cells: Any) -> None:
     """A column with no name and no values is only a separator at the end of each line."""
     if csv_cells.plain(cells).null_count < len(cells):
         raise SchemaError(

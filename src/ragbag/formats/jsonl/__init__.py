@@ -5,7 +5,7 @@ import re
 from ragbag.errors import SchemaError, place
 from ragbag.formats.jsonl.parser import JsonParser
 from ragbag.formats.text.backend import TextBackend
-from ragbag.reader.fields import Kind
+from ragbag.reader.fields import SameColumns
 from ragbag.schema import Json
 
 _START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
@@ -15,7 +15,7 @@ class JsonBackend(TextBackend):
     parser, as_written = JsonParser, Json()
     absent_is_null = True
 
-    def names(self, kinds: list[Kind]) -> list[str]:
+    def names(self, kinds: list[SameColumns]) -> list[str]:
         """Any key may be missing, but a file that has none of the others' is some other table."""
         seen = set(kinds[0].columns)
         for kind in kinds[1:]:

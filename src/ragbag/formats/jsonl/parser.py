@@ -14,7 +14,7 @@ import pyarrow as pa
 from ragbag.errors import LimitError, SchemaError
 from ragbag.formats.jsonl import kernels as scanner
 from ragbag.formats.jsonl import values as json_values
-from ragbag.formats.jsonl.records import MEMBER_ROOM, SPACES, Records, scan_records
+from ragbag.formats.jsonl.records import MEMBER_ROOM, SPACES, JsonRecords, scan_records
 from ragbag.formats.text.column_types import INTEGER, JSON, NULL, Types
 from ragbag.formats.text.content import Content, not_utf8, shown
 from ragbag.formats.text.convert import Chunk, Parsed, Parser
@@ -48,7 +48,7 @@ class JsonParser(Parser):
     def _refuse(self, where: str, problem: str, settled: Types) -> Parsed:
         return Parsed({}, 0, [self.fault(where, problem)])
 
-    def _objects(self, records: Records, settled: Types) -> Parsed:
+    def _objects(self, records: JsonRecords, settled: Types) -> Parsed:
         """pyarrow parses nearly all files. Python's json takes, or finds fault with, the rest."""
         names = list(self.fields) if self.fields else None
         rows = records.rows
@@ -76,7 +76,7 @@ class JsonParser(Parser):
                 columns[name] = self._column(records, name, values, kept, kind, name in keys)
         return self._completed(records, columns, kept, skipped)
 
-    def _values(self, records: Records, settled: Types) -> Parsed:
+    def _values(self, records: JsonRecords, settled: Types) -> Parsed:
         values, kept, skipped = self._loaded(records, object)
         column = self._column(records, VALUE, values, kept, settled.get(VALUE, NULL), False)
         return Parsed({VALUE: column} if len(kept) else {}, len(kept), skipped)
@@ -86,7 +86,7 @@ class JsonParser(Parser):
         return {name for name, field in (self.fields or {}).items() if isinstance(field, Text)}
 
     def _completed(
-        self, records: Records, columns: dict[str, Any], kept: Array, skipped: list[str]
+        self, records: JsonRecords, columns: dict[str, Any], kept: Array, skipped: list[str]
     ) -> Parsed:
         """Fill in the columns that are kept as they were written."""
         for name, column in columns.items():
@@ -94,7 +94,13 @@ class JsonParser(Parser):
         return Parsed(columns, len(kept), skipped, unchosen=[] if columns else records.keys[0])
 
     def _column(
-        self, records: Records, name: str, values: list[Any], kept: Array, kind: Any, is_key: bool
+        self,
+        records: JsonRecords,
+        name: str,
+        values: list[Any],
+        kept: Array,
+        kind: Any,
+        is_key: bool,
     ) -> Any:
         """None if the text of a key's values is to be kept as it was written."""
         if name in self._texts:
@@ -119,7 +125,7 @@ class JsonParser(Parser):
         plain = [each for each in columns if json_values.type_of(each) != JSON]
         return json_values.is_broken_text([list(record), plain])
 
-    def _loaded(self, records: Records, wanted: type) -> tuple[list[Any], Array, list[str]]:
+    def _loaded(self, records: JsonRecords, wanted: type) -> tuple[list[Any], Array, list[str]]:
         """The sound records, their rows, and a message for each of the others."""
         values, kept, skipped = [], [], []
         data = records.data.tobytes()

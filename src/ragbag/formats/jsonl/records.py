@@ -31,7 +31,7 @@ SPACES = b" \t\r\n"
 
 
 @dataclasses.dataclass(frozen=True)
-class Records:
+class JsonRecords:
     """Some records, as the scanner found them."""
 
     content: Content
@@ -121,7 +121,7 @@ def _key(spelled: bytes) -> str:
         return ""
 
 
-def scan_records(content: Content) -> Iterator[Records | tuple[str, str]]:
+def scan_records(content: Content) -> Iterator[JsonRecords | tuple[str, str]]:
     """A fault that lies in no record comes as its place and its description."""
     is_array = _enter_array(content)
     rows, members = np.empty(RECORD_ROOM, scanner.RECORD), np.empty(MEMBER_ROOM, scanner.MEMBER)
@@ -143,7 +143,7 @@ def scan_records(content: Content) -> Iterator[Records | tuple[str, str]]:
             cells = int(np.count_nonzero(paths) * scan["object_count"])
             text = data[: max(used, found["end"].max())]
             commas = bool(scan["has_commas"])
-            yield Records(content, text, content.position, count, found, own, cells, commas)
+            yield JsonRecords(content, text, content.position, count, found, own, cells, commas)
         content.advance(used)
         count += len(found)
         if is_array and len(found) and found["status"][-1]:

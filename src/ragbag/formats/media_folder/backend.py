@@ -12,8 +12,8 @@ from ragbag.batch.columns import Batch
 from ragbag.batch.gather import Fault, Gather
 from ragbag.errors import BadValueError, Error, SchemaError, UsageError, place
 from ragbag.formats.media_folder.classes import UNLABELLED, classes_of
-from ragbag.formats.media_folder.members import Members
-from ragbag.formats.media_folder.tables import Table
+from ragbag.formats.media_folder.members import FolderFiles
+from ragbag.formats.media_folder.tables import MetadataTable
 from ragbag.formats.media_suffixes import media_type
 from ragbag.kernels.status import OK
 from ragbag.progress import Progress
@@ -45,10 +45,10 @@ class FolderBackend(Backend):
         groups = [file for file in files if isinstance(file, FileGroup)]
         if bare := [file for file in files if not isinstance(file, FileGroup)]:
             raise UsageError(f"{place(bare[0].name)}: give the folder that it lies in.")
-        self.members = Members(groups)
+        self.members = FolderFiles(groups)
         self._table = self._classes = None
         if any(group.tables for group in groups):
-            self._table = Table(self.members, skip_corrupt=options.skip_corrupt)
+            self._table = MetadataTable(self.members, skip_corrupt=options.skip_corrupt)
         else:
             self._classes = classes_of(groups)
         counts = self._table.counts if self._table else np.diff(self.members.firsts).tolist()

@@ -16,7 +16,7 @@ from ragbag.storage.location import LocalLocation
 from ragbag.storage.threads import ask_each
 
 
-class Members:
+class FolderFiles:
     def __init__(self, groups: Sequence[FileGroup]) -> None:
         self.groups = groups
         self.firsts = [0, *itertools.accumulate(len(group.paths) for group in groups)]

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ragbag.errors import NotFoundError, SchemaError, place
-from ragbag.formats.media_folder.members import Members
+from ragbag.formats.media_folder.members import FolderFiles
 from ragbag.formats.media_suffixes import media_type
 from ragbag.formats.registry import formats_of
 from ragbag.reader.backend import ReadOptions
@@ -28,10 +28,10 @@ ELSEWHERE, MISSING = -1, -2
 """In place of a file's number: it is in another split or outside the pattern, or it is nowhere."""
 
 
-class Table:
+class MetadataTable:
     """The rows that describe these files, and the files that each row names."""
 
-    def __init__(self, members: Members, *, skip_corrupt: bool) -> None:
+    def __init__(self, members: FolderFiles, *, skip_corrupt: bool) -> None:
         self._members = members
         self._files = [table for group in members.groups for table in group.tables]
         self._format, *others = formats_of(self._files)
@@ -110,7 +110,7 @@ def _no_such_file(where: str, name: str | None) -> str:
 class _Finder:
     """Finds the files that rows name. It never looks outside the folder that was opened."""
 
-    def __init__(self, members: Members, group: FileGroup, first: int) -> None:
+    def __init__(self, members: FolderFiles, group: FileGroup, first: int) -> None:
         # A group's root may be a split's folder, with a table for all splits above it.
         is_split = any(table.relative.startswith("../") for table in group.tables)
         self._prefix = f"{group.root.base_name}/" if is_split else ""

@@ -35,7 +35,7 @@ NULL_SEARCH_BYTES = 64 * 2**20
 KEPT_FOOTER_BYTES = 32 * 2**20
 
 
-class Groups(NamedTuple):
+class RowGroups(NamedTuple):
     """The row groups that make one part."""
 
     numbers: range
@@ -53,7 +53,7 @@ class ParquetBackend(ArrowBackend):
         self.starts_small = not options.as_version_1
         self._footers: dict[str, Footer] = {}
         self._footer_bytes = 0
-        self._groups: dict[int, tuple[Summary, list[Groups]]] = {}
+        self._groups: dict[int, tuple[Summary, list[RowGroups]]] = {}
 
     def is_quick(self, file: File) -> bool:
         return not (file.is_remote or self.options.as_version_1)
@@ -129,7 +129,7 @@ class ParquetBackend(ArrowBackend):
             nulls |= count_nulls(contents_in_memory(schema, list(batches), ""))
         return nulls
 
-    def _groups_of(self, summary: Summary) -> list[Groups]:
+    def _groups_of(self, summary: Summary) -> list[RowGroups]:
         if id(summary) not in self._groups:
             shares = summary.facts["shares"]
             share = sum(shares[name] for name in holding_columns(shares, self.options.fields))
@@ -192,12 +192,12 @@ def _is_parquet(file: File) -> bool:
     )
 
 
-def _merged(groups: list[list[int]], share: float) -> Iterator[Groups]:
+def _merged(groups: list[list[int]], share: float) -> Iterator[RowGroups]:
     first = rows = size = 0
     for stop, (own_rows, own_size) in enumerate(groups, 1):
         rows, size = rows + own_rows, size + int(own_size * share) + 1
         if size >= PART_BYTES or stop == len(groups):
-            yield Groups(range(first, stop), Part(rows, size, is_converted=True))
+            yield RowGroups(range(first, stop), Part(rows, size, is_converted=True))
             first, rows, size = stop, 0, 0
     if not groups:
-        yield Groups(range(0), Part(0, 0, is_converted=True))
+        yield RowGroups(range(0), Part(0, 0, is_converted=True))

@@ -12,9 +12,9 @@ from ragbag.formats.tfds.bind import Binding, bind_leaf
 from ragbag.formats.tfds.features import Leaf, leaves_of
 from ragbag.formats.tfrecord.backend import TFRecordBackend
 from ragbag.formats.tfrecord.bind import bind_fields
+from ragbag.formats.tfrecord.feature_stats import FeatureStats
 from ragbag.formats.tfrecord.infer import field_keys
 from ragbag.formats.tfrecord.locator import TFRecordLocator
-from ragbag.formats.tfrecord.survey import Survey
 from ragbag.progress import Progress
 from ragbag.reader.backend import Derive, ReadOptions
 from ragbag.schema import Field, Tensor
@@ -63,7 +63,7 @@ class TFDSBackend(TFRecordBackend):
         parts = {n: part for each in bindings.values() for n, part in each.parts.items()}
         joins = {name: _derived(each.join) for name, each in bindings.items() if each.join}
         schema = {name: binding.field for name, binding in bindings.items()}
-        return TFRecordLocator(parts, Survey(), joins, schema)
+        return TFRecordLocator(parts, FeatureStats(), joins, schema)
 
     def _names(self) -> list[str]:
         """A feature that ragbag does not know is given as the keys that it is stored under."""
@@ -73,7 +73,7 @@ class TFDSBackend(TFRecordBackend):
                 names.append(leaf.name)
                 continue
             prefix = leaf.name and f"{leaf.name}/"
-            names += [key for key in field_keys(self._whole_survey) if f"{key}/".startswith(prefix)]
+            names += [key for key in field_keys(self._all_stats) if f"{key}/".startswith(prefix)]
         return names
 
     def _bind_described(self, name: str, wanted: Field | None) -> Binding | None:
@@ -90,25 +90,25 @@ class TFDSBackend(TFRecordBackend):
         """What features.json does not cover is read as in any other TFRecord."""
         if not wanted:
             return {}
-        first_keys = field_keys(self._survey_of(self.files[:1]))
+        first_keys = field_keys(self._stats_of(self.files[:1]))
         for name, field in wanted.items():
             is_known = name in self._leaves or name in first_keys or not self.options.fields
             if self._leaves and not is_known and field is None:  # say so before a long scan
                 raise unknown_field(name, self._leaves, self.files[0].name)
-        bound = bind_fields(self._whole_survey, wanted, self.files[0].name, raw=False)
+        bound = bind_fields(self._all_stats, wanted, self.files[0].name, raw=False)
         return {name: Binding(each.reading.field, {name: each}) for name, each in bound.items()}
 
     @cached_property
-    def _whole_survey(self) -> Survey:
-        return self._survey_of(self.files)
+    def _all_stats(self) -> FeatureStats:
+        return self._stats_of(self.files)
 
-    def _survey_of(self, files: Sequence[File]) -> Survey:
-        survey = Survey()
+    def _stats_of(self, files: Sequence[File]) -> FeatureStats:
+        stats = FeatureStats()
         with Progress("indexing", sum(file.size for file in files)) as progress:
             found = in_parallel(lambda file: self.look(file, progress).summary, files)
             for file, summary in zip(files, found, strict=True):
-                survey.add(file.name, summary.facts)
-        return survey
+                stats.add(file.name, summary.facts)
+        return stats
 
 
 def _derived(join: Callable[[Batch, Request], Any]) -> Derive:

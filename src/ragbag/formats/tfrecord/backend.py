@@ -9,8 +9,9 @@ import numpy as np
 
 from ragbag.errors import SchemaError
 from ragbag.formats.tfrecord.bind import bind_fields
+from ragbag.formats.tfrecord.feature_stats import FeatureStats
 from ragbag.formats.tfrecord.index import (
-    Index,
+    RecordIndex,
     index_in_memory,
     is_indexed,
     load_data,
@@ -22,7 +23,6 @@ from ragbag.formats.tfrecord.kernels.locate import DESCRIPTOR
 from ragbag.formats.tfrecord.locator import TFRecordLocator, TFRecordShard
 from ragbag.formats.tfrecord.quick_start import is_complete, later_files_agree
 from ragbag.formats.tfrecord.scanner import damage
-from ragbag.formats.tfrecord.survey import Survey
 from ragbag.kernels.memory import address_of
 from ragbag.progress import Progress, Unseen
 from ragbag.reader.backend import Backend, Found, Locator, ReadOptions, Shard
@@ -42,7 +42,7 @@ class Loaded(NamedTuple):
 class TFRecordBackend(Backend):
     def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
         super().__init__(files, options)
-        self.survey = Survey()
+        self.stats = FeatureStats()
 
     def is_quick(self, file: File) -> bool:
         return is_indexed(file, skip=self.options.skip_corrupt)
@@ -54,7 +54,7 @@ class TFRecordBackend(Backend):
         is_in_place = not (file.is_remote or index.summary.facts["compression"])
         return Found(index.summary, self._loaded(file, index) if is_in_place else None)
 
-    def _index_of(self, file: File, progress: Progress) -> Index:
+    def _index_of(self, file: File, progress: Progress) -> RecordIndex:
         skip = self.options.skip_corrupt
         is_small = file.size <= SMALL_BYTES and not file.is_remote
         is_one_of_many = is_small and len(self.files) >= MANY_FILES
@@ -69,7 +69,7 @@ class TFRecordBackend(Backend):
             raise file.changed()
         return self._loaded(file, index)
 
-    def _loaded(self, file: File, index: Index) -> Loaded:
+    def _loaded(self, file: File, index: RecordIndex) -> Loaded:
         return Loaded(load_data(file, index, skip=self.options.skip_corrupt), index.offsets)
 
     def shard(self, loaded: Loaded, locator: Locator) -> Shard:
@@ -79,7 +79,7 @@ class TFRecordBackend(Backend):
 
     def add(self, file: File, summary: Summary) -> int:
         if summary.facts:
-            self.survey.add(file.name, summary.facts)
+            self.stats.add(file.name, summary.facts)
         return 0
 
     def locators(self) -> list[Locator]:
@@ -87,8 +87,8 @@ class TFRecordBackend(Backend):
 
     def _locator(self) -> TFRecordLocator:
         options = self.options
-        bound = bind_fields(self.survey, options.fields, self.files[0].name, raw=options.raw)
-        return TFRecordLocator(bound, self.survey)
+        bound = bind_fields(self.stats, options.fields, self.files[0].name, raw=options.raw)
+        return TFRecordLocator(bound, self.stats)
 
     def is_settled(self) -> bool:
         if self.options.raw:
@@ -97,7 +97,7 @@ class TFRecordBackend(Backend):
             locator = self._locator()
         except SchemaError:
             return False
-        usages = self.survey.usages
+        usages = self.stats.usages
         if not all(
             field.key in usages and usages[field.key].kind for field in locator.bound.values()
         ):
@@ -105,7 +105,7 @@ class TFRecordBackend(Backend):
         declared = self.options.fields
         if declared and all(map(is_complete, declared.values())):
             return True
-        return later_files_agree(self.survey, locator.schema, self.files)
+        return later_files_agree(self.stats, locator.schema, self.files)
 
     def has_checksums(self, summary: Summary) -> bool:
         return True
@@ -115,9 +115,9 @@ class TFRecordBackend(Backend):
 
     def suggestions(self) -> dict[str, list[Field]]:
         return {
-            name: declarations_that_fit(name, self.survey.usages[field.key], self.survey)
+            name: declarations_that_fit(name, self.stats.usages[field.key], self.stats)
             for name, field in self._locator().bound.items()
-            if field.reading.field == Bytes() and field.key in self.survey.usages
+            if field.reading.field == Bytes() and field.key in self.stats.usages
         }
 
     def problems(self, file: File, summary: Summary, reading: Iterator[str]) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from ragbag.errors import SchemaError, place
+from ragbag.formats.tfrecord.feature_stats import KIND_NAMES, FeatureStats, Key, Usage
 from ragbag.formats.tfrecord.infer import (
     NATIVE_DTYPES,
     NATIVE_KINDS,
@@ -16,7 +17,6 @@ from ragbag.formats.tfrecord.infer import (
 from ragbag.formats.tfrecord.kernels import example
 from ragbag.formats.tfrecord.kernels.keys import FEATURE, FEATURE_LIST
 from ragbag.formats.tfrecord.kernels.tensor_proto import PROTO_DTYPES, STRINGS
-from ragbag.formats.tfrecord.survey import KIND_NAMES, Key, Survey, Usage
 from ragbag.formats.tfrecord.tag import parse_tag, shape_feature
 from ragbag.reader.decode import Reading, reading
 from ragbag.schema import Bytes, Field, List, Schema, Shape, Tensor
@@ -53,28 +53,28 @@ class Bound:
 
     reading: Reading
     encodings: list[Encoding]
-    """One for each of the survey's tags, then one for untagged records."""
+    """One for each of the files' tags, then one for untagged records."""
 
 
 def bind_fields(
-    survey: Survey, declared: Declared | None, file: str, *, raw: bool
+    stats: FeatureStats, declared: Declared | None, file: str, *, raw: bool
 ) -> dict[str, Bound]:
     """`file` stands for the dataset in messages."""
-    if raw or survey.other:
-        return _bind_whole_record(survey, declared, file, raw=raw)
-    binder = _Binder(survey, file)
+    if raw or stats.other:
+        return _bind_whole_record(stats, declared, file, raw=raw)
+    binder = _Binder(stats, file)
     wanted = dict.fromkeys(binder.keys) if declared is None else declared
     return {name: binder.bind(name, field) for name, field in wanted.items()}
 
 
 def _bind_whole_record(
-    survey: Survey, declared: Declared | None, file: str, *, raw: bool
+    stats: FeatureStats, declared: Declared | None, file: str, *, raw: bool
 ) -> dict[str, Bound]:
-    tensor = proto_field(survey.whole) if survey.whole else None
+    tensor = proto_field(stats.whole) if stats.whole else None
     stored = Bytes() if raw else tensor
     if stored is None:
         raise SchemaError(
-            f"{place(*survey.other or ())}: it is not a tf.train.Example, a SequenceExample or "
+            f"{place(*stats.other or ())}: it is not a tf.train.Example, a SequenceExample or "
             "one of a set of like serialized tensors. Pass raw=True to get each record's bytes."
         )
     default_name = RAW_NAME if raw else TENSOR_NAME
@@ -85,24 +85,24 @@ def _bind_whole_record(
     gathered = reading_field(stored, field)
     if gathered is None or (raw and isinstance(gathered, Tensor) and gathered.needs_shapes):
         raise cannot_read_as(file, name, stored, field)
-    encoding = Encoding(example.BYTES, 0 if raw or not survey.whole else survey.whole.proto_dtype)
+    encoding = Encoding(example.BYTES, 0 if raw or not stats.whole else stats.whole.proto_dtype)
     return {name: Bound(None, reading(field, gathered), [encoding])}
 
 
 class _Binder:
-    def __init__(self, survey: Survey, file: str) -> None:
-        self.survey, self.file = survey, file
-        self.keys = field_keys(survey)
-        self.tags: list[Schema] = [parse_tag(tag, source) for tag, source in survey.tags.items()]
+    def __init__(self, stats: FeatureStats, file: str) -> None:
+        self.stats, self.file = stats, file
+        self.keys = field_keys(stats)
+        self.tags: list[Schema] = [parse_tag(tag, source) for tag, source in stats.tags.items()]
 
     def bind(self, name: str, wanted: Field | None) -> Bound:
         key = self._key(name, wanted)
-        usage = self.survey.usages.get(key)
+        usage = self.stats.usages.get(key)
         described = self._described(name)
         stored = described
         if usage is not None:
             check_one_kind(name, usage)
-            stored = described or inferred_field(usage, key[1], self.survey.records)
+            stored = described or inferred_field(usage, key[1], self.stats.records)
         field = self._with_shape(name, wanted) if wanted else stored
         assert field is not None
         field = with_native_options(field, described).replace(steps=key[1] == FEATURE_LIST)
@@ -117,10 +117,10 @@ class _Binder:
             raise cannot_read_as(self.file, name, serialized or stored or field, field)
 
         plain = Encoding(kind, proto_dtype, shape_feature=_shape_feature_of(gathered))
-        has_own_shapes = (shape_feature(name), FEATURE) in self.survey.usages
+        has_own_shapes = (shape_feature(name), FEATURE) in self.stats.usages
         if not described and has_own_shapes and _lacks_shape(gathered, plain):
             plain = dataclasses.replace(plain, shape_feature=shape_feature(name))
-        if not described and _lacks_shape(gathered, plain) and self.survey.records:
+        if not described and _lacks_shape(gathered, plain) and self.stats.records:
             raise SchemaError(
                 f"{place(self.file, field=name)}: a value's size does not tell its shape in "
                 f"{field}. Name the feature that holds it, as in rb.Tensor(dtype, 'shape_name')."
@@ -138,18 +138,18 @@ class _Binder:
         return Bound(key, reading(field, gathered), [*encodings, plain])
 
     def _key(self, name: str, wanted: Field | None) -> Key:
-        if wanted and wanted.steps and (name, FEATURE_LIST) in self.survey.usages:
+        if wanted and wanted.steps and (name, FEATURE_LIST) in self.stats.usages:
             return name, FEATURE_LIST
         if name in self.keys:
             return self.keys[name]
-        if wanted is None or (wanted.default is None and self.survey.records):
+        if wanted is None or (wanted.default is None and self.stats.records):
             raise unknown_field(name, self.keys, self.file)
         return name, FEATURE_LIST if wanted.steps else FEATURE
 
     def _described(self, name: str) -> Field | None:
         """The narrowest field that all the tags that mention it allow."""
         merged = None
-        for tag, file in zip(self.tags, self.survey.tags.values(), strict=True):
+        for tag, file in zip(self.tags, self.stats.tags.values(), strict=True):
             if name in tag:
                 wider = widen(merged or tag[name], tag[name])
                 if wider is None:
@@ -162,9 +162,9 @@ class _Binder:
         leaf = leaf_of(wanted)
         if not isinstance(leaf, Tensor) or leaf.shape_feature is None or leaf.shape:
             return wanted
-        usage = self.survey.usages.get((leaf.shape_feature, FEATURE))
+        usage = self.stats.usages.get((leaf.shape_feature, FEATURE))
         if usage is None:
-            if not self.survey.records:
+            if not self.stats.records:
                 return with_leaf(wanted, leaf.replace(shape=(None,)))
             raise unknown_field(leaf.shape_feature, self.keys, self.file)
         shape = usage.shape if usage.first_records else ()

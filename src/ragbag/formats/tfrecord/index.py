@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ragbag.formats.tfrecord.compression import compression_of, starts_with_record
+from ragbag.formats.tfrecord.feature_stats import check_facts
 from ragbag.formats.tfrecord.kernels.framing import HEADER_BYTES
 from ragbag.formats.tfrecord.scanner import STEP_BYTES, Scanner
-from ragbag.formats.tfrecord.survey import check_facts
 from ragbag.kernels.memory import WORD
 from ragbag.progress import Progress
 from ragbag.reader.compression import write_inflated
@@ -23,7 +23,7 @@ INDEX_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
-class Index:
+class RecordIndex:
     offsets: Int64Array
     """Of each record, and then the size of the uncompressed data."""
 
@@ -36,23 +36,23 @@ def is_indexed(file: File, *, skip: bool) -> bool:
     return is_cached(file, _variant(skip))
 
 
-def load_index(file: File, progress: Progress, *, skip: bool) -> Index:
+def load_index(file: File, progress: Progress, *, skip: bool) -> RecordIndex:
     """From the cache, where it is first put if need be."""
 
     def scan(emit: Emit) -> Summary:
         store = functools.partial(_cached_copy, file, skip)
         return _scan(file, file.map(), emit, progress, skip=skip, store=store)
 
-    return Index(*cached_scan(file, _variant(skip), scan, _check))
+    return RecordIndex(*cached_scan(file, _variant(skip), scan, _check))
 
 
-def index_in_memory(file: File, progress: Progress, *, skip: bool) -> Index | None:
+def index_in_memory(file: File, progress: Progress, *, skip: bool) -> RecordIndex | None:
     """For a small file, which is quicker to scan than to look up. None if it is compressed."""
     data = file.map()
     if compression_of(data[:HEADER_BYTES].tobytes()):
         return None
     scan = functools.partial(_scan, file, data, progress=progress, skip=skip, store=uncached)
-    return Index(*scan_in_memory(scan), data)
+    return RecordIndex(*scan_in_memory(scan), data)
 
 
 def rescan(file: File, progress: Progress) -> Summary:
@@ -60,7 +60,7 @@ def rescan(file: File, progress: Progress) -> Summary:
     return _scan(file, file.map(), lambda _: None, progress, skip=True, store=uncached)
 
 
-def load_data(file: File, index: Index, *, skip: bool) -> Array:
+def load_data(file: File, index: RecordIndex, *, skip: bool) -> Array:
     """The uncompressed records."""
     compression = index.summary.facts["compression"]
     if compression is None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from ragbag.errors import SchemaError, place
+from ragbag.formats.tfrecord.feature_stats import KIND_NAMES, FeatureStats, Key, Usage
 from ragbag.formats.tfrecord.kernels import example
 from ragbag.formats.tfrecord.kernels.keys import FEATURE, FEATURE_LIST
 from ragbag.formats.tfrecord.kernels.tensor_proto import PROTO_DTYPES, STRINGS
-from ragbag.formats.tfrecord.survey import KIND_NAMES, Key, Survey, Usage
 from ragbag.formats.tfrecord.tag import LIST_SUFFIX, TAG_NAME
 from ragbag.schema import Bytes, Field, List, Tensor
 from ragbag.schema.dtypes import ITEMSIZES, DType, dtypes_that_fit
@@ -21,14 +21,14 @@ NATIVE_DTYPES: dict[int, DType] = {
 NATIVE_KINDS = {dtype: kind for kind, dtype in NATIVE_DTYPES.items()}
 
 
-def field_keys(survey: Survey) -> dict[str, Key]:
+def field_keys(stats: FeatureStats) -> dict[str, Key]:
     """Each field's name, in the order first met, and the key that holds it."""
     names = {}
-    for key in survey.usages:
+    for key in stats.usages:
         name, space = key
-        if space == FEATURE_LIST and (name, FEATURE) in survey.usages:
+        if space == FEATURE_LIST and (name, FEATURE) in stats.usages:
             name += LIST_SUFFIX
-            while (name, FEATURE) in survey.usages or (name, FEATURE_LIST) in survey.usages:
+            while (name, FEATURE) in stats.usages or (name, FEATURE_LIST) in stats.usages:
                 name += LIST_SUFFIX
         if not name.startswith(TAG_NAME):
             names[name] = key
@@ -70,7 +70,7 @@ def proto_field(usage: Usage) -> Field | None:
     return Tensor(PROTO_DTYPES[usage.proto_dtype], usage.shape)
 
 
-def declarations_that_fit(name: str, usage: Usage, survey: Survey) -> list[Field]:
+def declarations_that_fit(name: str, usage: Usage, stats: FeatureStats) -> list[Field]:
     """What a feature of undeclared bytes could be, the surest first."""
     if found := proto_field(usage):
         return [found]
@@ -82,7 +82,7 @@ def declarations_that_fit(name: str, usage: Usage, survey: Survey) -> list[Field
         f"{stem}/shape",
         name.replace("arr", "shape"),
     ):
-        shapes = survey.usages.get((shape_name, FEATURE))
+        shapes = stats.usages.get((shape_name, FEATURE))
         if shapes and shapes.kind == example.INT64S and shapes.shape is not None:
             known = Tensor("uint8", shapes.shape)
             elements = None if known.varying_axes else known.fixed_size

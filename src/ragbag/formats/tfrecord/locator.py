@@ -7,12 +7,12 @@ import numpy as np
 from ragbag.batch.gather import Fault, Gather
 from ragbag.errors import CorruptFileError, Error, SchemaError, place
 from ragbag.formats.tfrecord.bind import Bound, Encoding
+from ragbag.formats.tfrecord.feature_stats import KIND_NAMES, FeatureStats, Key
 from ragbag.formats.tfrecord.kernels import example, locate
 from ragbag.formats.tfrecord.kernels.keys import FEATURE, FEATURE_LIST, KeyTable
 from ragbag.formats.tfrecord.kernels.tensor_proto import PROTO_DTYPES
 from ragbag.formats.tfrecord.kernels.values import BINDING
 from ragbag.formats.tfrecord.scanner import PROBLEMS, REMEDY, damage
-from ragbag.formats.tfrecord.survey import KIND_NAMES, Key, Survey
 from ragbag.formats.tfrecord.tag import TAG_NAME
 from ragbag.kernels.gather import VARIES
 from ragbag.kernels.memory import address_of, struct_row
@@ -35,19 +35,19 @@ class TFRecordLocator(Locator):
     def __init__(
         self,
         bound: dict[str, Bound],
-        survey: Survey,
+        stats: FeatureStats,
         derived: dict[str, Derive] | None = None,
         schema: Schema | None = None,
     ) -> None:
         super().__init__({name: field.reading for name, field in bound.items()}, derived, schema)
-        self.bound, self._survey = bound, survey
+        self.bound, self._stats = bound, stats
         self._key_numbers: dict[Key, int] = {(TAG_NAME, FEATURE): example.TAG_KEY}
         self._shapes: dict[Shape, Array] = {}
         is_whole_record = any(field.key is None for field in bound.values())
 
         # Most datasets have one tag or none, and then the kernel need not look at tags at all.
-        tag_count = 0 if is_whole_record else len(survey.tags)
-        used = range(tag_count + (survey.tagged < survey.records or not tag_count))
+        tag_count = 0 if is_whole_record else len(stats.tags)
+        used = range(tag_count + (stats.tagged < stats.records or not tag_count))
         sets = [
             [
                 self._binding(field, field.encodings[number], column.number)
@@ -57,7 +57,7 @@ class TFRecordLocator(Locator):
         ]
         self._bindings = np.array(sets, BINDING)
         self._keys = KeyTable([(name.encode(), space) for name, space in self._key_numbers])
-        self._tags = KeyTable([(tag, FEATURE) for tag in survey.tags])
+        self._tags = KeyTable([(tag, FEATURE) for tag in stats.tags])
         self._table = np.zeros((), locate.PLAN)
         self._table["keys"] = 0 if is_whole_record else self._keys.address
         self._table["key_count"] = len(self._keys)
@@ -96,7 +96,7 @@ class TFRecordLocator(Locator):
         return self._key_numbers.setdefault(key, len(self._key_numbers))
 
     def only(self, name: str) -> Locator:
-        return TFRecordLocator({name: self.bound[name]}, self._survey)
+        return TFRecordLocator({name: self.bound[name]}, self._stats)
 
     def is_raw(self, name: str) -> bool:
         return self.bound[name].encodings[-1].kind == example.BYTES

@@ -9,8 +9,8 @@ import numpy as np
 
 from ragbag.errors import Error
 from ragbag.formats.tfrecord.compression import compression_of
+from ragbag.formats.tfrecord.feature_stats import FeatureStats
 from ragbag.formats.tfrecord.scanner import Scanner
-from ragbag.formats.tfrecord.survey import Survey
 from ragbag.reader.compression import DamagedStreamError, inflate
 from ragbag.schema import Field, Schema, Tensor
 from ragbag.schema.fields import UNTYPED, leaf_of
@@ -31,7 +31,7 @@ def is_complete(field: Field | None) -> bool:
     )
 
 
-def later_files_agree(first: Survey, schema: Schema, files: Sequence[File]) -> bool:
+def later_files_agree(first: FeatureStats, schema: Schema, files: Sequence[File]) -> bool:
     """Whether ragbag wrote all the files with the first one's fields, as far as their ends show."""
     is_uniform = len(first.tags) == 1 and first.tagged == first.records
     is_local = not any(file.is_remote for file in files)
@@ -47,7 +47,7 @@ def _may_widen(field: Field) -> bool:
     return field == UNTYPED or (isinstance(leaf, Tensor) and any(n is not None for n in leaf.shape))
 
 
-def _agrees(file: File, first: Survey, *, may_widen: bool) -> bool:
+def _agrees(file: File, first: FeatureStats, *, may_widen: bool) -> bool:
     head = file.read(0, HEAD_BYTES)
     compression = compression_of(head)
     (tag,) = first.tags

@@ -133,7 +133,7 @@ class Scanner:
         self._header["scratch_end"] = address_of(scratch) + WORD + size
 
     def facts(self) -> dict[str, Any]:
-        """What was learned, as JSON for `Survey.add`."""
+        """What was learned, as JSON for `FeatureStats.add`."""
         facts: dict[str, Any] = {
             name: int(self._state[name]) for name in ("records", "tagged", "digest", "first_other")
         }

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ragbag.errors import Error
 from ragbag.storage.files import File
 from ragbag.storage.find import splits
-from ragbag.storage.find.file_group import SEPARATOR, FileGroup, Run
+from ragbag.storage.find.file_group import SEPARATOR, AdjacentFiles, FileGroup
 from ragbag.storage.find.kinds import SHARDS, UNKNOWN, Kind
 from ragbag.storage.find.numbering import natural
 from ragbag.storage.find.splits import Label, Labels
@@ -107,7 +107,7 @@ class Candidates:
         kind = items[0].group.kind
         if not kind.is_one_record:
             return [item.group.file(item.joined_names) for item in items]
-        runs = [Run(i.group.branch.prefix, i.joined_names, i.group.files) for i in items]
+        runs = [AdjacentFiles(i.group.branch.prefix, i.joined_names, i.group.files) for i in items]
         folders = {""} | {above for run in runs for above in _folders_above(run.prefix)}
         tables = [table for table in self.tables if table.relative.rpartition("/")[0] in folders]
         return [FileGroup.of(self.root, kind.name, runs, tables)]

@@ -19,7 +19,7 @@ SEPARATOR = "\0"
 """No file system allows it in a name."""
 
 
-class Run(NamedTuple):
+class AdjacentFiles(NamedTuple):
     """Files of one folder that follow each other."""
 
     prefix: str
@@ -35,7 +35,7 @@ class Run(NamedTuple):
 class Paths(Sequence[str]):
     """Paths from a root, at little more than a byte for each character of a name."""
 
-    def __init__(self, runs: list[Run]) -> None:
+    def __init__(self, runs: list[AdjacentFiles]) -> None:
         self.runs = runs
         lengths = [np.fromiter(map(len, run.names.split(SEPARATOR)), np.int64) for run in runs]
         self._ends = [np.cumsum(each + len(SEPARATOR)) for each in lengths]
@@ -60,7 +60,7 @@ class Paths(Sequence[str]):
         run, name = self.find(index)
         return run.prefix + name
 
-    def find(self, index: int) -> tuple[Run, str]:
+    def find(self, index: int) -> tuple[AdjacentFiles, str]:
         index = range(len(self))[index]
         number = bisect.bisect_right(self._firsts, index) - 1
         run, ends, own = self.runs[number], self._ends[number], index - self._firsts[number]
@@ -78,7 +78,7 @@ class FileGroup(File):
     """The metadata.csv, .jsonl or .parquet files that describe them."""
 
     @classmethod
-    def of(cls, root: Location, format: str, runs: list[Run], tables: list[File]) -> Self:
+    def of(cls, root: Location, format: str, runs: list[AdjacentFiles], tables: list[File]) -> Self:
         digest = hashlib.sha256()
         for run in runs:
             digest.update(os.fsencode(f"{run.prefix}{SEPARATOR}{run.names}{SEPARATOR * 2}"))
@@ -101,7 +101,7 @@ class FileGroup(File):
         for folder, run in itertools.groupby(files, lambda file: file.name.rpartition("/")[0]):
             named = [(file.name.rpartition("/")[2], file) for file in run]
             names = SEPARATOR.join(name for name, _ in named)
-            runs.append(Run(f"{folder}/".removeprefix(start), names, dict(named)))
+            runs.append(AdjacentFiles(f"{folder}/".removeprefix(start), names, dict(named)))
         return cls.of(root, format, runs, [])
 
     def with_tables(self, tables: list[File]) -> Self:

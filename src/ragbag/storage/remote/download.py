@@ -13,7 +13,7 @@ import pyarrow
 from ragbag.errors import CorruptFileError, Error, UsageError, place
 from ragbag.storage.cache import Entry
 from ragbag.storage.remote.headers import GZIP, Reply
-from ragbag.storage.remote.transfer import Origin, Transfer, WholeOnlyError
+from ragbag.storage.remote.transfer import RemoteObject, Transfer, WholeOnlyError
 from ragbag.storage.threads import TRANSFERS, in_parallel
 
 ONE_STREAM_BYTES = 2**30
@@ -26,7 +26,7 @@ GZIP_SUFFIXES = (".gz", ".tgz", ".bgz")
 
 
 def download(
-    origin: Origin, entry: Entry, changed: Callable[[], Error], *, checks_itself: bool
+    origin: RemoteObject, entry: Entry, changed: Callable[[], Error], *, checks_itself: bool
 ) -> None:
     """A file that `checks_itself` has checksums of its own, so no time is spent on the store's."""
     info, digests = origin.info, list[bytes]()
@@ -48,7 +48,7 @@ def download(
     )
 
 
-def _fetch(origin: Origin, entry: Entry, changed: Callable[[], Error]) -> Reply:
+def _fetch(origin: RemoteObject, entry: Entry, changed: Callable[[], Error]) -> Reply:
     transfer = functools.partial(Transfer, origin, changed, entry.write_at)
     size = origin.info.size or 0
     if size > ONE_STREAM_BYTES and origin.info.version:
@@ -64,7 +64,7 @@ def _fetch(origin: Origin, entry: Entry, changed: Callable[[], Error]) -> Reply:
     return reply
 
 
-def _is_as_stored(origin: Origin, entry: Entry, reply: Reply, earlier: list[bytes]) -> bool:
+def _is_as_stored(origin: RemoteObject, entry: Entry, reply: Reply, earlier: list[bytes]) -> bool:
     """`earlier` collects the digests of this file's downloads that did not match."""
     client, path, info = origin.client, origin.path, origin.info
     checksum = client.call(origin.name, lambda service: service.checksum(path, info, reply))
@@ -83,7 +83,7 @@ class _BadEncodingError(Exception):
     """The body is not the gzip that it is said to be."""
 
 
-def _decode(origin: Origin, entry: Entry, encoding: str) -> None:
+def _decode(origin: RemoteObject, entry: Entry, encoding: str) -> None:
     if encoding != GZIP:
         raise UsageError(
             f"{place(origin.name)} is sent with Content-Encoding: {encoding}, and ragbag undoes "

@@ -13,7 +13,7 @@ from ragbag.storage.cache import Entry, cache_limit, cached, load, refuse_oversi
 from ragbag.storage.cache_folder import END_OF_FILE_KEY
 from ragbag.storage.files import File
 from ragbag.storage.remote.download import download
-from ragbag.storage.remote.transfer import Origin, Transfer, WholeOnlyError
+from ragbag.storage.remote.transfer import RemoteObject, Transfer, WholeOnlyError
 
 CACHED_RANGE_BYTES = 2**20
 """Heads and footers are kept, so that a second open fetches nothing. Larger ranges are data, of
@@ -25,7 +25,7 @@ SHARE_OF_CACHE = 8
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RemoteFile(File):
-    origin: Origin = dataclasses.field(repr=False)
+    origin: RemoteObject = dataclasses.field(repr=False)
 
     is_remote: ClassVar[bool] = True
 
@@ -86,7 +86,7 @@ class RemoteFile(File):
         return self
 
 
-def remote_file(origin: Origin) -> RemoteFile:
+def remote_file(origin: RemoteObject) -> RemoteFile:
     info = origin.info
     # With no version, a copy from an earlier open could be out of date.
     version = info.version or secrets.token_hex()

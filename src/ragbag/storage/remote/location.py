@@ -22,7 +22,7 @@ from ragbag.storage.remote.file import remote_file
 from ragbag.storage.remote.headers import PRECONDITION_FAILED
 from ragbag.storage.remote.retries import reply_behind
 from ragbag.storage.remote.services.base import Info, Service
-from ragbag.storage.remote.transfer import Origin
+from ragbag.storage.remote.transfer import RemoteObject
 from ragbag.storage.threads import in_parallel
 
 UNREADABLE = Info(1, "")
@@ -64,7 +64,7 @@ class RemoteLocation(Location):
         return self._file(self._stat())
 
     def _file(self, info: Info) -> File:
-        return remote_file(Origin(self.client, self.path, self.name, info))
+        return remote_file(RemoteObject(self.client, self.path, self.name, info))
 
     def listing(self) -> Listing | None:
         try:

@@ -22,7 +22,7 @@ class WholeOnlyError(Error):
 
 
 @dataclasses.dataclass(frozen=True)
-class Origin:
+class RemoteObject:
     """A remote file, as it was when it was found."""
 
     client: Client
@@ -36,7 +36,7 @@ class Transfer:
 
     def __init__(
         self,
-        origin: Origin,
+        origin: RemoteObject,
         changed: Callable[[], Error],
         store: Callable[[int, bytes], None],
         start: int = 0,

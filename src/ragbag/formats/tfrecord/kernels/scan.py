@@ -1,4 +1,4 @@
-"""One pass over a file: it checks each record, notes where it lies, and surveys its features."""
+"""One pass over a file: it checks each record, notes where it lies, and counts its features."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def scan_records(
             header.scratch = header.scratch_start
             if not has_scratch(table, 2 * size_of(payload)):
                 return NO_SCRATCH, count
-            status = _survey_example(table, scan, payload)
+            status = _count_features(table, scan, payload)
             if status == NO_ROOM_FOR_KEYS:
                 return status, count
             if status != OK:
@@ -92,7 +92,7 @@ def scan_records(
 
 
 @inline
-def _survey_example(table: int, scan: Any, payload: Span) -> int:
+def _count_features(table: int, scan: Any, payload: Span) -> int:
     walk = example.walk_at(scan.walk)
     walk.skipped_keys = 0
     status = example.walk_example(table, walk, payload)

@@ -11,7 +11,14 @@ from azure.core.exceptions import ResourceExistsError
 from ragbag.storage.remote import retries
 from ragbag.storage.remote.checksums import Checksum
 from ragbag.storage.remote.headers import Reply, encoding_in, etag_in
-from ragbag.storage.remote.services.base import UPLOAD_MARK, Contents, Info, Receiver, Service, wait
+from ragbag.storage.remote.services.base import (
+    UPLOAD_MARK,
+    FolderEntries,
+    Info,
+    Receiver,
+    Service,
+    wait,
+)
 
 PIECE_BYTES = 8 * 2**20
 """Azure's client gives nothing of a reply until all of it has come."""
@@ -56,9 +63,9 @@ class Azure(Service):
             raise IsADirectoryError
         return _info(properties)
 
-    def contents(self, path: str) -> Contents | None:
+    def contents(self, path: str) -> FolderEntries | None:
         container, name = self._split(path)
-        prefix, contents = name and f"{name}/", Contents()
+        prefix, contents = name and f"{name}/", FolderEntries()
         client = self._system.service_client.get_container_client(container)
 
         async def walk() -> None:

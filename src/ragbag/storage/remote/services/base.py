@@ -43,7 +43,7 @@ class Info:
 
 
 @dataclasses.dataclass
-class Contents:
+class FolderEntries:
     """A folder's entries. A file whose Info is None must be asked about, and may be a folder."""
 
     files: dict[str, Info | None] = dataclasses.field(default_factory=dict)
@@ -77,7 +77,7 @@ class Service(abc.ABC):
         """Raises FileNotFoundError or IsADirectoryError if there is no such file."""
 
     @abc.abstractmethod
-    def contents(self, path: str) -> Contents | None:
+    def contents(self, path: str) -> FolderEntries | None:
         """None or FileNotFoundError if there is no such folder."""
 
     @abc.abstractmethod

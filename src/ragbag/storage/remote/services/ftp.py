@@ -15,7 +15,7 @@ from typing import Any
 from ragbag.storage.publish import pending_name
 from ragbag.storage.remote import retries
 from ragbag.storage.remote.headers import Reply
-from ragbag.storage.remote.services.base import Connections, Contents, Info, Receiver, Service
+from ragbag.storage.remote.services.base import Connections, FolderEntries, Info, Receiver, Service
 
 PIECE_BYTES = 2**20
 NO_SUCH_FILE = "550"
@@ -51,15 +51,15 @@ class Ftp(Service):
                 return _info(size, client.voidcmd(f"MDTM {path}").split()[1])
             return Info(size, "")
 
-    def contents(self, path: str) -> Contents | None:
-        contents = Contents()
+    def contents(self, path: str) -> FolderEntries | None:
+        contents = FolderEntries()
         with self._client() as client:
             if not _is_folder(client, path):  # which also enters it
                 return None
             try:
                 rows = list(client.mlsd())
             except ftplib.error_perm:  # vsftpd has no MLSD, and no standard says what LIST gives
-                return Contents(dict.fromkeys(client.nlst()))
+                return FolderEntries(dict.fromkeys(client.nlst()))
         for name, facts in rows:
             kind = facts.get("type", "").lower()
             if kind == "dir":

@@ -17,7 +17,7 @@ from ragbag.storage.remote import retries
 from ragbag.storage.remote.checksums import best_of
 from ragbag.storage.remote.headers import encoding_in, range_header, reply_of
 from ragbag.storage.remote.services.base import (
-    Contents,
+    FolderEntries,
     Info,
     Receiver,
     Service,
@@ -89,8 +89,8 @@ class Gcs(Service):
         bucket, key, generation = self._system.split_path(self._bucket + path)
         return _info(self._get("b/{}/o/{}", bucket, key, generation=generation))
 
-    def contents(self, path: str) -> Contents | None:
-        prefix, contents = f"{path}/"[1:], Contents()
+    def contents(self, path: str) -> FolderEntries | None:
+        prefix, contents = f"{path}/"[1:], FolderEntries()
         query = {"prefix": prefix or None, "delimiter": "/"}
         while True:
             page = retries.Retries().run(lambda: self._get("b/{}/o", self._bucket, **query))

@@ -9,7 +9,7 @@ from typing import Any
 import fsspec
 
 from ragbag.storage.remote.headers import Reply
-from ragbag.storage.remote.services.base import Contents, Info, Receiver, Service
+from ragbag.storage.remote.services.base import FolderEntries, Info, Receiver, Service
 
 VERSION_KEYS = ("ETag", "etag", "generation", "sha256", "xet_hash", "blob_id", "mtime", "created")
 """What file systems call the mark that changes with a file's content, best first."""
@@ -31,9 +31,9 @@ class Generic(Service):
             raise IsADirectoryError
         return _info(details)
 
-    def contents(self, path: str) -> Contents | None:
+    def contents(self, path: str) -> FolderEntries | None:
         self.system.invalidate_cache()
-        contents = Contents()
+        contents = FolderEntries()
         for details in self.system.ls(path, detail=True):
             name = details["name"].rstrip("/").rpartition("/")[2]
             if details["name"].strip("/") == path.strip("/"):

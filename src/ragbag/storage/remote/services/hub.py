@@ -21,7 +21,7 @@ from huggingface_hub.utils import build_hf_headers
 from ragbag.storage.remote import retries
 from ragbag.storage.remote.checksums import GIT_BLOB, Checksum
 from ragbag.storage.remote.headers import etag_in, range_header, reply_of
-from ragbag.storage.remote.services.base import Contents, Info, Receiver, Service
+from ragbag.storage.remote.services.base import FolderEntries, Info, Receiver, Service
 
 NO_SUCH_METHOD = (404, 405, 501)
 
@@ -83,8 +83,8 @@ class Hub(Service):
                 return _info(row)
         raise FileNotFoundError
 
-    def contents(self, path: str) -> Contents | None:
-        place, contents = self._resolve(path), Contents()
+    def contents(self, path: str) -> FolderEntries | None:
+        place, contents = self._resolve(path), FolderEntries()
         for row in self._rows(place, place.path_in_repo):
             name = row["path"].rpartition("/")[2]
             if row["path"] == place.path_in_repo:

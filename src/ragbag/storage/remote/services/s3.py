@@ -22,7 +22,7 @@ from ragbag.storage.remote.headers import (
 from ragbag.storage.remote.retries import GaveUpError, Retries, is_transient, reply_behind
 from ragbag.storage.remote.services.base import (
     UPLOAD_MARK,
-    Contents,
+    FolderEntries,
     Info,
     Receiver,
     Service,
@@ -72,7 +72,7 @@ class S3(Service):
         encoding = encoding_in(head.get("ContentEncoding"))
         return _info(head, None if encoding else head["ContentLength"], encoding)
 
-    def contents(self, path: str) -> Contents | None:
+    def contents(self, path: str) -> FolderEntries | None:
         prefix = f"{path}/"[1:]
         files, folders, more = dict[str, Info](), list[str](), dict[str, str]()
         while True:
@@ -86,8 +86,8 @@ class S3(Service):
         if prefix and not files and not folders:
             return None
         if self._seems_encoded(path, files):
-            return Contents(dict.fromkeys(files), folders)
-        return Contents(dict(files), folders)
+            return FolderEntries(dict.fromkeys(files), folders)
+        return FolderEntries(dict(files), folders)
 
     def _seems_encoded(self, path: str, files: dict[str, Info]) -> bool:
         """A listing does not give Content-Encoding, so the largest file answers for its folder."""

@@ -12,7 +12,7 @@ from typing import Any
 from ragbag.storage.publish import pending_name
 from ragbag.storage.remote import retries
 from ragbag.storage.remote.headers import Reply
-from ragbag.storage.remote.services.base import Connections, Contents, Info, Receiver, Service
+from ragbag.storage.remote.services.base import Connections, FolderEntries, Info, Receiver, Service
 
 PIECE_BYTES = 2**15
 """The most that every server gives for one request."""
@@ -43,8 +43,8 @@ class Sftp(Service):
             raise IsADirectoryError
         return _info(attributes)
 
-    def contents(self, path: str) -> Contents | None:
-        contents = Contents()
+    def contents(self, path: str) -> FolderEntries | None:
+        contents = FolderEntries()
         with self._client() as client:
             if not S_ISDIR(client.stat(path or "/").st_mode):
                 return None

@@ -16,7 +16,7 @@ from ragbag.storage.remote import retries
 from ragbag.storage.remote.checksums import guessed_from
 from ragbag.storage.remote.headers import Reply, range_header, reply_of, time_in
 from ragbag.storage.remote.services.base import (
-    Contents,
+    FolderEntries,
     Info,
     Receiver,
     Service,
@@ -85,7 +85,7 @@ class Web(Service):
                 raise
             return Info(0, "empty")
 
-    def contents(self, path: str) -> Contents | None:
+    def contents(self, path: str) -> FolderEntries | None:
         if not _is_folder(path):
             with contextlib.suppress(IsADirectoryError):
                 self.stat(path)
@@ -174,9 +174,9 @@ class _Links(html.parser.HTMLParser):
                     self.base = url
 
 
-def _linked_from(url: str, page: str) -> Contents:
+def _linked_from(url: str, page: str) -> FolderEntries:
     """Of a page's links, those that lead one step down from it."""
-    links, contents, here = _Links(url), Contents(), urlsplit(url)
+    links, contents, here = _Links(url), FolderEntries(), urlsplit(url)
     links.feed(page)
     folder = unquote(here.path.rpartition("/")[0], errors="surrogateescape")
     for link in map(urlsplit, links.urls):

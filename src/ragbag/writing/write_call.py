@@ -18,7 +18,7 @@ from ragbag.turns import call_in_turn
 from ragbag.workers import WorkerPool
 from ragbag.writing.collector import CHUNK_BYTES, Collector
 from ragbag.writing.frames import is_frame
-from ragbag.writing.inputs import Input, Piece
+from ragbag.writing.inputs import Input, InputChunk
 
 MAX_TASK_GROWTH = 4
 
@@ -62,7 +62,7 @@ class WriteJob:
         pool = WorkerPool(self._work, workers)
         most_records = 1  # of a task; it grows as far as the size of the results allows
 
-        def tasks() -> Iterator[list[Piece]]:
+        def tasks() -> Iterator[list[InputChunk]]:
             start = 0
 
             def task_records() -> int:
@@ -86,14 +86,14 @@ class WriteJob:
                 fitting = CHUNK_BYTES * count // (nbytes + 1)
                 most_records = min(MAX_TASK_GROWTH * count, fitting, self.input.most_at_once)
 
-    def _work(self, task: list[Piece]) -> _Answer:
+    def _work(self, task: list[InputChunk]) -> _Answer:
         output = _EncodedOutput(self.declared)
         for piece in task:
             _add(self._read(piece), output)
         output.finish()
         return _Answer(sum(piece.count for piece in task), output.contents, output.nbytes)
 
-    def _read(self, piece: Piece) -> Any:
+    def _read(self, piece: InputChunk) -> Any:
         if self.transform is None:
             return self.input.read(piece)
         records = f"records {piece.start} to {piece.start + piece.count - 1}"

@@ -111,7 +111,7 @@ def _agreed(first: int, second: int) -> int:
 
 
 @dataclasses.dataclass
-class Survey:
+class FeatureStats:
     records: int = 0
     tagged: int = 0
     usages: dict[Key, Usage] = dataclasses.field(default_factory=dict)
