@@ -10,12 +10,15 @@ import json
 import os
 import pickle
 import random
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
+from tars import tar_of
+from token_files import write_megatron
 
 import ragbag as rb
 
@@ -45,6 +48,28 @@ def as_lines(path, rows):
         file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
+def as_tar(path, rows):
+    pairs = itertools.product(rows, FIELDS)
+    members = [(f"{row['id']}.{name}", np.array(row[name], "<i8").tobytes()) for row, name in pairs]
+    Path(path).write_bytes(tar_of(members))
+
+
+def as_tokens_beside_ids(path, rows):
+    write_megatron(Path(path), [row["tokens"] for row in rows], "int64")
+    np.save(Path(path).with_suffix(".npy"), [row["id"] for row in rows])
+    Path(path).with_suffix(".csv").write_text(
+        "".join(f"{row['id']}\n" for row in [{"id": "id"}, *rows])
+    )
+
+
+def open_one(path, choices):
+    if not path.endswith(".bin"):
+        return rb.open(path, FIELDS)
+    table = rb.open(Path(path).with_suffix(".csv"))
+    array = rb.open(Path(path).with_suffix(".npy")).rename({"value": "id"})
+    return rb.zip([choices.choice([table, array]), rb.open(path)])
+
+
 WRITERS = {
     "plain.arrow": by_ragbag(),
     "zstd.arrow": by_ragbag(compression="zstd"),
@@ -55,6 +80,8 @@ WRITERS = {
     "groups.parquet": as_row_groups,
     "lines.jsonl": as_lines,
     "lines.jsonl.gz": as_lines,
+    "members.tar": as_tar,
+    "megatron.bin": as_tokens_beside_ids,
 }
 
 
@@ -71,6 +98,8 @@ def files(tmp_path_factory):
 
 def opened(files, choices):
     paths = choices.sample(list(files), choices.choice([1, 1, 2]))
+    if any(path.endswith((".tar", ".bin")) for path in paths):
+        return Model(open_one(paths[0], choices), files[paths[0]])
     return Model(rb.open(paths, FIELDS), [record for path in paths for record in files[path]])
 
 
@@ -156,7 +185,58 @@ def pickled(model, other, choices):
     return model._replace(dataset=pickle.loads(pickle.dumps(model.dataset)))
 
 
-VIEWS = [selected, mapped, joined, mixed, divided, pickled]
+def has_odd_sum(batch):
+    return [row.sum() % 2 == 1 for row in batch["tokens"]]
+
+
+def filtered(model, other, choices):
+    records = [(n, tokens) for n, tokens in model.records if sum(tokens) % 2]
+    return Model(model.dataset.filter(has_odd_sum), records) if records else model
+
+
+def renamed(model, other, choices):
+    swapped = model.dataset.rename({"id": "tokens", "tokens": "id"})[["tokens", "id"]]
+    return model._replace(dataset=swapped.rename({"id": "tokens", "tokens": "id"}))
+
+
+def zipped(model, other, choices):
+    return Model(rb.zip([model.dataset[["id"]], model.dataset[["tokens"]]]), model.records)
+
+
+def drop_first(record):
+    return {"id": record["id"], "tokens": record["tokens"][len(record["tokens"]) > 1 :]}
+
+
+def mapped_by_record(model, other, choices):
+    dataset = model.dataset.map(drop_first, batched=False)
+    return with_tokens(model, dataset, lambda tokens: tokens[len(tokens) > 1 :])
+
+
+def with_id_for_each_token(batch):
+    tokens = batch["tokens"]
+    return batch | {"id": rb.Ragged(batch["id"].repeat(tokens.lengths), tokens.offsets)}
+
+
+def as_records(batch):
+    return {"id": batch["id"][:, 0], "tokens": rb.Ragged.from_arrays(batch["tokens"], (None,))}
+
+
+def windowed(model, other, choices):
+    length, stride = choices.randint(3, 6), choices.randint(2, 4)
+    records = [
+        (n, tokens[start : start + length])
+        for n, tokens in model.records
+        for start in range(0, len(tokens) - length + 1, stride)
+    ]
+    if not records or model.dataset.source.facts.is_random:
+        return model
+    paired = model.dataset.map(with_id_for_each_token)
+    windows = paired.windows(list(FIELDS), length, stride=stride, across=False)
+    return Model(windows.map(as_records), records)
+
+
+VIEWS = [selected, mapped, joined, mixed, mixed, divided, divided, pickled]
+VIEWS += [filtered, renamed, zipped, mapped_by_record, windowed]
 
 
 def draw_model(files, choices, depth):
@@ -184,12 +264,14 @@ class Job(NamedTuple):
     world_size: int
     pad: bool
     threads: int
+    workers: int
 
     @classmethod
     def draw(cls, choices):
         sizes = [2, 5, 16, rb.Budget("tokens", LIMIT), rb.Pack("tokens", LIMIT, 2)]
         size, world = choices.choice(sizes), choices.choice([1, 1, 2, 3])
-        return cls(size, world, choices.random() < 0.5, choices.randint(1, 3))
+        workers = 2 * (choices.random() < 0.01)
+        return cls(size, world, choices.random() < 0.5, choices.randint(1, 3), workers)
 
     def run(self, dataset, options, state, steps=None):
         """The records of each rank's batch, step by step, and the state after them."""

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ragbag as rb
-from loader.sources import numbers
+from loader.sources import numbers, sentences
 from ragbag.dataset import repeats, split
 
 
@@ -91,6 +91,29 @@ def test_parts_of_a_mix_keep_their_records_in_every_epoch(folder):
     for part in mixed.split([0.8, 0.2]):
         loader = rb.Loader(part, 300)
         assert ids_of([part] * 3) == [batch["id"].tolist() for _ in range(3) for batch in loader]
+
+
+def test_windows_of_one_record_stay_together_and_those_across_records_are_refused():
+    dataset = sentences(300)
+    parts = dataset.windows("tokens", 8, stride=2, across=False).split([0.8, 0.2])
+    train, validation = ({*part[:]["tokens"].ravel().tolist()} for part in parts)
+    assert train and validation and train.isdisjoint(validation)
+    across = dataset.windows("tokens", 8, stride=2)
+    for view in (across, rb.mix([across.map(unchanged)], [1])):
+        with pytest.raises(rb.Error, match="Split the dataset first"):
+            view.split([0.8, 0.2])
+
+
+def test_every_side_of_a_zip_is_kept_apart(folder):
+    dataset = rb.open(folder / "0.arrow")
+    other = rb.open(folder / "1.arrow").rename({"id": "other"})
+    train, validation = rb.zip([dataset, other.select(np.arange(900) % 100)]).split([0.8, 0.2])
+    assert {*train["other"].tolist()}.isdisjoint(validation["other"].tolist())
+    following = dataset.select(range(1, 900)).rename({"id": "next"})
+    with pytest.raises(rb.Error, match="must stay in one part"):
+        rb.zip([dataset.select(range(899)), following]).split([0.8, 0.2])
+    twice = rb.zip([dataset, dataset.rename({"id": "again"})])
+    assert ids_of(twice.split([0.8, 0.2])) == ids_of(dataset.split([0.8, 0.2]))
 
 
 def test_view_that_repeats_nothing_is_split_as_its_records_are(folder):
