@@ -13,6 +13,7 @@ from support import run_python
 
 import ragbag as rb
 from loader.sources import Memory, token_columns
+from ragbag.loader.delivery import to_cuda
 
 torch = pytest.importorskip("torch")
 needs_gpu = pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")
@@ -34,7 +35,7 @@ class LateStream:
     def record_event(self):
         self.cuda.note_call()
         copies, self.queued = self.queued, []
-        return types.SimpleNamespace(copies=copies, synchronize=self.cuda.note_call)
+        return types.SimpleNamespace(copies=copies, synchronize=self.cuda.wait)
 
     def wait_event(self, event):
         for target, source in event.copies:
@@ -44,7 +45,11 @@ class LateStream:
 class ModelOfCuda:
     def __init__(self):
         self.current, self.consumer = threading.local(), LateStream(self)
-        self.callers, self.pinned, self.copies = set(), [], []
+        self.callers, self.pinned, self.copies, self.waits = set(), [], [], 0
+
+    def wait(self):
+        self.note_call()
+        self.waits += 1
 
     def note_call(self):
         self.callers.add(threading.current_thread())
@@ -96,6 +101,7 @@ def cuda(monkeypatch):
             cuda.pinned.append(block)
         return block
 
+    monkeypatch.setattr(to_cuda, "_spare_blocks", {})
     monkeypatch.setattr(torch, "cuda", cuda)
     monkeypatch.setitem(sys.modules, "torch.cuda", cuda)
     monkeypatch.setattr(torch, "empty", allocate)
@@ -106,15 +112,26 @@ def cuda(monkeypatch):
     return cuda
 
 
-def test_the_consumer_alone_calls_cuda_and_sends_one_batch_ahead(cuda):
-    loader = rb.Loader(rows(400, MIB // 4), 2, to="torch", device="cuda", threads=2)
+def transposed(batch):
+    return batch | {"x": torch.from_numpy(batch["x"]).view(-1, 256, 1024).transpose(1, 2)}
+
+
+@pytest.mark.parametrize("change", [dict, transposed])
+def test_the_consumer_alone_calls_cuda_and_sends_one_batch_ahead(cuda, change):
+    loader = rb.Loader(rows(200, MIB // 4).map(change), 2, to="torch", device="cuda", threads=2)
     for step, batch in enumerate(loader):
         assert batch["id"].tolist() == [2 * step, 2 * step + 1]
-        assert (batch["x"] == batch["id"][:, None] % 256).all()
+        assert (batch["id"].numpy() == batch["x"].numpy().T).all()
+        assert batch["x"].is_contiguous() == (change is dict)
         assert batch["id"].kept_for is batch["x"].kept_for is cuda.consumer
         assert len(cuda.copies) <= 2 * (step + 2)
     assert cuda.callers == {threading.current_thread()}
-    assert any(cuda.copies)
+    assert cuda.waits > 0
+    cuda.copies.clear()
+    batch = next(iter(loader))
+    assert cuda.copies[:2] == [False, True]  # only the large tensor is worth pinning
+    assert batch["x"].is_contiguous() == (change is dict)
+    assert (batch["x"].numpy().T == [0, 1]).all()
 
 
 @pytest.mark.parametrize(
@@ -137,10 +154,6 @@ def test_batches_keep_every_bit():
     for batch in rb.Loader(rb.Dataset(Memory(columns)), 1, to="torch", device="cuda", threads=1):
         assert batch["tokens"].offsets.is_cuda
         assert np.array_equal(batch["brain"].cpu().view(torch.uint16), bits[:1])
-
-
-def transposed(batch):
-    return batch | {"x": torch.from_numpy(batch["x"]).view(-1, 256, 1024).transpose(1, 2)}
 
 
 def slowly_on_the_gpu(batch):

@@ -50,7 +50,6 @@ class Run:
             self.is_complete = True
         finally:
             self.is_running, self._ended = False, time.perf_counter()
-            reader.delivery.stop()
 
     @property
     def delivered(self) -> int:

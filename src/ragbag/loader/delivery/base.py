@@ -44,9 +44,6 @@ class Delivery:
         """The batches of those items, each finished as the consumer takes it."""
         return prepared
 
-    def stop(self) -> None:
-        """Let go of whatever was held for later batches."""
-
 
 def _running_cuda() -> Any:
     """torch.cuda, if this process has started to use it."""

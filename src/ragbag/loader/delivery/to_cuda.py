@@ -30,6 +30,10 @@ LARGEST_UNPINNED = 64 * 2**10
 
 BYTES_BETWEEN_MARKS = 8 * 2**20
 MARKS_AHEAD = 2
+"""The consumer marks its stream every so many bytes, and waits when more marks are unreached."""
+
+_spare_blocks: dict[int, list[Any]] = {}
+"""Pinned memory by size, kept between epochs. It grows only while a reading thread finds none."""
 
 
 @dataclasses.dataclass
@@ -55,7 +59,6 @@ class ToCuda(ToTorch):
         count = self._cuda.device_count()
         if (self._index or 0) >= count:
             raise UsageError(f"device={str(device)!r}, but torch finds {count} CUDA devices here.")
-        self._spare_blocks: dict[int, list[Any]] = {}
         self._ready: weakref.WeakValueDictionary[int, _Transfer] = weakref.WeakValueDictionary()
         self._marks: collections.deque[Any] = collections.deque()
         self._unmarked_bytes = 0
@@ -81,7 +84,7 @@ class ToCuda(ToTorch):
             return tensor
         transfer.blocks.append(size := 1 << (tensor.nbytes - 1).bit_length())
         try:
-            block = self._spare_blocks[size].pop()
+            block = _spare_blocks[size].pop()
         except (KeyError, IndexError):
             return tensor
         strides = self._torch.empty_like(tensor, device="meta").stride()  # such as channels last
@@ -123,7 +126,7 @@ class ToCuda(ToTorch):
                 block = self._torch.empty(
                     size, dtype=self._torch.uint8, device="cpu", pin_memory=True
                 )
-                self._spare_blocks.setdefault(size, []).append(block)
+                _spare_blocks.setdefault(size, []).append(block)
 
     def _keep_pace(self, consumer: Any) -> None:
         """Wait if the GPU is far behind: every batch that it has yet to use holds its memory."""
@@ -132,9 +135,6 @@ class ToCuda(ToTorch):
             self._marks.append(consumer.record_event())
             if len(self._marks) > MARKS_AHEAD:
                 self._marks.popleft().synchronize()
-
-    def stop(self) -> None:
-        self._spare_blocks.clear()
 
 
 @functools.cache
