@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -13,11 +14,12 @@ import ragbag as rb
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+COMMANDS = re.compile(r"^<!-- run -->\n```sh\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 def run_script(path, folder):
     for module in re.findall(r"^(?:import|from) (\w+)", path.read_text(), re.MULTILINE):
-        if not importlib.util.find_spec(module):
+        if not (importlib.util.find_spec(module) or (folder / f"{module}.py").exists()):
             pytest.skip(f"needs {module}")
     done = subprocess.run([sys.executable, path], cwd=folder, capture_output=True, text=True)
     if "MissingExtraError" in done.stderr:
@@ -30,8 +32,19 @@ def run_script(path, folder):
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
 def test_code_runs(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(BLOCK.findall(page.read_text())))
+    """A block that begins with `# name.py` is saved as that module. The others form one script."""
+    script = []
+    for block in BLOCK.findall(page.read_text()):
+        if module := re.match(r"# (\w+\.py)\n", block):
+            (tmp_path / module[1]).write_text(block)
+        else:
+            script.append(block)
+    (tmp_path / "page.py").write_text("\n".join(script))
     run_script(tmp_path / "page.py", tmp_path)
+    for line in "".join(COMMANDS.findall(page.read_text())).splitlines():
+        command = [sys.executable, "-m", *shlex.split(line, comments=True)]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
 
 
 def anchors(page):
