@@ -40,7 +40,7 @@ def main() -> int:
     parser.add_argument("suite", nargs="*", help=f"any of {', '.join(suites)}; all by default")
     parser.add_argument("--scale", type=float, default=1, help="multiply the numbers of records")
     parser.add_argument("--only", default="", metavar="CASE", help="words that a case must have")
-    parser.add_argument("--publish", action="store_true", help="rewrite docs/performance.md")
+    parser.add_argument("--publish", action="store_true", help="rewrite the published figures")
     options = parser.parse_args()
     if unknown := set(options.suite) - set(suites):
         parser.error(f"no such suite: {', '.join(sorted(unknown))}")
@@ -51,6 +51,8 @@ def main() -> int:
     os.environ["RAGBAG_CACHE"] = str(harness.DATA / "cache")
     failed = []
     for name in options.suite or suites:
+        if options.publish:
+            report.publish(name, None)  # a suite that fails must not leave its old figures
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             try:
                 result = pool.submit(report.measure, name).result()

@@ -1,16 +1,18 @@
-"""Shuffled epochs from each library's own file. ragbag has its default settings and checks its
-checksums; no peer has any. Varying fields come as Ragged unless a row says padded. FFCV runs with
-one worker and with one for each CPU, and the faster counts; it gives varying fields as bytes with
-uncleared tails, and its first epoch includes compiling its pipeline, which it does in every
-process. pyarrow, Hugging Face datasets and `np.take` read a mapped file of one chunk, on one
-thread."""
+"""The first shuffled epoch of a newly opened file, in each library's own format. ragbag's time
+includes opening the file and computing its checksums; no peer has any. pyarrow and `np.take` map a
+file of one chunk anew for each epoch. FFCV and Hugging Face datasets keep their mappings, and FFCV
+its compiled pipeline. Each peer runs with one thread and with one for each CPU, and the faster
+counts. Varying fields come as values and offsets, except beside FFCV: it gives them in rows of one
+length, so ragbag pads them there. Hugging Face datasets is cut off after a quarter of a second."""
 
 from __future__ import annotations
 
+import functools
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +22,11 @@ from benchmarks.harness import (
     BOUND,
     CPUS,
     FFCV,
-    Contender,
+    THREADS,
     Outside,
     Row,
     Timed,
-    drain,
+    fastest,
     geometric_mean,
     prepared,
     race,
@@ -39,11 +41,9 @@ from benchmarks.workloads import BATCH, Workload
 TITLE = "Arrow"
 VERSIONS: dict[str, str] = {}
 
-HUGGING_FACE = "Hugging Face datasets"
-TARGETS = {"FFCV": 2, "pyarrow take": 1, HUGGING_FACE: 10, "np.take": 1}
-MEAN_TARGETS = {"FFCV": 4, "pyarrow take": 2, HUGGING_FACE: 10}
-FFCV_WORKERS = sorted({1, CPUS})
-SLOW_PEER_SECONDS = 0.5
+PYARROW, HUGGING_FACE = "pyarrow take", "Hugging Face datasets"
+TARGETS = {PYARROW: 1, HUGGING_FACE: 2, "np.take": None, "FFCV": 2}
+SLOW_PEER_SECONDS = 0.25
 APPENDED_RECORDS = 100_000
 FEW_RECORDS, MANY_RECORDS = 10_000, 10_000_000
 
@@ -51,27 +51,26 @@ FEW_RECORDS, MANY_RECORDS = 10_000, 10_000_000
 def run() -> Iterator[Row]:
     by_peer = defaultdict(list)
     with Outside(FFCV, "benchmarks.peers.ffcv_arrays") as ffcv:
-        for name in workloads.NAMES:
-            reads, appends, extends = (
-                wanted(f"{name}, {job}") for job in ("shuffled", "append", "extend")
-            )
-            if not (reads or appends or extends):
+        for name in (*workloads.NAMES, *workloads.SIZES):
+            reads = wanted(f"{name}, first shuffled epoch")
+            writes = name in workloads.NAMES and wanted(f"{name}, append extend")
+            if not (reads or writes):
                 continue
             workload = workloads.make(name)
             for row in _reading(workload, ffcv) if reads else ():
-                by_peer[row.peer] += [row] if row.case == f"{name}, shuffled" else []
+                by_peer[row.peer].append(row)
                 yield row
-            if appends:
+            if writes:
                 yield _appending(workload, ffcv)
-            if extends:
                 yield _extending(workload)
         if ffcv and by_peer:
             VERSIONS["FFCV"] = ffcv.call("version")
-    for peer, target in MEAN_TARGETS.items():
-        if len(by_peer[peer]) == len(workloads.NAMES):
-            yield geometric_mean("shuffled, geometric mean", by_peer[peer], target)
-    if wanted("many records: opening, private memory"):
-        yield from _many_records()
+    for peer in (PYARROW, HUGGING_FACE, "FFCV"):
+        if rows := by_peer[peer]:
+            case = f"Arrow, first shuffled epoch, mean of {len(rows)} workloads"
+            yield geometric_mean(case, rows, target=2)
+    if wanted(case := "private memory for each record, with no batches in flight"):
+        yield Row(case, _memory_growth(), BOUND, 0.5, "bytes", target=1, smaller_is_better=True)
 
 
 def _reading(workload: Workload, ffcv: Outside) -> Iterator[Row]:
@@ -79,55 +78,57 @@ def _reading(workload: Workload, ffcv: Outside) -> Iterator[Row]:
     their_file = prepared(f"pyarrow/{name}.arrow", lambda to: arrow_tables.write(to, [workload]))
     warm(their_file)
     table = arrow_tables.read([their_file])
-    readers = {"pyarrow take": arrow_tables.Taken(table)}
-    readers[HUGGING_FACE] = arrow_tables.hugging_face(table)
+    hugging_face = arrow_tables.HuggingFace(table)
+    peers = {
+        PYARROW: functools.partial(_newly_mapped, arrow_tables.Taken, their_file),
+        HUGGING_FACE: lambda: fastest(
+            arrow_tables.epoch(hugging_face, n, seconds=SLOW_PEER_SECONDS) for n in THREADS
+        ),
+    }
     if not workload.is_ragged:
-        readers["np.take"] = arrow_tables.Memmap(table)
-    peers = {peer: _shuffling(reader) for peer, reader in readers.items()}
-    ffcv_epochs = {}
-    if ffcv:
+        peers["np.take"] = functools.partial(_newly_mapped, arrow_tables.Memmap, their_file)
+    if ffcv and name in workloads.NAMES:
         beton = prepared(f"ffcv/{name}.beton", lambda to: ffcv.call("write", name, to, CPUS))
         warm(beton)
-        ffcv_epochs = {f"FFCV {n}": ffcv.contender("epoch", beton, n) for n in FFCV_WORKERS}
+        peers["FFCV"] = lambda: fastest(Timed(*ffcv.call("epoch", beton, n)) for n in THREADS)
 
     with scratch() as folder:
         path = folder / f"{name}.arrow"
         workload.write(path)
         os.sync()
-        ds, file_size = rb.open(path), path.stat().st_size / len(workload)
-        jobs.check_epoch(ds, workload)
-        some = np.random.default_rng(0).integers(len(ds), size=BATCH)
-        jobs.check_same([ds[some]], [readers["pyarrow take"][some]], workload.columns)
-        first = race(ffcv_epochs, rounds=1) | race({"ours": jobs.first_epoch(path)})
-        ours = {"ours": jobs.epoch(ds, shuffle=True)}
+        _check(path, workload, [arrow_tables.Taken(table), hugging_face])
+        file_size = path.stat().st_size / len(workload)
+        ours = {"ours": jobs.new_epoch(path)}
         if workload.is_ragged:
-            ours["padded"] = jobs.epoch(ds, shuffle=True, pad=True)
-        rates = race(ours | ffcv_epochs | peers)
+            ours["padded"] = jobs.new_epoch(path, pad=True)
+        rates = race(ours | peers, rounds=4)
 
-    for found in (first, rates):
-        found["FFCV"] = max((found[key] for key in ffcv_epochs), default=None)
-    case = f"{name}, shuffled"
-    for peer in ("FFCV", *peers):
-        yield Row(case, rates["ours"], peer, rates[peer], target=TARGETS[peer], bytes_each=size)
-    if workload.is_ragged:
-        yield Row(f"{case}, padded", rates["padded"], "FFCV", rates["FFCV"], bytes_each=size)
-    yield Row(f"{case}, first epoch", first["ours"], "FFCV", first["FFCV"], bytes_each=size)
+    for peer in peers:
+        is_padded = peer == "FFCV" and workload.is_ragged
+        case = f"{name}, first shuffled epoch{', padded' * is_padded}"
+        rate = rates["padded" if is_padded else "ours"]
+        yield Row(case, rate, peer, rates[peer], target=TARGETS[peer], bytes_each=size)
     case, bound = f"{name}, file size against the values plus 5%", 1.05 * size
     yield Row(case, file_size, BOUND, bound, "bytes/record", target=1, smaller_is_better=True)
 
 
-def _shuffling(reader: object) -> Contender:
-    """The shuffle itself is not timed."""
-    return lambda: drain(
-        arrow_tables.shuffled(reader, BATCH), BATCH, len(reader), SLOW_PEER_SECONDS
-    )
+def _check(path: Path, workload: Workload, readers: list[Any]) -> None:
+    ds = rb.open(path)
+    jobs.check_epoch(ds, workload)
+    some = np.random.default_rng(0).integers(len(ds), size=BATCH)
+    for reader in readers:
+        jobs.check_same([ds[some]], [reader[some]], workload.columns)
+
+
+def _newly_mapped(reader: Callable[[Any], Any], path: Path) -> Timed:
+    return fastest(arrow_tables.epoch(reader(arrow_tables.read([path])), n) for n in THREADS)
 
 
 def _appending(workload: Workload, ffcv: Outside) -> Row:
     records = list(workload.records(scaled(APPENDED_RECORDS)))
     ours = race({"ours": jobs.appending(records, workload.fields, ".arrow")}, rounds=2)["ours"]
     theirs = []
-    for workers in FFCV_WORKERS if ffcv else ():
+    for workers in THREADS if ffcv else ():
         with scratch() as folder:
             done = Timed(*ffcv.call("write", workload.name, folder / "x", workers, len(records)))
         theirs.append(done.work / done.seconds)
@@ -136,13 +137,13 @@ def _appending(workload: Workload, ffcv: Outside) -> Row:
 
 def _extending(workload: Workload) -> Row:
     rates = race(
-        {"ours": jobs.writing(workload.write, ".arrow"), "disk": jobs.plain_write(workload)}
+        {"ours": jobs.writing(workload.write, ".arrow"), "disk": jobs.plain_write(workload)}, 2
     )
     case = f"{workload.name}, extend"
     return Row(case, rates["ours"], "plain file write", rates["disk"], target=0.5)
 
 
-def _many_records() -> Iterator[Row]:
+def _memory_growth() -> float:
     def write(path: Path, count: int) -> Path:
         rng = np.random.default_rng(0)
         lengths = rng.integers(8, size=count)
@@ -150,17 +151,7 @@ def _many_records() -> Iterator[Row]:
         Workload("many", {"id": np.arange(count), "tokens": tokens}).write(path)
         return path
 
-    def opening(path: Path) -> Contender:
-        return lambda: len(rb.open(path)) and 1
-
     with scratch() as folder:
         few = write(folder / "few.arrow", scaled(FEW_RECORDS))
         many = write(folder / "many.arrow", scaled(MANY_RECORDS))
-        opens = race({"few": opening(few), "many": opening(many)}, rounds=10)
-        growth = jobs.private_bytes_per_record(few, many, loader=False)
-
-    case, peer = f"opening {scaled(MANY_RECORDS):,} records", f"ragbag, {scaled(FEW_RECORDS):,}"
-    times = {name: 1000 / rate for name, rate in opens.items()}
-    yield Row(case, times["many"], peer, times["few"], "ms", target=0.5, smaller_is_better=True)
-    case = "private memory for each record, with no batches in flight"
-    yield Row(case, growth, BOUND, 0.5, "bytes", target=1, smaller_is_better=True)
+        return jobs.private_bytes_per_record(few, many, loader=False)

@@ -1,7 +1,8 @@
 """Shuffled epochs of clips of 2 to 15 seconds, decoded to 16 kHz mono float32, in batches of 32.
-The clips are made up: voiced sounds with noise. ragbag reads them from an Arrow file, and the
-others have the bytes in memory. All have a thread for each CPU. The bare decoder is soundfile, then
-soxr, and builds no batch. SPDL and torchcodec resample with FFmpeg's default settings."""
+The clips are made up: voiced sounds with noise. ragbag reads them from an Arrow file that it opens
+anew for each epoch. The others have the bytes in memory. All have a thread for each CPU. The bare
+decoder is soundfile, then soxr, and builds no batch. SPDL and torchcodec resample with FFmpeg's
+default settings."""
 
 from __future__ import annotations
 
@@ -16,7 +17,8 @@ import soundfile
 import soxr
 
 import ragbag as rb
-from benchmarks.harness import CPUS, MEDIA, Outside, Row, drain, prepared, race, scaled, wanted
+from benchmarks import jobs
+from benchmarks.harness import CPUS, MEDIA, Outside, Row, prepared, race, scaled, wanted
 
 TITLE = "Audio"
 
@@ -40,18 +42,17 @@ def run() -> Iterator[Row]:
             files = [path.read_bytes() for path in sorted(folder.iterdir())]
             files = [files[number % len(files)] for number in range(count)]
             write = functools.partial(rb.write, records={"audio": files})
-            ds = rb.open(prepared(f"sounds-{format}.arrow", write), {"audio": rb.Audio(RATE)})
-            loader = rb.Loader(ds, BATCH, shuffle=True)
+            path = prepared(f"sounds-{format}.arrow", write)
             rates = race(
                 {
-                    "ragbag": functools.partial(drain, loader, BATCH, count),
+                    "ragbag": jobs.new_epoch(path, {"fields": {"audio": rb.Audio(RATE)}}, BATCH),
                     "soundfile and soxr": functools.partial(_bare_epoch, files),
                     "SPDL": peers.contender("spdl_epoch", folder, count, RATE, CPUS),
                     "torchcodec": peers.contender("torchcodec_epoch", folder, count, RATE, CPUS),
                 }
             )
             for peer, target in (("soundfile and soxr", 0.85), ("SPDL", 1), ("torchcodec", 1)):
-                yield Row(case, rates["ragbag"], peer, rates[peer], "clips/s", target)
+                yield Row(f"{case}, decoded", rates["ragbag"], peer, rates[peer], "clips/s", target)
 
 
 def _save(format: str, rate: int, channels: int, count: int, folder: Path) -> None:

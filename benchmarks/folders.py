@@ -6,7 +6,6 @@ crop in one call, as torchvision's `ImageFolder` with `RandomResizedCrop` would.
 from __future__ import annotations
 
 import functools
-import math
 import random
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +15,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 import ragbag as rb
-from benchmarks import photographs
+from benchmarks import jobs, photographs
 from benchmarks.harness import CPUS, Row, drain, prepared, race, scaled, wanted, warm
 from benchmarks.photographs import BATCH, SIDE
 
@@ -32,11 +31,10 @@ def run() -> Iterator[Row]:
     distinct = prepared("photographs", lambda path: photographs.save(path, min(count, DISTINCT)))
     folder = prepared("photographs-by-class", functools.partial(_write, distinct, count))
     warm(folder)
-    ds = rb.open(folder, {"image": rb.Image(SIDE, crop="random", flip=True), "label": None})
-    ours = rb.Loader(ds, BATCH, shuffle=True)
+    fields = {"image": rb.Image(SIDE, crop="random", flip=True), "label": None}
+    ours = jobs.new_epoch(folder, {"fields": fields}, BATCH)
     theirs = DataLoader(_Pictures(folder), BATCH, True, num_workers=CPUS, persistent_workers=True)
-    loaders = {"ragbag": ours, "Pillow": theirs}
-    rates = race({name: functools.partial(drain, x, BATCH, count) for name, x in loaders.items()})
+    rates = race({"ragbag": ours, "Pillow": functools.partial(drain, theirs, BATCH, count)})
     yield Row(
         case, rates["ragbag"], "DataLoader, Pillow", rates["Pillow"], target=2.5, headline=True
     )
@@ -61,18 +59,8 @@ class _Pictures:
     def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
         path, label = self._files[index]
         with Image.open(path) as picture:
-            box = _random_box(*picture.size)
+            box = photographs.random_box(*picture.size)
             crop = picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR, box)
         if random.random() < 0.5:
             crop = crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         return np.array(crop.convert("RGB")), label
-
-
-def _random_box(width: int, height: int) -> tuple[int, int, int, int]:
-    for _ in range(10):
-        area, ratio = width * height * random.uniform(0.08, 1), (4 / 3) ** random.uniform(-1, 1)
-        across, down = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
-        if across <= width and down <= height:
-            left, top = random.randint(0, width - across), random.randint(0, height - down)
-            return left, top, left + across, top + down
-    return 0, 0, width, height

@@ -40,12 +40,14 @@ DATA = Path(os.environ.get("RAGBAG_BENCH_DATA", ROOT / "build" / "benchmark-data
 SCALE = float(os.environ.get("RAGBAG_BENCH_SCALE", "1"))
 ONLY = os.environ.get("RAGBAG_BENCH_ONLY", "")
 CPUS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+THREADS = sorted({1, CPUS})
+"""A peer runs with each of these numbers of threads or workers, and the faster counts."""
 
 FFCV = "RAGBAG_BENCH_FFCV"
 """The variable that names an interpreter with FFCV installed."""
 
 MEDIA = "RAGBAG_BENCH_MEDIA"
-"""Likewise with DALI, SPDL, wids and torchcodec."""
+"""Likewise with DALI, SPDL, OpenCV, wids and torchcodec."""
 
 BOUND = "bound"
 """The `peer` of a row that is held against a fixed figure, such as 1 s, and not a library."""
@@ -53,7 +55,11 @@ BOUND = "bound"
 
 @dataclasses.dataclass
 class Row:
-    """One comparison. `theirs` is None if the peer is not installed."""
+    """One comparison. `theirs` is None if the peer is not installed.
+
+    A case names its parts between commas. The summary puts a suite's rows with the same peer,
+    target and unit on one line, and names it by the parts that they share.
+    """
 
     case: str
     ours: float
@@ -70,7 +76,7 @@ class Row:
     """The bytes delivered for each unit of a rate, to compare it with the memory-copy limit."""
 
     headline: bool = False
-    """Whether the chart shows this row."""
+    """Whether the README shows this row. Its case must then make sense without the suite."""
 
     suite: str = ""
     """Filled in by the runner."""
@@ -160,6 +166,21 @@ def drain(
     return Timed(min(count, total - skipped), time.perf_counter() - start)
 
 
+def fastest(runs: Iterable[Timed]) -> Timed:
+    return max(runs, key=lambda run: run.work / run.seconds)
+
+
+def on_threads(read: Callable[[Any], Timed], order: Any, threads: int) -> Timed:
+    """Time `read` on equal shares of `order`, one for each thread.
+
+    The threads hand no batch to a consumer, which is the best case for a peer.
+    """
+    with ThreadPoolExecutor(threads) as pool:
+        start = time.perf_counter()
+        done = sum(share.work for share in pool.map(read, np.array_split(order, threads)))
+        return Timed(done, time.perf_counter() - start)
+
+
 def copy_limit() -> float:
     """The bytes a second that all CPUs together copy from main memory into a reused buffer."""
     sources = [np.ones((256, 2**20), np.uint8) for _ in range(min(CPUS, 16))]
@@ -218,11 +239,12 @@ class Outside(contextlib.AbstractContextManager["Outside"]):
     """A module of peer code, kept running in the interpreter that a variable names.
 
     Arguments and results travel as JSON. If the variable is unset, this is false and every call
-    gives None, which `race` and `Row` report as not run.
+    gives None, so that its rows are left out. `environment` adds variables for that interpreter.
     """
 
-    def __init__(self, variable: str, module: str) -> None:
-        self._python, self._module = os.environ.get(variable), module
+    def __init__(self, variable: str, module: str, **environment: str) -> None:
+        self._environment = os.environ | {"TQDM_DISABLE": "1"} | environment
+        self._python, self._module = self._environment.get(variable), module
         self._process: subprocess.Popen[str] | None = None
 
     def __bool__(self) -> bool:
@@ -234,9 +256,8 @@ class Outside(contextlib.AbstractContextManager["Outside"]):
         if self._process is None:
             command = [self._python, "-m", __name__, self._module]
             pipe = subprocess.PIPE
-            quiet = os.environ | {"TQDM_DISABLE": "1"}
             self._process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT, env=quiet
+                command, stdin=pipe, stdout=pipe, text=True, cwd=ROOT, env=self._environment
             )
         assert self._process.stdin and self._process.stdout
         print(json.dumps([function, *arguments], default=str), file=self._process.stdin, flush=True)

@@ -1,8 +1,9 @@
 """Shuffled epochs of JPEGs, decoded, cropped and resized to 224 x 224 uint8, in batches of 64.
-Random crops are Inception's, with a flip. The pictures are made up, with ImageNet's sizes (mostly
-500 x 375, a few much larger) and about 100 kB each. Every library reads the same JPEG bytes:
-ragbag from the peer's own file, a TFRecord beside tf.data and a `.beton` beside FFCV. tf.data
-decodes only the crop and resizes without antialiasing; FFCV is timed after its first epoch."""
+Random crops are Inception's, with a flip. The pictures are cut from scikit-image's photographs, at
+ImageNet's sizes (mostly 500 x 375, a few much larger) and quality 96. Every library reads the same
+JPEG bytes. ragbag opens its file anew for each epoch: a TFRecord beside tf.data, a `.beton` beside
+FFCV, and Arrow beside SPDL, which has the bytes in memory. ragbag antialiases, and tf.data and SPDL
+do not. tf.data decodes only the crop. FFCV is timed after its first epoch."""
 
 from __future__ import annotations
 
@@ -11,10 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import ragbag as rb
-from benchmarks import photographs
+from benchmarks import jobs, photographs
 from benchmarks.harness import (
     CPUS,
     FFCV,
+    MEDIA,
     Contender,
     Outside,
     Row,
@@ -30,6 +32,7 @@ from benchmarks.photographs import BATCH, CENTRE_FRACTION, SIDE
 
 TITLE = "JPEG"
 
+SPDL = "SPDL, simplejpeg and OpenCV"
 RECORDS, DISTINCT = 4096, 256
 FIELDS = {
     "random": rb.Image(SIDE, crop="random", flip=True),
@@ -41,27 +44,33 @@ def run() -> Iterator[Row]:
     count = scaled(RECORDS)
     folder = prepared("photographs", lambda path: photographs.save(path, min(count, DISTINCT)))
     records = prepared("photographs.tfrecord", lambda path: _write(folder, path, count))
-    with Outside(FFCV, "benchmarks.peers.ffcv_images") as ffcv:
+    arrow = prepared("photographs.arrow", lambda path: _write(folder, path, count))
+    with (
+        Outside(FFCV, "benchmarks.peers.ffcv_images") as ffcv,
+        Outside(MEDIA, "benchmarks.peers.spdl_images") as spdl,
+    ):
         beton = records
         if ffcv:
             beton = prepared("photographs.beton", lambda to: ffcv.call("write", folder, to, count))
-        warm(records, beton)
+        warm(records, arrow, beton)
         for crop, field in FIELDS.items():
             if not wanted(case := f"JPEG to {SIDE} x {SIDE}, {crop} crop"):
                 continue
             pipeline = tensorflow_images.pipeline(records, crop)
-            rates = race(
-                {
-                    "TFRecord": _epochs(records, field),
-                    "tf.data": functools.partial(drain, pipeline, BATCH, count),
-                    "beton": _epochs(beton, field),
-                    "FFCV": ffcv.contender("epoch", beton, crop, CPUS),
-                }
-            )
-            is_main = crop == "random"
+            contenders = {
+                "TFRecord": _epochs(records, field),
+                "tf.data": functools.partial(drain, pipeline, BATCH, count),
+                "beton": _epochs(beton, field),
+                "FFCV": ffcv.contender("epoch", beton, crop, CPUS),
+            }
+            if is_main := crop == "random":
+                contenders["Arrow"] = _epochs(arrow, field)
+                contenders[SPDL] = spdl.contender("epoch", folder, count, CPUS)
+            rates = race(contenders, rounds=3 if is_main else 1)
+            if is_main:
+                yield Row(case, rates["Arrow"], SPDL, rates[SPDL], target=2, headline=True)
             for ours, peer, target in (("TFRecord", "tf.data", 1.5), ("beton", "FFCV", 1)):
-                goal = target if is_main else None
-                yield Row(case, rates[ours], peer, rates[peer], target=goal, headline=is_main)
+                yield Row(case, rates[ours], peer, rates[peer], target=target if is_main else None)
 
 
 def _write(folder: Path, path: Path, count: int) -> None:
@@ -70,5 +79,4 @@ def _write(folder: Path, path: Path, count: int) -> None:
 
 
 def _epochs(path: Path, field: rb.Image) -> Contender:
-    ds = rb.open(path, {"image": field, "label": None})
-    return functools.partial(drain, rb.Loader(ds, BATCH, shuffle=True), BATCH, len(ds))
+    return jobs.new_epoch(path, {"fields": {"image": field, "label": None}}, BATCH)

@@ -38,15 +38,24 @@ def epoch(ds: rb.Dataset, **options: Any) -> Contender:
     return lambda: drain(loader, BATCH, len(ds))
 
 
+def new_epoch(path: Path, open_options: Any = None, size: int = BATCH, **options: Any) -> Contender:
+    """Each run opens the data anew and shuffles through it once, so no checksum is remembered."""
+
+    def run() -> Timed:
+        start = time.perf_counter()
+        ds = rb.open(path, **(open_options or {}))
+        drain(rb.Loader(ds, size, shuffle=True, **options), size, len(ds))
+        return Timed(len(ds), time.perf_counter() - start)
+
+    return run
+
+
 def first_epoch(path: Path, **open_options: Any) -> Contender:
     """Each run opens the data with an empty cache, and shuffles through it once."""
 
-    def run() -> Timed:
+    def run() -> Any:
         with empty_cache():
-            start = time.perf_counter()
-            ds = rb.open(path, **open_options)
-            epoch(ds, shuffle=True)()
-            return Timed(len(ds), time.perf_counter() - start)
+            return new_epoch(path, open_options)()
 
     return run
 

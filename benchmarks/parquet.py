@@ -1,7 +1,8 @@
 """Parquet files in row groups of 1,000 records, or 100 pictures, from opening with an empty cache.
 Every reader gives NumPy arrays and Python strings or bytes. Polars reads in order. pyarrow reads
 shuffled row groups on as many threads as ragbag, and shuffles within each. Hugging Face datasets
-reads batches by index from its finished cache, in its Arrow format, which is its fastest."""
+reads batches by index from its finished cache, in its Arrow format, which is its fastest, on one
+thread or on as many as ragbag, whichever is faster."""
 
 from __future__ import annotations
 
@@ -24,8 +25,10 @@ from benchmarks import jobs
 from benchmarks.harness import (
     BOUND,
     CPUS,
+    THREADS,
     Row,
     Timed,
+    fastest,
     prepared,
     race,
     scaled,
@@ -87,8 +90,8 @@ def _later_epochs(kind: str, folder: Path, cache: Path) -> Row:
     theirs, ours = theirs.with_format("arrow"), rb.open(folder)
     assert ours["id"].tolist() == theirs[:]["id"].to_pylist()
 
-    def their_epoch() -> int:
-        return sum(map(_deliver, arrow_tables.shuffled(theirs, BATCH)))
+    def their_epoch() -> Timed:
+        return fastest(arrow_tables.epoch(theirs, threads, _deliver) for threads in THREADS)
 
     rates = race({"ours": jobs.epoch(ours, shuffle=True), "theirs": their_epoch})
     case, target = f"{kind}, later epochs", 1 if kind == "pictures" else 2

@@ -1,4 +1,4 @@
-"""A suite's rows as terminal lines, and as the tables and chart of docs/performance.md."""
+"""A suite's rows as terminal lines, and as the published tables and chart."""
 
 from __future__ import annotations
 
@@ -15,18 +15,21 @@ import platform
 import re
 import sys
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import BOUND, CPUS, ROOT, Row, copy_limit
 
+README = ROOT / "README.md"
 PAGE = ROOT / "docs" / "performance.md"
 CHART = ROOT / "docs" / "performance.svg"
+ALL_ROWS = ROOT / "benchmarks" / "results.md"
 RESULTS = ROOT / "benchmarks" / "results.json"
 """The published rows, kept so that one suite can be run again alone."""
 
-FIRST_SUITES = ("arrow", "tfrecord", "sequences", "images", "training")
-LAST_SUITE = "surface"
+FIRST_SUITES = ("tfrecord", "arrow", "sequences", "parquet", "text", "tar", "images", "folders")
+NOTHING_PUBLISHED = "No figures are published. `make bench` measures and publishes them."
 LIBRARIES = (
     *("ragbag", "numpy", "numba", "pyarrow", "torch", "tensorflow", "tensorflow-cpu"),
     *("datasets", "jax", "ray"),
@@ -60,34 +63,84 @@ def measure(name: str) -> dict[str, Any]:
     }
 
 
-def publish(name: str, result: dict[str, Any]) -> None:
-    """Replace one suite's results, then write the generated parts of the page afresh."""
-    results = (json.loads(RESULTS.read_text()) if RESULTS.exists() else {}) | {name: result}
-    order = sorted(results, key=lambda suite: (suite == LAST_SUITE, suite))
-    results = {suite: results[suite] for suite in (*FIRST_SUITES, *order) if suite in results}
+def publish(name: str, result: dict[str, Any] | None) -> None:
+    """Replace one suite's results, or drop them with None, and write all that shows them afresh."""
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    results[name] = result and result | {"rows": list(filter(_has_run, result["rows"]))}
+    names = [each for each in (*FIRST_SUITES, *sorted(results)) if _has_suite(each)]
+    results = {each: results[each] for each in names if (results.get(each) or {}).get("rows")}
     RESULTS.write_text(json.dumps(results, indent=1, default=float) + "\n")
+
+    intro = "# All results\n\nSee [Performance](../docs/performance.md) for the method."
+    ALL_ROWS.write_text("\n\n".join([intro, *(_section(*item) for item in results.items())]) + "\n")
     rows = [Row(**row) for each in results.values() for row in each["rows"]]
-    page = _fill(PAGE.read_text(), "summary", _summary(rows))
-    PAGE.write_text(_fill(page, "suites", "\n\n".join(_section(*item) for item in results.items())))
-    _draw([row for row in rows if row.headline and row.ratio])
+    headlines = [row for row in rows if row.headline and row.ratio]
+    machines = "; ".join(sorted({each["machine"] for each in results.values()}))
+    _fill(PAGE, "summary", _summary(rows, machines))
+    _fill(README, "headlines", _headlines(headlines, machines))
+    if headlines:
+        _draw(headlines)
+    else:
+        CHART.unlink(missing_ok=True)
 
 
-def _fill(page: str, part: str, text: str) -> str:
+def _has_run(row: dict[str, Any]) -> bool:
+    return not row["peer"] or row["theirs"] is not None
+
+
+def _has_suite(name: str) -> bool:
+    return Path(__file__).with_name(f"{name}.py").exists()
+
+
+def _fill(path: Path, part: str, text: str) -> None:
+    page = path.read_text()
     begin, end = f"<!-- begin generated {part} -->", f"<!-- end generated {part} -->"
-    return f"{page[: page.index(begin)]}{begin}\n{text}\n{page[page.index(end) :]}"
+    path.write_text(f"{page[: page.index(begin)]}{begin}\n{text}\n{page[page.index(end) :]}")
 
 
-def _summary(rows: list[Row]) -> str:
+def _headlines(rows: list[Row], machines: str) -> str:
+    if not rows:
+        return NOTHING_PUBLISHED
+    chart = f"![ragbag's speed as a multiple of each peer's](docs/{CHART.name})"
+    cells = [[row.case, row.peer, _times(row.ratio)] for row in rows]
+    return f"{chart}\n\n{_table(['Load', 'Beside', 'Ratio'], cells)}\n\nMeasured on {machines}."
+
+
+def _summary(rows: list[Row], machines: str) -> str:
+    """A line for each load. A fixed bound, such as a file's size, has one only if it is missed."""
     aimed = [row for row in rows if row.target is not None]
-    missed = [row for row in aimed if row.is_missed]
-    not_run = sum(row.ratio is None for row in aimed)
-    text = f"![Speed as a multiple of each peer's]({CHART.name})\n\n"
-    text += f"Of {len(aimed)} targets, {len(aimed) - len(missed) - not_run} are met"
-    text += f" and {len(missed)} missed" + (f"; {not_run} lacked their peer." if not_run else ".")
-    if not missed:
-        return text
-    cells = [[r.suite, r.case, r.peer, _times(r.ratio), f"{r.target:g}x"] for r in missed]
-    return f"{text}\n\n{_table(['Suite', 'Missed case', 'Peer', 'Ratio', 'Target'], cells)}"
+    if not aimed:
+        return NOTHING_PUBLISHED
+    loads = defaultdict(list)
+    for row in aimed:
+        if row.peer != BOUND or row.is_missed:
+            alone = row.case if row.headline else row.theirs if row.peer == BOUND else None
+            loads[row.suite, row.peer, row.target, row.unit, alone].append(row)
+    header = ["Suite", "Load", "Peer", "Ratio", "Target", "Result"]
+    table = _table(header, list(map(_load_cells, loads.values())))
+    met = sum(not row.is_missed for row in aimed)
+    return f"{met} of {len(aimed)} targets are met, on {machines}.\n\n{table}"
+
+
+def _load_cells(rows: list[Row]) -> list[str]:
+    first, parts = rows[0], [row.case.split(", ") for row in rows]
+    shared = [part for part in parts[0] if all(part in each for each in parts)]
+    load = ", ".join(shared) or "; ".join(row.case for row in rows)
+    load += f" ({len(rows)} cases)" if shared and len(rows) > 1 else ""
+    ratios = sorted(row.ratio or 0 for row in rows)
+    span = " to ".join(dict.fromkeys([_times(ratios[0]), _times(ratios[-1])]))
+    peer = (
+        f"bound of {_figure(first.theirs or 0, first.unit)}" if first.peer == BOUND else first.peer
+    )
+    missed = [
+        ", ".join(part for part in own if part not in shared)
+        for row, own in zip(rows, parts, strict=True)
+        if row.is_missed
+    ]
+    result = "**missed**" if missed else "met"
+    if 0 < len(missed) < len(rows):
+        result += f" on {'; '.join(missed)}"
+    return [first.suite, load, peer, span, f"{first.target:g}x", result]
 
 
 def _section(name: str, result: dict[str, Any]) -> str:
@@ -158,18 +211,19 @@ def _draw(rows: list[Row]) -> None:
 
     # Text stays text and ids are seeded, so that the file is small and changes only with the rows.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "ragbag", "font.size": 9})
-    figure = Figure((9, 0.8 + 0.28 * len(rows)), layout="constrained")
+    figure = Figure((8, 0.6 + 0.36 * len(rows)), layout="constrained")
     axes = figure.subplots()
     ratios = [row.ratio or 1 for row in rows]
-    colours = ["#d1495b" if row.is_missed else "#00798c" for row in rows]
-    bars = axes.barh(range(len(rows)), [ratio - 1 for ratio in ratios], left=1, color=colours)
+    bars = axes.barh(range(len(rows)), [ratio - 1 for ratio in ratios], 0.6, 1, color="#00798c")
     axes.bar_label(bars, [_times(ratio) for ratio in ratios], padding=3)
-    axes.set_yticks(range(len(rows)), [f"{r.suite}: {r.case}, beside {r.peer}" for r in rows])
-    axes.set(xscale="log", xlabel="ragbag's speed over the peer's (red: a missed target)")
+    axes.set_yticks(range(len(rows)), [f"{row.case}\nbeside {row.peer}" for row in rows])
+    axes.set(xscale="log", xlabel="ragbag's speed as a multiple of the peer's")
     axes.set_xlim(min([1, *ratios]) / 1.5, max([1, *ratios]) * 2)
+    axes.set_xticks([tick for tick in (1, 2, 5, 10, 20, 50, 100) if tick < axes.get_xlim()[1]])
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.xaxis.set_minor_formatter("")
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.invert_yaxis()
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right", "left"]].set_visible(False)
     figure.savefig(CHART, metadata={"Date": None, "Creator": None})

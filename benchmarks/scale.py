@@ -117,7 +117,7 @@ def _streaming() -> Iterator[Row]:
         arguments = theirs, options, folder / "their-cache", BATCH
         peers = race({str(n): litdata.contender("epoch", *arguments, n) for n in (0, 2)}, rounds=1)
         best = max(peers.values()) if litdata else None
-        yield Row(case, rates["ragbag"], "LitData", best, target=2, headline=True)
+        yield Row(case, rates["ragbag"], "LitData", best, target=2)
 
         sizes = []
         spy = mock.patch.object(remote_file, "download", side_effect=remote_file.download)

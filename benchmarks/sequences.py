@@ -1,8 +1,8 @@
 """Shuffled epochs over files that TensorFlow wrote, beside the faster of tf.data's ragged and
 padded pipelines. A SequenceExample has a label and about 55 steps, each of 8 floats and a token.
-The gzip files hold a quarter of a workload. ragbag's first epoch starts with an empty cache, so
-it includes decompressing and indexing; tf.data decompresses in every epoch, and reads several
-files in parallel or in turn, whichever is faster."""
+ragbag opens the files anew for each epoch. The gzip files hold a quarter of a workload. ragbag's
+first epoch starts with an empty cache, so it includes decompressing and indexing; tf.data
+decompresses in every epoch, and reads several files in parallel or in turn, whichever is faster."""
 
 from __future__ import annotations
 
@@ -92,11 +92,11 @@ def _reading_sequences() -> Iterator[Row]:
         parse = functools.partial(_parse_sequences, padded=pad)
         in_order, shuffled = (peer.pipeline([path], parse, size, shuffle=s) for s in (False, True))
         jobs.check_same(rb.Loader(ds, BATCH, pad=pad), in_order, SEQUENCE_FIELDS)
-        contenders[f"ours {pad}"] = jobs.epoch(ds, shuffle=True, pad=pad)
+        contenders[f"ours {pad}"] = jobs.new_epoch(path, {"fields": SEQUENCE_FIELDS}, pad=pad)
         contenders[f"theirs {pad}"] = peer.epoch(shuffled, count)
     rates = race(contenders)
     case, best = "SequenceExample, shuffled", max(rates["theirs False"], rates["theirs True"])
-    yield Row(case, rates["ours False"], "tf.data", best, target=5, headline=True)
+    yield Row(case, rates["ours False"], "tf.data", best, target=5)
     yield Row(f"{case}, padded", rates["ours True"], "tf.data", rates["theirs True"], target=5)
 
 
@@ -127,7 +127,8 @@ def _reading_gzip(case: str, workload: Workload, files: int) -> Iterator[Row]:
             batches = pipeline(parse, shuffle=True, parallel_reads=reads)
             theirs[pad, reads] = peer.epoch(batches, count)
     first = jobs.first_epoch(folder, fields=workload.fields)
-    rates = race({"first": first, "later": jobs.epoch(ds, shuffle=True)} | theirs)
+    later = jobs.new_epoch(folder, {"fields": workload.fields})
+    rates = race({"first": first, "later": later} | theirs)
     best = max(rates[name] for name in theirs)
     yield Row(f"{case}, first epoch", rates["first"], "tf.data", best, target=1.5)
     yield Row(f"{case}, later epochs", rates["later"], "tf.data", best, target=5)

@@ -1,26 +1,23 @@
-"""Shuffled epochs of WebDataset shards, in batches of 256 texts of 3 kB or 64 JPEGs of about 110
-kB, each with a class. All have a thread or a worker for each CPU, or none if that is faster. The
-first epoch runs from `rb.open` with an empty cache, so it includes the indexing. Values are
-delivered as bytes unless a row says decoded. webdataset shuffles in a buffer of 500 and DALI in one
-of 1,024, with its index built beforehand; SPDL reads in order, and DALI makes no Python objects.
-Decoded pictures get a random crop to 224 x 224 and a flip, which DALI makes with its fast DCT and
-no antialiasing."""
+"""Shuffled epochs of WebDataset shards, in batches of 256 texts of 3 kB or 64 photographs as JPEG,
+each with a class. All have a thread or a worker for each CPU, or none if that is faster. The first
+epoch runs from `rb.open` with an empty cache, so it includes the indexing. Values are delivered as
+bytes unless a row says decoded. webdataset shuffles in a buffer of 500 and DALI in one of 1,024,
+with its index built beforehand; SPDL reads in order, and DALI makes no Python objects. Decoded
+pictures get a random crop to 224 x 224 and a flip, which DALI makes with its fast DCT and no
+antialiasing."""
 
 from __future__ import annotations
 
 import functools
-import os
-import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import webdataset
 from torch.utils.data import DataLoader
 
 import ragbag as rb
-from benchmarks import photographs
+from benchmarks import jobs, photographs
 from benchmarks.harness import (
     CPUS,
     MEDIA,
@@ -32,7 +29,6 @@ from benchmarks.harness import (
     prepared,
     race,
     scaled,
-    scratch,
     wanted,
     warm,
 )
@@ -61,7 +57,7 @@ def _texts(case: str, peers: Outside) -> Iterator[Row]:
     fields = {"__key__": None, "txt": rb.Bytes(), "cls": None}
     rates = race(
         {
-            "first": functools.partial(_first_epoch, folder, fields),
+            "first": jobs.first_epoch(folder, fields=fields),
             "later": _epochs(folder, fields, TEXT_BATCH),
             "no workers": functools.partial(_webdataset_epoch, folder, count, 0),
             "workers": functools.partial(_webdataset_epoch, folder, count, CPUS),
@@ -70,7 +66,14 @@ def _texts(case: str, peers: Outside) -> Iterator[Row]:
         }
     )
     best = max(rates["no workers"], rates["workers"])
-    yield Row(f"{case}, first epoch", rates["first"], "webdataset", best, target=20, headline=True)
+    yield Row(
+        f"{case}, first shuffled epoch",
+        rates["first"],
+        "webdataset",
+        best,
+        target=20,
+        headline=True,
+    )
     for peer in ("DALI", "SPDL"):
         yield Row(f"{case}, later epochs", rates["later"], peer, rates[peer], target=2)
 
@@ -91,7 +94,7 @@ def _jpegs(case: str, peers: Outside) -> Iterator[Row]:
         }
     )
     yield Row(f"{case}, as bytes", rates["bytes"], "wids", rates["wids"], target=1)
-    yield Row(f"{case}, decoded", rates["decoded"], "DALI", rates["DALI"], target=2, headline=True)
+    yield Row(f"{case}, decoded", rates["decoded"], "DALI", rates["DALI"], target=2)
 
 
 def _write(suffix: str, values: Sequence[bytes], count: int, folder: Path) -> None:
@@ -105,13 +108,6 @@ def _write(suffix: str, values: Sequence[bytes], count: int, folder: Path) -> No
 def _epochs(folder: Path, fields: dict[str, object], batch: int) -> Contender:
     ds = rb.open(folder, fields)
     return functools.partial(drain, rb.Loader(ds, batch, shuffle=True), batch, len(ds))
-
-
-def _first_epoch(folder: Path, fields: dict[str, object]) -> Timed:
-    with scratch() as cache, mock.patch.dict(os.environ, RAGBAG_CACHE=str(cache)):
-        start = time.perf_counter()
-        count, _ = _epochs(folder, fields, TEXT_BATCH)()
-        return Timed(count, time.perf_counter() - start)
 
 
 def _webdataset_epoch(folder: Path, count: int, workers: int) -> Timed:

@@ -1,7 +1,7 @@
 """From text files, with an empty cache, to the end of one shuffled epoch. Both libraries give text
 as Python strings, numbers as NumPy arrays and chat messages as lists of dicts. Hugging Face
 datasets loads in one process and in one for each CPU, and the faster counts. It then reads batches
-by index in its Arrow format, which is its fastest."""
+by index in its Arrow format, which is its fastest, on one thread or on all, whichever is faster."""
 
 from __future__ import annotations
 
@@ -19,9 +19,21 @@ import pyarrow as pa
 
 import ragbag as rb
 from benchmarks import jobs
-from benchmarks.harness import CPUS, Row, Timed, prepared, race, scaled, scratch, wanted, warm
+from benchmarks.harness import (
+    CPUS,
+    THREADS,
+    Row,
+    Timed,
+    fastest,
+    prepared,
+    race,
+    scaled,
+    scratch,
+    wanted,
+    warm,
+)
 from benchmarks.peers import arrow_tables
-from benchmarks.workloads import BATCH, source_text
+from benchmarks.workloads import source_text
 
 TITLE = "JSON Lines and CSV"
 VERSIONS = {"datasets": datasets.__version__}
@@ -86,7 +98,13 @@ def run() -> Iterator[Row]:
         rates = race({"ours": jobs.first_epoch(folder)} | peers, rounds=2)
         target = None if case.suffix == "csv" else JSON_TARGET
         theirs = max(rates[name] for name in peers)
-        yield Row(case.name, rates["ours"], HUGGING_FACE, theirs, target=target)
+        yield Row(
+            f"{case.name}, files to the end of a shuffled epoch",
+            rates["ours"],
+            HUGGING_FACE,
+            theirs,
+            target=target,
+        )
 
 
 def _write(case: Case, folder: Path) -> None:
@@ -131,9 +149,9 @@ def _their_epoch(folder: Path, case: Case, processes: int) -> Timed:
     with scratch() as cache:
         start = time.perf_counter()
         dataset = _load(folder, case, processes, cache)
-        for table in arrow_tables.shuffled(dataset, BATCH):
-            _delivered(table)
-        return Timed(len(dataset), time.perf_counter() - start)
+        loading = time.perf_counter() - start
+        reading = fastest(arrow_tables.epoch(dataset, threads, _delivered) for threads in THREADS)
+        return Timed(len(dataset), loading + reading.seconds)
 
 
 def _check_same(ours: rb.Dataset, theirs: Any) -> None:

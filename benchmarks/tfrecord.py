@@ -1,7 +1,8 @@
-"""Both sides read the same files, which TensorFlow wrote, check both CRCs, and are first shown to
-deliver the same values. ragbag shuffles globally; tf.data within a buffer of 10,000 records. A
-Ragged row stands beside the faster of tf.data's ragged and padded pipelines. Indexing includes
-inferring the schema. ragbag's writes include an fsync, and TensorFlow's do not."""
+"""Both sides read the same files, which TensorFlow wrote, check both CRCs of every record, and are
+first shown to deliver the same values. ragbag's time includes opening the file, whose index is in
+the cache unless the row says otherwise. It shuffles globally, and tf.data within a buffer of 10,000
+records. A Ragged row stands beside the faster of tf.data's ragged and padded pipelines. Indexing
+includes inferring the schema. ragbag's writes include an fsync, and TensorFlow's do not."""
 
 from __future__ import annotations
 
@@ -15,12 +16,10 @@ from benchmarks.harness import (
     BOUND,
     Row,
     Timed,
-    fresh_process,
     geometric_mean,
     prepared,
     race,
     scaled,
-    scratch,
     wanted,
     warm,
 )
@@ -31,34 +30,21 @@ TITLE = "TFRecord"
 
 RAW_FIELDS = {"protein": ["tokens"]}
 APPENDED_RECORDS = 20_000
-ORDERS = {"shuffled": True, "sequential": False}
-
-OUR_START = """
-import sys, ragbag as rb
-next(iter(rb.Loader(rb.open(sys.argv[1]), 256, shuffle=True)))
-"""
-COMPILE = "from ragbag.cli import main; main(['compile'])"
-THEIR_START = """
-import sys, tensorflow as tf
-records = tf.data.TFRecordDataset(sys.argv[1]).shuffle(10_000).batch(256)
-features = {"tokens": tf.io.RaggedFeature(tf.int64)}
-next(iter(records.map(lambda batch: tf.io.parse_example(batch, features))))
-"""
 
 
 def run() -> Iterator[Row]:
     shuffled = []
     for name in workloads.NAMES:
-        if not any(wanted(f"{name}, {job}") for job in (*ORDERS, "indexing", "append", "extend")):
+        if not any(
+            wanted(f"{name}, {job}") for job in ("shuffled", "indexing", "append", "extend")
+        ):
             continue
         workload = workloads.make(name, scalars=True)
         for row in (*_reading(workload), *_indexing(workload), *_writing(workload)):
             shuffled += [row] if row.case == f"{name}, shuffled" else []
             yield row
     if len(shuffled) == len(workloads.NAMES):
-        yield geometric_mean("shuffled, geometric mean", shuffled, target=15)
-    yield from _starting()
-    yield from _starting_in_a_container()
+        yield geometric_mean("TFRecord, shuffled epoch, mean of 5 workloads", shuffled, target=15)
     if wanted(case := "private memory for each record"):
         workload = workloads.make("protein")
         growth = jobs.private_bytes_per_record(_file(workload, tenth=True), _file(workload))
@@ -78,8 +64,7 @@ def _file(workload: Workload, *, tenth: bool = False) -> Path:
 
 
 def _reading(workload: Workload) -> Iterator[Row]:
-    orders = [order for order in ORDERS if wanted(f"{workload.name}, {order}")]
-    if not orders:
+    if not wanted(case := f"{workload.name}, shuffled"):
         return
     path, size = _file(workload), workload.record_bytes
     ds = rb.open(path, fields=workload.fields)
@@ -90,18 +75,18 @@ def _reading(workload: Workload) -> Iterator[Row]:
         theirs = peer.pipeline([path], parse, size, shuffle=False)
         jobs.check_same(rb.Loader(ds, BATCH, pad=pad), theirs, workload.columns)
 
-    for order in orders:
-        contenders = {}
-        for pad, parse in parsers.items():
-            contenders[f"ours {pad}"] = jobs.epoch(ds, shuffle=ORDERS[order], pad=pad)
-            batches = peer.pipeline([path], parse, size, shuffle=ORDERS[order])
-            contenders[f"theirs {pad}"] = peer.epoch(batches, len(workload))
-        rates = race(contenders)
-        case, best = f"{workload.name}, {order}", max(rates[f"theirs {pad}"] for pad in pads)
-        yield Row(case, rates["ours False"], "tf.data", best, target=5, bytes_each=size)
-        if workload.is_ragged:
-            ours, theirs = rates["ours True"], rates["theirs True"]
-            yield Row(f"{case}, padded", ours, "tf.data", theirs, target=5, bytes_each=size)
+    contenders = {"first": jobs.first_epoch(path, fields=workload.fields)}
+    for pad, parse in parsers.items():
+        contenders[f"ours {pad}"] = jobs.new_epoch(path, {"fields": workload.fields}, pad=pad)
+        batches = peer.pipeline([path], parse, size, shuffle=True)
+        contenders[f"theirs {pad}"] = peer.epoch(batches, len(workload))
+    rates = race(contenders, rounds=4)
+    best = max(rates[f"theirs {pad}"] for pad in pads)
+    yield Row(case, rates["ours False"], "tf.data", best, target=5, bytes_each=size)
+    yield Row(f"{case}, with indexing", rates["first"], "tf.data", best, bytes_each=size)
+    if workload.is_ragged:
+        ours, theirs = rates["ours True"], rates["theirs True"]
+        yield Row(f"{case}, padded", ours, "tf.data", theirs, target=5, bytes_each=size)
 
 
 def _indexing(workload: Workload) -> Iterator[Row]:
@@ -138,26 +123,3 @@ def _writing(workload: Workload) -> Iterator[Row]:
     if is_disk_bound:
         case = f"{cases['extend']}, where the disk allows less than 10x"
         yield Row(case, rates["extend"], "plain write and fsync", rates["disk"], target=1)
-
-
-def _starting() -> Iterator[Row]:
-    if not wanted(case := "import and first batch"):
-        return
-    path = _file(workloads.make("tokens"))
-    with scratch() as kernels, jobs.empty_cache():
-        first, *later = (fresh_process(OUR_START, path, NUMBA_CACHE_DIR=kernels)[0] for _ in "1234")
-    theirs = min(fresh_process(THEIR_START, path)[0] for _ in "12")
-    yield Row(case, min(later), BOUND, 1, "s", target=1, smaller_is_better=True)
-    yield Row(case, min(later), "tf.data", theirs, "s", smaller_is_better=True)
-    yield Row(f"{case}, first ever", first, BOUND, 15, "s", target=1, smaller_is_better=True)
-
-
-def _starting_in_a_container() -> Iterator[Row]:
-    """The very first process that reads, with no index and only what `ragbag compile` saved."""
-    if not wanted(case := "first batch after ragbag compile"):
-        return
-    path = _file(workloads.make("tokens"))
-    with scratch() as kernels, jobs.empty_cache():
-        fresh_process(COMPILE, NUMBA_CACHE_DIR=kernels)
-        seconds, _ = fresh_process(OUR_START, path, NUMBA_CACHE_DIR=kernels)
-    yield Row(case, seconds, BOUND, 1, "s", target=1, smaller_is_better=True)

@@ -91,8 +91,7 @@ def _by_size(workload: Workload, path: Path) -> Iterator[Row]:
     rates |= race({name: partial(add_up, batches) for name, batches in theirs.items()}, rounds=2)
     for name, loader in loaders.items():
         for other, target in zip(theirs, (5, None), strict=True):
-            is_headline = target is not None and name == "token budget"
-            yield Row(name, rates[name], other, rates[other], target=target, headline=is_headline)
+            yield Row(name, rates[name], other, rates[other], target=target)
         sums, cells = np.sum([(b["tokens"].sum(), b["tokens"].size) for b in loader], axis=0)
         assert sums == expected
         waste, most = 100 * (1 - len(real) / cells), 2 if name == "packing" else 5
@@ -126,7 +125,13 @@ def _overheads(ds: rb.Dataset) -> Iterator[Row]:
     if contenders:
         rates = race({"plain": _counting(plain, count), **contenders}, rounds=7)
         for name in contenders:
-            yield Row(name, rates[name], "plain", rates["plain"], target=LEAST_SHARE_OF_PLAIN)
+            yield Row(
+                name,
+                rates[name],
+                "ragbag, plain shuffle",
+                rates["plain"],
+                target=LEAST_SHARE_OF_PLAIN,
+            )
 
 
 def _resuming() -> Iterator[Row]:

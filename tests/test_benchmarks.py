@@ -50,23 +50,64 @@ def test_a_peer_in_another_interpreter(harness, monkeypatch):
             peer.call("sqrt", -1)
 
 
-def test_publishing_one_suite_keeps_the_others(harness, tmp_path, monkeypatch):
+def test_a_peer_on_threads_reads_each_record_once(harness):
+    seen = []
+
+    def read(share):
+        seen.extend(share)
+        return harness.Timed(len(share), 1)
+
+    assert harness.on_threads(read, range(7), 3).work == 7
+    assert sorted(seen) == list(range(7))
+
+
+@pytest.fixture
+def report(harness, tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
     report = importlib.import_module("benchmarks.report")
-    page = Path(shutil.copy(report.PAGE, tmp_path))
-    for name in ("PAGE", "CHART", "RESULTS"):
+    for page in (report.PAGE, report.README):
+        shutil.copy(page, tmp_path)
+    for name in ("README", "PAGE", "CHART", "ALL_ROWS", "RESULTS"):
         monkeypatch.setattr(report, name, tmp_path / getattr(report, name).name)
+    return report
 
-    def publish(suite, ours):
-        row = harness.Row(f"{suite} case", ours, "peer", 1e3, target=2, headline=True, suite=suite)
-        result = {"title": suite, "about": "", "machine": "", "versions": {}, "copy_limit": 1e10}
-        report.publish(suite, result | {"rows": [dataclasses.asdict(row)]})
 
-    publish("tfrecord", 5e3)
-    publish("arrow", 7e3)
-    publish("tfrecord", 1.5e3)
-    text = page.read_text()
-    assert "| arrow case | 7k records/s | peer | 1k records/s | 7x | 2x |" in text
-    assert "| 1.5x | 2x **missed** |" in text and "| 5x |" not in text
-    assert "1 are met and 1 missed" in text and "## Method" in text
+def publish(report, suite, *rows):
+    result = {"title": suite, "about": "", "machine": "a box", "versions": {}, "copy_limit": 1e10}
+    rows = [dataclasses.asdict(row) | {"suite": suite} for row in rows]
+    report.publish(suite, result | {"rows": rows})
+
+
+def test_publishing_one_suite_keeps_the_others(harness, report):
+    for suite, ours in (("tfrecord", 5e3), ("arrow", 7e3), ("tfrecord", 1.5e3)):
+        row = harness.Row(f"{suite} case", ours, "peer", 1e3, target=2, headline=True)
+        publish(report, suite, row)
+    page, readme, rows = (p.read_text() for p in (report.PAGE, report.README, report.ALL_ROWS))
+    assert "| arrow case | 7k records/s | peer | 1k records/s | 7x | 2x |" in rows
+    assert "| tfrecord | tfrecord case | peer | 1.5x | 2x | **missed** |" in page
+    assert "1 of 2 targets are met" in page and "## Method" in page
+    assert "| tfrecord case | peer | 1.5x |\n| arrow case | peer | 7x |" in readme
+    assert "| 5x |" not in page + readme + rows
     assert "arrow case" in report.CHART.read_text()
+
+
+def test_the_summary_has_a_line_for_each_load_and_names_its_misses(harness, report):
+    ratios = {"small": 3, "medium": 2.5, "large": 0.5}
+    rows = [harness.Row(f"{size}, read", x, "peer", 1, target=1) for size, x in ratios.items()]
+    bounds = [harness.Row(f"case {n}", 2, harness.BOUND, n, "s", 1, True) for n in (1, 3)]
+    publish(report, "arrow", *rows, *bounds)
+    page = report.PAGE.read_text()
+    assert "| arrow | read (3 cases) | peer | 0.5x to 3x | 1x | **missed** on large |" in page
+    assert "| case 1 | bound of 1 s | 0.5x |" in page and "case 3" not in page
+
+
+def test_what_did_not_run_is_not_published(harness, report):
+    rows = [harness.Row("raced", 4, "peer", 1), harness.Row("lonely", 4, "absent peer", None)]
+    publish(report, "arrow", *(dataclasses.replace(r, target=2, headline=True) for r in rows))
+
+    def published():
+        return "".join(path.read_text() for path in report.PAGE.parent.iterdir())
+
+    assert "| raced |" in published() and "lonely" not in published()
+    report.publish("arrow", None)
+    assert "raced" not in published() and not report.CHART.exists()

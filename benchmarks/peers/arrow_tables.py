@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,8 @@ import datasets
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.workloads import Varying, Workload
+from benchmarks.harness import CPUS, Timed, drain, on_threads
+from benchmarks.workloads import BATCH, Varying, Workload
 
 
 def record_batch(workload: Workload) -> Any:
@@ -32,10 +33,6 @@ def write(path: Path, parts: Iterable[Workload]) -> int:
     return _write(path, [record_batch(part) for part in parts])
 
 
-def write_records(path: Path, records: list[dict[str, Any]], schema: Any) -> int:
-    return _write(path, [pa.RecordBatch.from_pylist(records, schema)])
-
-
 def _write(path: Path, batches: list[Any]) -> int:
     with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, batches[0].schema) as writer:
         for batch in batches:
@@ -51,37 +48,34 @@ def read(paths: Sequence[Path]) -> Any:
     return pa.concat_tables(tables)
 
 
-def hugging_face(table: Any) -> Any:
-    return datasets.Dataset(table, fingerprint="benchmark").with_format("numpy")
+class HuggingFace:
+    """A dataset in its Arrow format, which is its fastest, with the result viewed as NumPy."""
+
+    def __init__(self, table: Any) -> None:
+        self._dataset = datasets.Dataset(table, fingerprint="benchmark").with_format("arrow")
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, key: Any) -> dict[str, Any]:
+        return _numpy_columns(self._dataset[key])
 
 
 class Taken:
-    """pyarrow's `take` and `slice`, with the result viewed as NumPy."""
+    """pyarrow's `take` on one record batch, with the result viewed as NumPy."""
 
     def __init__(self, table: Any) -> None:
-        self._batches = table.to_batches()
-        self._starts = np.cumsum([0, *map(len, self._batches)])
-        self._table = self._batches[0] if len(self._batches) == 1 else table
-        self._names = table.column_names
+        (self._batch,) = table.to_batches()
 
     def __len__(self) -> int:
-        return len(self._table)
+        return len(self._batch)
 
     def __getitem__(self, key: Any) -> dict[str, Any]:
-        if isinstance(key, int):
-            return self._record(key)
-        columns = self._table.take(key).columns
-        return dict(zip(self._names, map(_numpy, columns), strict=True))
+        return _numpy_columns(self._batch.take(key))
 
-    def _record(self, index: int) -> dict[str, Any]:
-        part = 0 if len(self._batches) == 1 else int(self._starts.searchsorted(index, "right")) - 1
-        row, record = index - int(self._starts[part]), {}
-        for name, column in zip(self._names, self._batches[part].columns, strict=True):
-            value = column[row]
-            # A copy, as ragbag gives: a view of the file would never read the values.
-            is_list = isinstance(value, pa.ListScalar)
-            record[name] = value.values.to_numpy().copy() if is_list else value.as_py()
-        return record
+
+def _numpy_columns(table: Any) -> dict[str, Any]:
+    return dict(zip(table.schema.names, map(_numpy, table.columns), strict=True))
 
 
 def _numpy(array: Any) -> Any:
@@ -110,9 +104,17 @@ class Memmap:
         return {name: array.take(key, axis=0) for name, array in self._arrays.items()}
 
 
-def shuffled(dataset: Any, batch_size: int) -> Iterator[Any]:
-    """One epoch of batches."""
-    order = np.random.default_rng().permutation(len(dataset))
-    return (
-        dataset[order[start : start + batch_size]] for start in range(0, len(order), batch_size)
-    )
+def epoch(
+    dataset: Any,
+    threads: int = CPUS,
+    deliver: Callable[[Any], object] = id,
+    seconds: float | None = None,
+) -> Timed:
+    """One shuffled epoch, or its first `seconds`. Drawing the order is not timed."""
+
+    def read(order: Any) -> Timed:
+        starts = range(0, len(order), BATCH)
+        batches = (deliver(dataset[order[start : start + BATCH]]) for start in starts)
+        return drain(batches, BATCH, len(order), seconds)
+
+    return on_threads(read, np.random.default_rng().permutation(len(dataset)), threads)

@@ -1,9 +1,7 @@
-"""TFRecord the TensorFlow way: its writer, a tuned tf.data pipeline, and protobuf by offset."""
+"""TFRecord the TensorFlow way: its writer, and a tuned tf.data pipeline."""
 
 from __future__ import annotations
 
-import mmap
-import struct
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -133,40 +131,3 @@ def pipeline(
 def epoch(batches: Any, count: int) -> Contender:
     """A whole epoch: in a part of one, the shuffle buffer would count for or against tf.data."""
     return lambda: drain(batches, BATCH, count)
-
-
-class IndexedExamples:
-    """Random access, which tf.data lacks: mapped files, offsets and protobuf. It skips the CRCs."""
-
-    def __init__(self, paths: Sequence[Path], workload: Workload, kinds: dict[str, str]) -> None:
-        self._columns = [(name, kinds[name], c) for name, c in workload.columns.items()]
-        self._parse = tf.train.Example.FromString
-        self._spans = []
-        for path in paths:
-            with path.open("rb") as file:
-                data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            offset = 0
-            while offset < len(data):
-                (size,) = struct.unpack_from("<Q", data, offset)
-                self._spans.append((data, offset + 12, offset + 12 + size))
-                offset += size + 16
-
-    def __len__(self) -> int:
-        return len(self._spans)
-
-    def __getitem__(self, key: int | list[int]) -> dict[str, Any]:
-        if isinstance(key, list):
-            records = [self[index] for index in key]
-            batch = {name: [record[name] for record in records] for name in records[0]}
-            dense = [name for name, _, column in self._columns if isinstance(column, np.ndarray)]
-            return batch | {name: np.array(batch[name]) for name in dense}
-        data, start, stop = self._spans[key]
-        features, record = self._parse(data[start:stop]).features.feature, {}
-        for name, kind, column in self._columns:
-            if kind == "text":
-                record[name] = features[name].bytes_list.value[0].decode()
-            elif kind == "raw":
-                record[name] = np.frombuffer(features[name].bytes_list.value[0], column.dtype)
-            else:
-                record[name] = np.array(getattr(features[name], kind).value, column.dtype)
-        return record
