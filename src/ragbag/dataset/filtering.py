@@ -23,6 +23,7 @@ GROWTH = 4
 def kept_records(source: Source, function: Callable[..., Any], *, batched: bool) -> Int64Array:
     """The indices that the function keeps. The seed is fixed, so all ranks keep the same ones."""
     calls, total = Calls(source, function, batched=batched), len(source)
+    is_fetched = (placement := source.facts.placement()) and placement.room is not None
     keep, start, count = np.empty(total, bool), 0, 2
     with Progress("filtering", total, "records") as progress:
         while count := min(count, total - start):
@@ -34,7 +35,7 @@ def kept_records(source: Source, function: Callable[..., Any], *, batched: bool)
             size = 1 + sum(column_bytes(each.column) for each in batch.values() if each.is_read)
             fitting = max(1, BATCH_BYTES * count // size)
             start, count = stop, min(GROWTH * count, MAX_BATCH_RECORDS, fitting)
-            if calls.used:  # the next remote file is fetched meanwhile
+            if is_fetched and calls.used:  # the next file or row group is got meanwhile
                 expect(calls.reader.latest, np.array([min(total - 1, start + GROWTH * count)]))
     return np.flatnonzero(keep)
 

@@ -12,6 +12,7 @@ import jiter
 import numpy as np
 
 from ragbag.audio.decode import decode_sounds
+from ragbag.batch import buffers
 from ragbag.batch.columns import grouped, ungrouped
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged, row_holding
@@ -68,11 +69,8 @@ def decoder(field: Field, gathered: Field) -> Decoder | None:
 def _convert(dtype: DType, column: Any, request: Request) -> Any:
     is_ragged = isinstance(column, Ragged)
     try:
-        return (
-            column.with_values(convert(column.values, dtype))
-            if is_ragged
-            else convert(column, dtype)
-        )
+        values = convert(column.values if is_ragged else column, dtype, empty=buffers.empty)
+        return column.with_values(values) if is_ragged else values
     except BadValueError as error:
         item = error.row
         error.row = row_holding(column.offsets, item) if is_ragged else item // column[0].size

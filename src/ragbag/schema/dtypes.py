@@ -6,6 +6,7 @@ import functools
 import importlib
 import warnings
 from collections.abc import Iterator, Mapping
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -114,15 +115,20 @@ def as_bits(array: Array) -> Array:
     return array.view(f"uint{8 * array.itemsize}") if is_ml_dtype(array.dtype) else array
 
 
-def convert(array: Array, dtype: DType, *, rounding: bool = False) -> Array:
+def convert(
+    array: Array, dtype: DType, *, rounding: bool = False, empty: Callable[..., Array] = np.empty
+) -> Array:
     """Convert exactly or, with `rounding`, to the nearest float. Overflow is always an error.
 
-    A failure's `row` is the flat position of the first value that does not fit.
+    A failure's `row` is the flat position of the first value that does not fit. `empty` gives the
+    memory for a result that needs no check.
     """
     if array.dtype == dtype:
         return array
     if _holds_all(array.dtype, dtype) or _integers_fit(array, dtype):
-        return array.astype(dtype)
+        result = empty(array.shape, dtype)
+        np.copyto(result, array, "unsafe")
+        return result
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
         wide = _widen(array)
