@@ -67,6 +67,14 @@ def test_windows_are_those_of_numpy(tmp_path, name, view):
         assert windows[order]["tokens"].tolist() == [wanted[n] for n in order]
 
 
+@pytest.mark.parametrize("stored", ["int32", "int16", "uint32"])
+def test_widening_keeps_signs_and_high_bits(tmp_path, stored):
+    values = [(-value.astype(np.int64)).astype(stored) for value in documents()]
+    written(tmp_path / "a.arrow", values, None)
+    ds = rb.open(tmp_path / "a.arrow", {"tokens": rb.Tensor("int64", (None,))})
+    assert ds.windows("tokens", 50, separator=1)["tokens"].tolist() == expected(values, 50, None, 1)
+
+
 def test_a_declared_dtype_widens_and_holds_the_separator(tmp_path):
     values = documents()
     stored = written(tmp_path / "a.arrow", values, compression="zstd")

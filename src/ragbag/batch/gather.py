@@ -269,11 +269,11 @@ class Gather:
         """Promise to call `sliced` with these, and not `finish`."""
         self._words[SLICES] = address_of(slices)
 
-    def sliced(self, slices: Int64Array) -> Batch:
+    def sliced(self, slices: Int64Array, wanted: Mapping[str, Any]) -> Batch:
         """Copy a stretch of each value. Every field is a Tensor whose first axis alone varies."""
         fields = ((self._layout.names[c.root], c.tensor, c.number) for c in self._layout.roots)
         return {
-            name: slice_spans(field, self._entries[number], slices)
+            name: slice_spans(field, self._entries[number], slices, wanted[name].dtype)
             for name, field, number in fields
             if field
         }

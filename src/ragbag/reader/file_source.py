@@ -148,7 +148,9 @@ class FileSource(Origin):
         gather = self.gather(locator, request.indices, left=left, slices=slices)
         try:
             columns = (
-                gather.finish(left, request.bounds) if slices is None else gather.sliced(slices)
+                gather.finish(left, request.bounds)
+                if slices is None
+                else gather.sliced(slices, locator.schema)
             )
         except BadValueError as error:
             raise self._bad_value(error, request, locator.layout.names[error.column]) from None
