@@ -13,7 +13,6 @@ from ragbag.kernels.memory import address_of
 from ragbag.schema import Tensor
 from ragbag.schema.dtypes import INT64, DType, Int64Array
 
-
 _TO_INT64 = {np.dtype(np.uint16): kernels.FROM_UINT16, np.dtype(np.int32): kernels.FROM_INT32}
 
 
