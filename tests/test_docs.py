@@ -68,6 +68,20 @@ def test_every_public_name_and_page_is_listed():
     assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
 
 
+def test_the_architecture_names_only_what_the_source_has():
+    package = Path(rb.__file__).parent
+    source = "\n".join(path.read_text() for path in package.rglob("*.py"))
+    defined = set(re.findall(r"(?:class|def) (\w+)", source))
+    defined |= set(re.findall(r"^(\w+) = ", source, re.MULTILINE))
+    page = (ROOT / "docs/architecture.md").read_text()
+    names = re.findall(r"`([A-Z]\w*(?:\.\w+)?|[a-z]+_\w+)`", page)
+    assert [name for name in names if not set(name.split(".")) <= defined] == []
+    paths = re.findall(r"`([\w/]+(?:/|\.py))`", page)
+    assert [
+        path for path in paths if not any(package.rglob(path)) and not (ROOT / path).exists()
+    ] == []
+
+
 @pytest.mark.parametrize(
     ("name", "printed"),
     [
