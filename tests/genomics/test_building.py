@@ -170,7 +170,8 @@ def test_regions_keep_all_that_their_windows_show(tmp_path, small_parts, is_inde
 def test_a_deletion_that_reaches_a_region_from_afar(tmp_path, monkeypatch):
     monkeypatch.setattr("ragbag.genomics.building.selection.MAX_FLANK", 50)
     records = ["1 2 A <DEL> END=905 1|0", "1 500 A T 0|1", "1 908 A C 1|1", "1 990 A G 1|1"]
-    cohort = Cohort(tmp_path, "A" * 1000, records, regions=[("1", 900, 906)])
+    contigs = {"1": "A" * 1000, "2": "A"}
+    cohort = Cohort(tmp_path, contigs, [*records, "2 1 A C 1|1"], regions=[("1", 900, 906)])
     assert (cohort.report.records, cohort.read(900, 6)) == (2, ["AACAAA", "AAAAAA"])
 
 

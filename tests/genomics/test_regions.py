@@ -9,6 +9,7 @@ import pytest
 from genomics.cohorts import Cohort, text
 
 import ragbag as rb
+from ragbag.source import Change
 
 pandas = pytest.importorskip("pandas")
 EXPECTED = [("chr1", 0, 5, "+"), ("chrM", 2, 7, "-")]
@@ -182,6 +183,14 @@ def test_numbers_in_another_notation_are_named(opened):
     with pytest.warns(UserWarning), pytest.raises(rb.Error, match=r"'s1' holds .* such as '2,5'"):
         opened("chr;start;end;id;s0;s1\n1;0;5;A;1;2,5\n")
     assert opened("gene\tchr\tstart\tend\nHLA 5\t1\t0\t5\n")[0]["gene"] == "HLA 5"
+
+
+def test_a_column_is_read_without_any_sequence(opened, monkeypatch):
+    ds = opened("chr,start,end,gene_id,distance,s0,1001,s1\n1,0,5,A,7,1,2,3\n", jitter=1)
+    monkeypatch.delattr("ragbag.genomics.reading.sequences.Format.render")
+    batch = rb.Dataset(ds.source.rebuilt(Change(names=["distance", "target"])))[:]
+    assert (batch["distance"].tolist(), batch["target"].tolist()) == ([7, 7], [1, 3])
+    assert "1001" not in ds.schema
 
 
 def test_split_by_a_column(opened):

@@ -29,7 +29,7 @@ def golden_cohort(folder):
 
 
 def test_golden_store(tmp_path):
-    """If this fails, stores that users have built would be misread: raise pages.VERSION."""
+    """If this fails, stores that users have built would be misread: raise the VERSION."""
     for store in (GOLDEN, golden_cohort(tmp_path).store):
         ds = rb.genomics.open(store, [("1", 0, 16), ("X", 0, 16)], encoding="bytes", missing="N")
         assert text(ds[0]["haplotypes"]) == ["AAAAAAAACTGCANNN", "CCCCCCCCCGTAATAN"]

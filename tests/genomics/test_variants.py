@@ -1,5 +1,6 @@
 """`rb.genomics.variants` against `bcftools consensus` with one allele at a time."""
 
+import gzip
 import pickle
 
 import pytest
@@ -76,7 +77,8 @@ def test_unsorted_sites_and_symbolic_alleles(tmp_path):
         "1 3 . G . . . .",
     ]
     header = "##fileformat=VCFv4.2\n#CHROM POS ID REF ALT QUAL FILTER INFO\n"
-    (path := tmp_path / "a.vcf").write_text((header + "\n".join(rows)).replace(" ", "\t"))
+    content = (header + "\r\n".join(rows)).replace(" ", "\t").encode()
+    (path := tmp_path / "a.vcf.gz").write_bytes(gzip.compress(content))
     with pytest.raises(rb.Error, match="position 5: the allele '<INS>' gives no sequence"):
         rb.genomics.variants(fasta, path, 6)
     with pytest.warns(UserWarning, match="1 ALTs"):
@@ -91,6 +93,6 @@ def test_unsorted_sites_and_symbolic_alleles(tmp_path):
         ["chr1", "chr1", "chr2", "chr1"],
     )
     assert (hot["alt"] == one_hot(batch["alt"])).all()
-    path.write_text(path.read_text().replace("G\tGT", "A\tAT"))
+    path.write_bytes(content.replace(b"G\tGT", b"A\tAT"))
     with pytest.raises(rb.Error, match="REF is 'A'"):
         rb.genomics.variants(fasta, path, 6, symbolic="skip")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ragbag.genomics.building.build import build
     from ragbag.genomics.reading.open import open
-    from ragbag.genomics.reading.records import haplotypes
+    from ragbag.genomics.reading.own_genotypes import haplotypes
     from ragbag.genomics.reading.split import split
     from ragbag.genomics.reading.targets import Along
     from ragbag.genomics.reading.tracks import Tracks
@@ -35,7 +35,7 @@ _MODULES = {
     "Report": "store.report",
     "Tracks": "reading.tracks",
     "build": "building.build",
-    "haplotypes": "reading.records",
+    "haplotypes": "reading.own_genotypes",
     "open": "reading.open",
     "split": "reading.split",
     "transcripts": "reading.transcripts",

@@ -7,7 +7,7 @@ import hashlib
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from isal import isal_zlib
@@ -20,10 +20,10 @@ from ragbag.genomics.building.selection import is_kept
 from ragbag.genomics.building.settings import Settings
 from ragbag.genomics.kernels import sites as flags
 from ragbag.genomics.store.encoding import Entries, encode
-from ragbag.genomics.store.pages import FIELD, VERSION, PageFile, PageWriter
+from ragbag.genomics.store.page_files import FIELD, VERSION, PageFile, PageWriter
 from ragbag.genomics.store.reference import Reference, open_reference
 from ragbag.genomics.store.report import Report
-from ragbag.genomics.variant_files.sites import Sites, VariantFile, merge
+from ragbag.genomics.variant_files.sites import Sites, Slice, VariantFile, merge
 from ragbag.schema.dtypes import Int64Array
 
 KIND = "part"
@@ -94,18 +94,26 @@ class PartBuilder:
                 yield scan.entries(sites, list_alleles(sites, reference, stretch.contig))
 
     def _streams(self, stretch: Stretch) -> list[Iterator[Sites]]:
-        """A stream for each run of slices that follow one another in a file."""
+        """As few sorted streams as hold the slices, so that few files are open at once."""
         columns = self.contigs[stretch.contig].columns
-        runs: list[list[Iterator[Sites]]] = []
-        last: Any = None
-        for number, each in stretch.slices:
-            if last is None or last[0] != number or last[1].last >= each.first:
-                runs.append([])
-            runs[-1].append(
-                self.files[number].read(each, columns[number], stretch.low, stretch.high)
-            )
-            last = number, each
-        return [itertools.chain.from_iterable(run) for run in runs]
+
+        def read(source: int, file: int, part: Slice) -> Iterator[Sites]:
+            for sites in self.files[file].read(part, columns[file], stretch.low, stretch.high):
+                sites.rows["source"], sites.sources = source, {source: sites.sources[0]}
+                yield sites
+
+        streams: list[list[Iterator[Sites]]] = []
+        ends: list[int] = []
+        for source, (file, part) in sorted(
+            enumerate(stretch.slices), key=lambda each: each[1][1].first
+        ):
+            number = next((n for n, end in enumerate(ends) if end < part.first), len(ends))
+            if number == len(ends):
+                streams.append([])
+                ends.append(0)
+            streams[number].append(read(source, file, part))
+            ends[number] = part.last
+        return [itertools.chain.from_iterable(stream) for stream in streams]
 
     def _leave_out(self, sites: Sites, report: Report) -> None:
         """A record that is left out keeps its row, as it counts among those at its position."""

@@ -1,11 +1,11 @@
-"""Packs calls into one block. `kernels/search.py` reads it, and the docs give its layout."""
+"""Packs calls into one block. `kernels/block_search.py` reads it, and the docs give its layout."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from ragbag.genomics.kernels.layout import FIELD_BITS, HEADER_BYTES, MAX_LOW_BITS
-from ragbag.genomics.kernels.search import FIRST_HEAP_CODE
+from ragbag.genomics.kernels.block_layout import FIELD_BITS, HEADER_BYTES, MAX_LOW_BITS
+from ragbag.genomics.kernels.block_search import FIRST_HEAP_CODE
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
     WORD,

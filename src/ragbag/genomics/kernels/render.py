@@ -19,9 +19,9 @@ from ragbag.genomics.kernels.assemble import (
     is_packed,
     trace,
 )
+from ragbag.genomics.kernels.block_search import ROW_BYTES, row_at
 from ragbag.genomics.kernels.calls import CALL_BYTES
 from ragbag.genomics.kernels.lines import LINE, LOWER_CASE
-from ragbag.genomics.kernels.search import ROW_BYTES, row_at
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import copy_bytes, load_u8, store_u8, struct, word_at
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from ragbag.genomics.kernels import lines
 from ragbag.genomics.kernels.assemble import assemble, choose_edits, edited_position
+from ragbag.genomics.kernels.block_search import ROW_BYTES, row_at
 from ragbag.genomics.kernels.calls import CALL_BYTES
 from ragbag.genomics.kernels.lines import LINE
 from ragbag.genomics.kernels.render import CHANNELS_LAST, STAGING_BYTES, encode, job_at
-from ragbag.genomics.kernels.search import ROW_BYTES, row_at
 from ragbag.kernels.jit import kernel
 from ragbag.kernels.memory import set_word, word_at
 

@@ -11,8 +11,8 @@ from ragbag.batch.columns import Batch
 from ragbag.errors import UsageError, place
 from ragbag.genomics.reading import genotypes
 from ragbag.genomics.reading.anchors import place_windows
+from ragbag.genomics.reading.region_source import SEQUENCE, RegionSource
 from ragbag.genomics.reading.sequences import no_calls
-from ragbag.genomics.reading.source import SEQUENCE, RegionSource
 from ragbag.genomics.reading.targets import Along, Profile
 from ragbag.genomics.reading.track_files import ContigMatcher, TrackFiles
 from ragbag.genomics.reading.tracks import DecodedTracks, Tracks

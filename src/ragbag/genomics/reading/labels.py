@@ -23,10 +23,11 @@ def split_phenotypes(
 ) -> tuple[RegionTable, Array | None]:
     """A region table without its columns for people, and those of `samples` as one array."""
     names, known = list(regions.columns), set(everyone)
-    is_phenotype_bed = len(names) > 1 and names[0].lower() in PHENOTYPE_IDS
-    people = known.intersection(names)
-    if is_phenotype_bed or (people and not any(is_text(regions.columns[n]) for n in names[1:])):
-        people |= {name for name in names[1:] if not is_text(regions.columns[name])}
+    people, first = known.intersection(names), "".join(names[:1]).lower()
+    # GTEx's heading is gene_id, which also heads tables that have no people.
+    if first in PHENOTYPE_IDS or (first == "gene_id" and people):
+        start = 1 if first in PHENOTYPE_IDS else min(map(names.index, people))
+        people |= {name for name in names[start:] if not is_text(regions.columns[name])}
     if not people:
         return regions, None
     values = _stacked("regions", regions.columns, samples)

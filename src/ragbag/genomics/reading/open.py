@@ -17,8 +17,8 @@ from ragbag.genomics.reading.anchors import ANCHORS, window_length
 from ragbag.genomics.reading.fixed_length import FixedLengthSource
 from ragbag.genomics.reading.genome import open_genome, warn_of_unknown_places
 from ragbag.genomics.reading.labels import split_phenotypes
+from ragbag.genomics.reading.region_source import by_name, refuse_cohort_options
 from ragbag.genomics.reading.sequences import Format
-from ragbag.genomics.reading.source import by_name, refuse_cohort_options
 from ragbag.genomics.reading.track_files import ContigMatcher
 from ragbag.genomics.store.cohort import Store
 

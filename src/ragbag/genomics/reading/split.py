@@ -12,7 +12,7 @@ from ragbag.dataset.dataset import Dataset
 from ragbag.dataset.views import View
 from ragbag.errors import UsageError
 from ragbag.genomics.inputs.arguments import PathLike, sample_numbers, some
-from ragbag.genomics.reading.source import RegionSource
+from ragbag.genomics.reading.region_source import RegionSource
 from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.source import Facts
 

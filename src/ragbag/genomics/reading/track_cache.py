@@ -19,7 +19,7 @@ from ragbag.genomics.inputs.ranges import overlaps
 from ragbag.genomics.kernels import tracks as kernels
 from ragbag.genomics.kernels.lines import LINE
 from ragbag.genomics.kernels.tracks import PAGE, PAGE_BITS, TRACK_PAGE
-from ragbag.genomics.store.pages import equal_runs
+from ragbag.genomics.store.page_files import equal_runs
 from ragbag.kernels.memory import WORD, address_of
 from ragbag.progress import Progress
 from ragbag.schema.dtypes import UINT8, Array, Int64Array

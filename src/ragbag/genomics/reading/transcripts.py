@@ -21,8 +21,13 @@ from ragbag.genomics.inputs.regions import RegionTable
 from ragbag.genomics.kernels import splicing as kernels
 from ragbag.genomics.reading.anchors import place_windows
 from ragbag.genomics.reading.genome import Genome, open_genome, warn_of_unknown_places
+from ragbag.genomics.reading.region_source import (
+    SEQUENCE,
+    RegionSource,
+    by_name,
+    refuse_cohort_options,
+)
 from ragbag.genomics.reading.sequences import LETTER_OPTIONS, Format, no_calls
-from ragbag.genomics.reading.source import SEQUENCE, RegionSource, by_name, refuse_cohort_options
 from ragbag.kernels.memory import address_of
 from ragbag.schema import List, Schema, Tensor
 from ragbag.schema.dtypes import Array, Int64Array

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import hashlib
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -26,11 +27,11 @@ from ragbag.genomics.variant_files.sites import Sites
 from ragbag.kernels.memory import address_of
 from ragbag.schema import Schema, Tensor, Text
 from ragbag.schema.dtypes import Array, Int64Array
-from ragbag.source import Facts, Origin, Request
+from ragbag.source import Change, Facts, Origin, Request
 
+_CALL_MEMBERS = ("position", "start", "end", "size", "kind")
 VARIANT = np.dtype(
-    [(name, "i4") for name in ("contig", "position", "start", "end", "size", "kind")]
-    + [("bases", "i8"), ("record", "i8")]
+    [(name, "i4") for name in ("contig", *_CALL_MEMBERS)] + [("bases", "i8"), ("record", "i8")]
 )
 """A CALL in less room. `bases` is an offset among all the ALTs' bases."""
 
@@ -96,7 +97,7 @@ def _list(
             'alleles out, pass symbolic="skip".'
         )
     table = np.empty(len(calls), VARIANT)
-    for name in ("position", "start", "end", "size", "kind"):
+    for name in _CALL_MEMBERS:
         table[name] = calls[name]
     table["contig"], table["record"] = contig, records[rows]
     table["bases"] = calls["bases"] - address_of(memory) + len(bases)
@@ -108,17 +109,20 @@ class VariantSource(Origin):
     def __init__(self, genome: Genome, table: Array, ids: Any, bases: Array, form: Format) -> None:
         self._genome, self._table, self._ids, self._bases = genome, table, ids, bases
         self._format = dataclasses.replace(form, haplotypes="random", reference=True)
+        self._window_fields = {"ref": "reference", "alt": "haplotypes"}
+        """Each with the format's name for it."""
 
     @property
     def schema(self) -> Schema:
-        window = self._format.schema["reference"]
-        return {
-            "ref": window,
-            "alt": window,
-            "id": Text(),
-            "contig": Text(),
-            "position": Tensor("int64"),
-        }
+        windows = {name: self._format.schema[own] for name, own in self._window_fields.items()}
+        return windows | {"id": Text(), "contig": Text(), "position": Tensor("int64")}
+
+    def rebuilt(self, change: Change) -> Self:
+        if change.names is None or not self._window_fields.keys().isdisjoint(change.names):
+            return self
+        narrow = copy.copy(self)
+        narrow._window_fields = {}
+        return narrow
 
     @property
     def facts(self) -> Facts:
@@ -134,27 +138,25 @@ class VariantSource(Origin):
         return len(self._table)
 
     def read(self, request: Request) -> list[Batch]:
-        chosen, reference = self._table[request.indices], self._genome.reference
-        rows, length = reference.rows[chosen["contig"]], self._format.length
+        chosen, contigs = self._table[request.indices], self._genome.reference.contigs.names
+        windows = self._windows(chosen) if self._window_fields else {}
+        batch = {name: windows[own] for name, own in self._window_fields.items()}
+        ids = (self._ids[record].as_py() for record in chosen["record"].tolist())
+        batch["id"] = [each.decode(errors="replace") or "." for each in ids]
+        batch["contig"] = [contigs[number] for number in chosen["contig"].tolist()]
+        batch["position"] = chosen["position"].astype(np.int64)
+        return request.split_and_pad(batch)
+
+    def _windows(self, chosen: Array) -> Batch:
+        reference, length = self._genome.reference, self._format.length
+        rows = reference.rows[chosen["contig"]]
         rows["anchor"], rows["left"], rows["length"] = chosen["position"], length // 2, length
 
         def find_calls(part: slice) -> tuple[Array, Int64Array]:
             calls = np.zeros(part.stop - part.start, CALL)
-            for name in ("position", "start", "end", "size", "kind"):
+            for name in _CALL_MEMBERS:
                 calls[name] = chosen[name][part]
             calls["bases"] = address_of(self._bases) + chosen["bases"][part]
             return calls, np.arange(len(calls) + 1)
 
-        windows, ids = self._format.render(reference, rows, find_calls), self._ids
-        return request.split_and_pad(
-            {
-                "ref": windows["reference"],
-                "alt": windows["haplotypes"],
-                "id": [
-                    ids[n].as_py().decode(errors="replace") or "."
-                    for n in chosen["record"].tolist()
-                ],
-                "contig": [reference.contigs.names[n] for n in chosen["contig"].tolist()],
-                "position": chosen["position"].astype(np.int64),
-            }
-        )
+        return self._format.render(reference, rows, find_calls)

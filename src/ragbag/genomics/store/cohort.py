@@ -14,10 +14,10 @@ from ragbag.batch.ragged import offsets_of, runs
 from ragbag.errors import CorruptFileError, Error, NotFoundError, place
 from ragbag.genomics.inputs.arguments import PathLike
 from ragbag.genomics.inputs.limits import MAX_POSITION
-from ragbag.genomics.kernels import search as kernels
+from ragbag.genomics.kernels import block_search as kernels
+from ragbag.genomics.kernels.block_layout import DAMAGED, LAYOUT, read_headers
 from ragbag.genomics.kernels.calls import ABSENT, CALL
-from ragbag.genomics.kernels.layout import DAMAGED, LAYOUT, read_headers
-from ragbag.genomics.store.pages import FIELD, PageFile, PageWriter, equal_runs, require
+from ragbag.genomics.store.page_files import FIELD, PageFile, PageWriter, equal_runs, require
 from ragbag.genomics.store.reference import Reference, open_reference
 from ragbag.genomics.store.report import Report
 from ragbag.kernels.memory import address_of

@@ -16,8 +16,8 @@ import numpy as np
 from ragbag.batch import buffers
 from ragbag.batch.ragged import offsets_of
 from ragbag.genomics.kernels import encoding as kernels
+from ragbag.genomics.kernels.block_search import ANCHORED, FIRST_HEAP_CODE
 from ragbag.genomics.kernels.calls import APPLIED, MISSING, SNV
-from ragbag.genomics.kernels.search import ANCHORED, FIRST_HEAP_CODE
 from ragbag.kernels.memory import address_of
 from ragbag.schema.dtypes import INT64, Array
 

@@ -49,10 +49,10 @@ def read_sites(
     """Chunks of VCF or BCF files, sorted or not; each with its contigs, their rows and sites."""
     for source, path in enumerate(variant_paths(variants)):
         for chunk in VcfFile(path).read_sites():
-            parts = []
+            parts, chunk.sites.rows["source"] = [], source
             for number, name in enumerate(chunk.contigs):
                 rows = np.flatnonzero(chunk.contig_numbers == number)
+                chunk.sites.sources = {source: f"{place(path)}, {name!r}"}
                 sites = chunk.sites.take(rows)
-                sites.rows["source"], sites.sources = source, {source: f"{place(path)}, {name!r}"}
                 parts.append((contigs.number(name, sites.place(0)), rows, sites))
             yield chunk, parts

@@ -53,12 +53,13 @@ class Sites:
         self.forms.append(form)
 
     def take(self, chosen: Array | slice) -> Sites:
-        """Some of the rows, with only the forms that they use."""
+        """Some of the rows, with only the forms and sources that they use."""
         rows = self.rows[chosen].copy()
         is_used = np.bincount(rows["form"], minlength=len(self.forms)) > 0
         rows["form"] = (np.cumsum(is_used) - 1)[rows["form"]]
         forms = [self.forms[number] for number in np.flatnonzero(is_used).tolist()]
-        return Sites(rows, forms, self.sources, self.genotypes)
+        sources = {number: self.sources[number] for number in np.unique(rows["source"]).tolist()}
+        return Sites(rows, forms, sources, self.genotypes)
 
 
 class Slice(NamedTuple):
@@ -157,8 +158,6 @@ def merge(streams: Sequence[Iterator[Sites]]) -> Iterator[Sites]:
         if (added := next(streams[number], None)) is None:
             del reached[number]
         else:
-            added.rows["source"], (where,) = number, added.sources.values()
-            added.sources = {number: where}
             reached[number] = int(added.rows["position"][-1])
             held.append(added)
         if held and min(reached.values(), default=0) >= 0:

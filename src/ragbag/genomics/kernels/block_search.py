@@ -4,6 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from ragbag.genomics.kernels.block_layout import (
+    DAMAGED,
+    FIELD_BITS,
+    HEADER_BYTES,
+    LAYOUT_BYTES,
+    MAX_LOW_BITS,
+    layout_at,
+)
 from ragbag.genomics.kernels.calls import (
     APPLIED,
     CALL_BYTES,
@@ -13,14 +21,6 @@ from ragbag.genomics.kernels.calls import (
     MISSING,
     SNV,
     call_at,
-)
-from ragbag.genomics.kernels.layout import (
-    DAMAGED,
-    FIELD_BITS,
-    HEADER_BYTES,
-    LAYOUT_BYTES,
-    MAX_LOW_BITS,
-    layout_at,
 )
 from ragbag.kernels.jit import inline, kernel
 from ragbag.kernels.memory import (

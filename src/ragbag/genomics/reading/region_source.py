@@ -23,7 +23,7 @@ from ragbag.genomics.reading.targets import Target
 from ragbag.genomics.store.cohort import Store
 from ragbag.schema import Schema, Tensor, Text
 from ragbag.schema.dtypes import Array, Int64Array
-from ragbag.source import Facts, Origin, Request
+from ragbag.source import Change, Facts, Origin, Request
 
 SEQUENCE = "sequence"
 """The field that stands in for "haplotypes" where there is no cohort."""
@@ -74,7 +74,7 @@ class RegionSource(Origin):
         self._targets: dict[str, Target] = {}
         self._marks_haploid = marks_haploid
         self._picks_haplotype = store is not None and form.copies == 1
-        self._is_held_out = False
+        self._is_held_out = self._skips_own_fields = False
 
     def __getstate__(self) -> dict[str, Any]:
         derived = "_rows", "_metadata"
@@ -85,6 +85,15 @@ class RegionSource(Origin):
         fixed = copy.copy(self)
         fixed._is_held_out = True
         return fixed
+
+    def rebuilt(self, change: Change) -> Self:
+        """To read a column or a target of every record, no sequence need be made."""
+        costly = self._own_schema().keys() - self._labels_schema().keys()
+        if change.names is None or not costly.isdisjoint(change.names):
+            return self
+        narrow = copy.copy(self)
+        narrow._skips_own_fields = True
+        return narrow
 
     @property
     def sample_names(self) -> list[str] | None:
@@ -123,7 +132,8 @@ class RegionSource(Origin):
             for name, values in self._columns.items()
         }
         targets = {name: target.field for name, target in self._targets.items()}
-        return self._own_schema() | targets | columns
+        own = self._labels_schema() if self._skips_own_fields else self._own_schema()
+        return own | targets | columns
 
     def _is_random(self) -> bool:
         return self._picks_haplotype
@@ -166,7 +176,7 @@ class RegionSource(Origin):
             seed, epoch = (0, 0) if self._is_held_out else (request.seed, request.epoch)
             bits = random_bits(seed, epoch, request.indices)
         labels = {"region": regions, "sample": samples} if self.store else {"region": regions}
-        batch = self._read_own(regions, samples, labels, bits)
+        batch = labels if self._skips_own_fields else self._read_own(regions, samples, labels, bits)
         for name, target in self._targets.items():
             batch[name] = target.read(regions, samples)
         for name, values in self._columns.items():
