@@ -1,6 +1,7 @@
 """The stored form: its size, its stability, and what damage to it does."""
 
 import ctypes
+import gzip
 import json
 import mmap
 import os
@@ -217,6 +218,8 @@ def test_damaged_inputs(tmp_path):
     bed.write_text("chr\tstart\tend\n1\t0\t16\tx\t0\t-\nX\t1\t3\n")
     bcf = tmp_path / "calls.bcf"
     bcftools.view("-Ou", "-o", str(bcf), str(cohort.vcf), catch_stdout=False)
+    if bcf.read_bytes().startswith(b"\x1f\x8b"):  # its checksums would keep damage from the parser
+        bcf.write_bytes(gzip.decompress(bcf.read_bytes()))
     for _ in range(FUZZ_CASES // 20):
         file = rng.choice([cohort.vcf, bcf, cohort.fasta, bed])
         sound = file.read_bytes()

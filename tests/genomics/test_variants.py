@@ -68,6 +68,13 @@ def test_thousand_genomes_sites(tmp_path, shared):
     check(tmp_path, ds, entry.name, entry.sequence.upper(), alleles, chosen, 200)
 
 
+def test_structural_alleles_longer_than_the_window(tmp_path):
+    fasta = write_fasta(tmp_path / "a.fa", {"1": "AACCGGTTACGATTTCAG"})
+    vcf = write_vcf(tmp_path / "a.vcf", "1", ["1 2 A <INV>,<DUP:TANDEM>,<CN0> END=14 0|0"])
+    found = rb.genomics.variants(fasta, vcf, 8, encoding="bytes")[:]["alt"]
+    assert text(found) == ["NNNAAAAT", "NNNAACCG", "NNNAATCA"]
+
+
 def test_unsorted_sites_and_symbolic_alleles(tmp_path):
     fasta = write_fasta(tmp_path / "a.fa", {"chr1": "ACGTTGCA", "chr2": "GGCC"})
     rows = [

@@ -74,20 +74,22 @@ class Alleles:
     effect_numbers: Int64Array
     """Which effect each call has."""
 
-    def bases(self, call: int) -> bytes:
+    def bases(self, call: int, most: int = MAX_POSITION) -> bytes:
+        """Of those that an allele copies from the reference, only the first `most`."""
         effect = self.effects[int(self.effect_numbers[call])]
-        if not effect.copied:
-            return effect.bases
-        bases = self.reference.sequence(self.contig, int(self.calls["start"][call]), effect.copied)
-        return bases.translate(_COMPLEMENT)[::-1] if effect.kind & INVERTED else bases
+        start, count = int(self.calls["start"][call]), min(effect.copied, most)
+        if effect.kind & INVERTED:
+            bases = self.reference.sequence(self.contig, start + effect.copied - count, count)
+            return bases.translate(_COMPLEMENT)[::-1]
+        return self.reference.sequence(self.contig, start, count) if count else effect.bases
 
-    def load_bases(self) -> Array:
-        """Point the calls to their bases. Gives the memory that holds them, to be kept alive."""
+    def load_bases(self, most: int = MAX_POSITION) -> Array:
+        """Point the calls to their `bases`. Gives the memory that holds them, to be kept alive."""
         pieces, which = [effect.bases for effect in self.effects], self.effect_numbers.copy()
         is_copy = np.array([effect.copied > 0 for effect in self.effects])
         for call in np.flatnonzero(is_copy[which]).tolist():
             which[call] = len(pieces)
-            pieces.append(self.bases(call))
+            pieces.append(self.bases(call, most))
         memory = np.frombuffer(b"".join(pieces) + b"N", np.uint8)
         self.calls["bases"] = address_of(memory) + offsets_of(list(map(len, pieces)))[which]
         return memory

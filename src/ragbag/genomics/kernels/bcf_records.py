@@ -50,6 +50,7 @@ INT8, INT16, INT32, FLOAT, CHARACTER = 1, 2, 3, 5, 7
 LONG_COUNT = 15
 """In a type byte's upper half: the count follows as a typed integer."""
 PASS_KEY = 0
+TELOMERE = -1
 COMMA, ANGLE = b",<"
 
 ALLELE_BITS, REFERENCE_PAIR = 0xFEFE, 0x0202
@@ -190,6 +191,8 @@ def parse_bcf(address: int) -> int:
         shared_end = record + SIZES_BYTES + load_u32(record)
         end = shared_end + load_u32(record + 4)
         if load_u32(record + SAMPLE_COUNT_AT) & SAMPLE_COUNT_MASK != parse.samples:
+            return MALFORMED
+        if load_i32(record + POSITION_AT) < TELOMERE:
             return MALFORMED
         if end > parse.end:
             break

@@ -126,8 +126,10 @@ def _orient(job: Any, row: Any, window: int, start: int, count: int, room: int) 
 def _weigh(job: Any, tokens: int, count: int, channel: int, target: int) -> None:
     weights = job.weights | channel << 16
     if job.form == CHANNELS_LAST:
-        for at in range(0, count, LINE // 4):
-            lines.weigh_all_channels(target + 4 * at, tokens + at, weights)
+        for first in range(0, count, LINE):
+            for part in range(4):  # unrolled: a loop of one step is slow at some alignments
+                at = first + part * LINE // 4
+                lines.weigh_all_channels(target + 4 * at, tokens + at, weights)
     else:
         for at in range(0, count, LINE):
             lines.weigh_one_channel(target + at, tokens + at, weights)

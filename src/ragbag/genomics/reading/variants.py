@@ -13,10 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from ragbag.batch.columns import Batch
-from ragbag.batch.ragged import runs
+from ragbag.batch.ragged import row_holding, runs
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import UsageError, place
-from ragbag.genomics.building.alleles import NO_SEQUENCE, list_alleles
+from ragbag.genomics.building.alleles import NO_SEQUENCE, Alleles, list_alleles
 from ragbag.genomics.inputs.arguments import PathLike, choice
 from ragbag.genomics.kernels.calls import CALL, KIND, UNSUPPORTED
 from ragbag.genomics.reading.anchors import window_length
@@ -61,10 +61,12 @@ def variants(
     tables, ids, bases = [np.zeros(0, VARIANT)], [], bytearray()
     records = 0
     for chunk, parts in read_sites(sites, genome.reference.contigs):
-        own = [
-            _list(genome, contig, part, records + rows, bases, skips)
-            for contig, rows, part in parts
-        ]
+        own = []
+        for contig, rows, part in parts:
+            alleles = list_alleles(part, genome.reference, contig)
+            if not skips:
+                _refuse_unsupported(alleles, part)
+            own.append(_list_alts(alleles, records + rows, bases, form.length))
         table = np.concatenate(own)
         tables.append(table[table["record"].argsort(kind="stable")])
         ids.append(chunk.ids)
@@ -79,27 +81,25 @@ def variants(
     return Dataset(VariantSource(genome, table, pa.concat_arrays(ids), letters, form))
 
 
-def _list(
-    genome: Genome, contig: int, sites: Sites, records: Int64Array, bases: bytearray, skips: bool
-) -> Array:
-    """A VARIANT for each ALT of some records. Their bases are added to `bases`."""
-    alleles = list_alleles(sites, genome.reference, contig)
-    memory, counts = alleles.load_bases(), alleles.counts - 1
-    calls, rows = (
-        alleles.calls[runs(alleles.firsts[:-1] + 1, counts)],
-        np.arange(len(counts)).repeat(counts),
-    )
-    if not skips and (is_unsupported := calls["kind"] & KIND == UNSUPPORTED).any():
-        first = is_unsupported.argmax()
-        alt = sites.form(rows[first]).alts[calls["allele"][first] - 1]
+def _refuse_unsupported(alleles: Alleles, sites: Sites) -> None:
+    if (is_unsupported := alleles.calls["kind"] & KIND == UNSUPPORTED).any():
+        call = int(is_unsupported.argmax())
+        row = row_holding(alleles.firsts, call)
+        alt = sites.form(row).alts[alleles.calls["allele"][call] - 1]
         raise UsageError(
-            f"{sites.place(rows[first])}: the allele {alt[:40]!r} {NO_SEQUENCE}. To leave such "
-            'alleles out, pass symbolic="skip".'
+            f"{sites.place(row)}: the allele {alt[:40]!r} {NO_SEQUENCE}. To leave such alleles "
+            'out, pass symbolic="skip".'
         )
+
+
+def _list_alts(alleles: Alleles, records: Int64Array, bases: bytearray, length: int) -> Array:
+    """A VARIANT for each ALT. Those of their bases that a window can show are added to `bases`."""
+    memory, counts = alleles.load_bases(length), alleles.counts - 1
+    calls = alleles.calls[runs(alleles.firsts[:-1] + 1, counts)]
     table = np.empty(len(calls), VARIANT)
     for name in _CALL_MEMBERS:
         table[name] = calls[name]
-    table["contig"], table["record"] = contig, records[rows]
+    table["contig"], table["record"] = alleles.contig, records.repeat(counts)
     table["bases"] = calls["bases"] - address_of(memory) + len(bases)
     bases += memory.data
     return table
