@@ -17,6 +17,7 @@ from ragbag.kernels.memory import (
     WORD,
     address_of,
     call,
+    copy_bytes,
     load_i64,
     load_u8,
     operation,
@@ -130,9 +131,17 @@ def crc32c(address: int, size: int, previous: int) -> int:
     return crc32c_fetching(address, size, previous, 0, 0)
 
 
-@helper
+@inline
 def crc32c_fetching(address: int, size: int, previous: int, wanted: int, wanted_end: int) -> int:
     """`crc32c`, while it prefetches another range bit by bit, so that the two waits overlap."""
+    return crc32c_copying(address, size, previous, wanted, wanted_end, 0)
+
+
+@helper
+def crc32c_copying(
+    address: int, size: int, previous: int, wanted: int, wanted_end: int, target: int
+) -> int:
+    """`crc32c_fetching`, which also copies the bytes to `target` unless that is 0."""
     state = previous ^ ALL_ONES
     end = address + size
     while end - address >= 3 * LANE:
@@ -140,6 +149,10 @@ def crc32c_fetching(address: int, size: int, previous: int, wanted: int, wanted_
             for line in range(0, 3 * LANE, CACHE_LINE):
                 prefetch(wanted + line)
             wanted += 3 * LANE
+        if target:
+            for line in range(0, 3 * LANE, CACHE_LINE):
+                copy_bytes(target + line, address + line, CACHE_LINE)
+            target += 3 * LANE
         first = second = third = 0
         for offset in range(0, LANE, WORD):
             first = add_word(first, load_i64(address + offset))
@@ -148,6 +161,8 @@ def crc32c_fetching(address: int, size: int, previous: int, wanted: int, wanted_
         state = _skip_lane(_skip_lane(_skip_lane(state) ^ first) ^ second) ^ third
         address += 3 * LANE
     prefetch_range(wanted, wanted_end - wanted)
+    if target:
+        copy_bytes(target, address, end - address)
     while end - address >= WORD:
         state = add_word(state, load_i64(address))
         address += WORD

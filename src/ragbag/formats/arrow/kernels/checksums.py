@@ -7,9 +7,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from ragbag.kernels.crc import crc32c
+from ragbag.kernels.crc import crc32c_copying
 from ragbag.kernels.jit import helper, inline, kernel
-from ragbag.kernels.memory import load_i64, load_u8, prefetch_range, set_word, store_u8
+from ragbag.kernels.memory import (
+    copy_bytes,
+    load_i64,
+    load_u8,
+    prefetch,
+    prefetch_range,
+    set_word,
+    store_u8,
+)
 
 BLOCK_BITS = 12
 BLOCK_BYTES = 1 << BLOCK_BITS
@@ -18,12 +26,15 @@ SOUND = -1
 
 
 @helper
-def _block_sum(buffer: int, size: int, block: int) -> int:
-    """The block's CRC as the word whose bytes are its hex digits."""
-    start = block << BLOCK_BITS
-    size = min(BLOCK_BYTES, size - start)
-    prefetch_range(buffer + start, size)
-    crc, digits = crc32c(buffer + start, size, 0), 0
+def _block_sum(buffer: int, size: int, block: int, upcoming: int, target: int) -> int:
+    """The block's CRC as the word whose bytes are its hex digits.
+
+    Meanwhile the block at `upcoming` is prefetched, and this one is copied to `target`. Either may
+    be 0.
+    """
+    start, upcoming_end = block << BLOCK_BITS, upcoming + BLOCK_BYTES if upcoming else 0
+    size, digits = min(BLOCK_BYTES, size - start), 0
+    crc = crc32c_copying(buffer + start, size, 0, upcoming, upcoming_end, target)
     for _ in range(SUM_BYTES):
         nibble = crc & 0xF
         digits = (digits << 8) | (nibble + (0x30 if nibble < 10 else 0x61 - 10))  # '0', 'a'
@@ -34,17 +45,48 @@ def _block_sum(buffer: int, size: int, block: int) -> int:
 @kernel
 def write_sums(buffer: int, size: int, sums: int) -> None:
     for block in range((size + BLOCK_BYTES - 1) >> BLOCK_BITS):
-        set_word(sums, block, _block_sum(buffer, size, block))
+        following = buffer + ((block + 1) << BLOCK_BITS)
+        set_word(sums, block, _block_sum(buffer, size, block, following, 0))
 
 
 @inline
-def is_checked(level: Any, start: int, stop: int) -> bool:
-    """Whether some bytes need no check, or lie in one block that has passed its own."""
+def block_address(level: Any, block: int) -> int:
+    return int(level.data + (block << BLOCK_BITS))
+
+
+@inline
+def sum_address(level: Any, block: int) -> int:
+    return int(level.sums + SUM_BYTES * (level.first_block + block))
+
+
+@inline
+def has_passed(level: Any, block: int) -> bool:
+    """For a level that has sums."""
+    number = level.first_block + block
+    return bool(load_u8(level.checked + (number >> 3)) >> (number & 7) & 1)
+
+
+@inline
+def is_checked(level: Any, start: int, size: int) -> bool:
+    """Whether some bytes need no check, or are few and lie in blocks that have passed theirs."""
     if not level.sums:
         return True
-    number = level.first_block + (start >> BLOCK_BITS)
-    is_one_block = (start ^ (stop - 1)) >> BLOCK_BITS == 0
-    return bool(load_u8(level.checked + (number >> 3)) >> (number & 7) & is_one_block)
+    first, last = start >> BLOCK_BITS, (start + size - 1) >> BLOCK_BITS
+    return has_passed(level, first) & has_passed(level, last) & (last - first <= 1)
+
+
+@inline
+def check_block(level: Any, block: int, upcoming: int, target: int) -> bool:
+    """Whether a block matches its sum, which is remembered. The last two are as in `_block_sum`."""
+    prefetch(sum_address(level, block))
+    found = _block_sum(level.data, level.size, block, upcoming, target)
+    if found != load_i64(sum_address(level, block)):
+        return False
+    number = level.first_block + block
+    flags = level.checked + (number >> 3)
+    # Threads may race here. A bit that is lost only means checking again.
+    store_u8(flags, load_u8(flags) | 1 << (number & 7))
+    return True
 
 
 @inline
@@ -52,12 +94,35 @@ def first_damage(level: Any, start: int, stop: int) -> int:
     """The address of the first bad block among a level's bytes from `start` to `stop`, or SOUND."""
     if level.sums and start < stop:
         for block in range(start >> BLOCK_BITS, ((stop - 1) >> BLOCK_BITS) + 1):
-            number = level.first_block + block
-            flags, bit = level.checked + (number >> 3), 1 << (number & 7)
-            if not load_u8(flags) & bit:
-                stored = load_i64(level.sums + SUM_BYTES * number)
-                if _block_sum(level.data, level.size, block) != stored:
-                    return int(level.data + (block << BLOCK_BITS))
-                # Threads may race here. A bit that is lost only means checking again.
-                store_u8(flags, load_u8(flags) | bit)
+            if not has_passed(level, block):
+                return copy_checking(level, max(start, block << BLOCK_BITS), stop, 0)
+    return SOUND
+
+
+@helper
+def copy_checking(level: Any, start: int, stop: int, target: int) -> int:
+    """`first_damage`, which also copies the bytes to `target` unless that is 0.
+
+    A block is checked while it is copied, so after damage the target must not be delivered.
+    """
+    is_prefetched = False
+    while start < stop:
+        block = start >> BLOCK_BITS
+        end = min((block + 1) << BLOCK_BITS, stop)
+        if not level.sums or has_passed(level, block):
+            is_prefetched = is_copied = False
+            while end < stop and (not level.sums or has_passed(level, end >> BLOCK_BITS)):
+                end = min(end + BLOCK_BYTES, stop)
+        else:
+            if not is_prefetched:
+                prefetch_range(block_address(level, block), BLOCK_BYTES)
+            is_prefetched, is_copied = end < stop, end - start == BLOCK_BYTES
+            upcoming = level.data + end if is_prefetched else 0
+            if not check_block(level, block, upcoming, target if is_copied else 0):
+                return block_address(level, block)
+        if target:
+            if not is_copied:
+                copy_bytes(target, level.data + start, end - start)
+            target += end - start
+        start = end
     return SOUND

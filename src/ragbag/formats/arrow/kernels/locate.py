@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from ragbag.formats.arrow.kernels.checksums import is_checked
+from ragbag.formats.arrow.kernels.checksums import (
+    BLOCK_BITS,
+    SOUND,
+    block_address,
+    check_block,
+    copy_checking,
+    has_passed,
+    is_checked,
+)
 from ragbag.formats.arrow.kernels.levels import (
     DECLINED,
     LEVEL_BYTES,
@@ -103,11 +111,11 @@ def locate(
         column = column_of(table, field.column)
         total = column.total
         ahead = RUN_BYTES * max(1, min(PREFETCH_ROWS, PREFETCH_BYTES // max(column.width, 1)))
-        is_scalar = column.kind == gather.DENSE and 0 < column.width <= WORD and not rows
+        is_dense = column.kind == gather.DENSE and column.width > 0 and not rows
         address = runs
         while address < runs_end:
-            if is_scalar:
-                address = _put_scalars(column, field.number, address, runs_end)
+            if is_dense:
+                address = _put_dense(column, field.number, address, runs_end, ahead)
                 if address == runs_end:
                     break
             if address + ahead < runs_end:
@@ -122,21 +130,49 @@ def locate(
     return OK, field_count
 
 
+@inline
+def _is_plain(level: Any, run: Any, width: int) -> bool:
+    """Whether a run's values lie end to end in this level, with `width` bytes each."""
+    is_odd = (level.kind ^ VALUES) | (level.width ^ width) | level.validity | level.is_axis
+    return bool(not is_odd and run.row + run.count <= level.length)
+
+
 @helper
-def _put_scalars(column: Any, number: int, runs: int, runs_end: int) -> int:
-    """Copy lone values from blocks that have been checked. Returns the first run that is more."""
+def _put_dense(column: Any, number: int, runs: int, runs_end: int, ahead: int) -> int:
+    """Copy plain values of one size. Returns the first run that is anything else, or is damaged.
+
+    The blocks of coming runs are checked early, each while the next one is fetched from memory.
+    Such a check may fail silently, since the copy then checks that block again.
+    """
     width, entries = column.width, column.entries
+    waiting_level = waiting_block = 0
     for address in range(runs, runs_end, RUN_BYTES):
-        ahead = run_at(min(address + PREFETCH_ROWS * RUN_BYTES, runs_end - RUN_BYTES))
-        prefetch(level_at(first_level(ahead, number)).data + ahead.row * width)
         run = run_at(address)
-        level, start = level_at(first_level(run, number)), run.row * width
-        is_odd = (level.kind ^ VALUES) | (level.width ^ width) | (run.count ^ 1)
-        if is_odd | level.validity | level.is_axis or run.row >= level.length:
+        level, start, size = level_at(first_level(run, number)), run.row * width, run.count * width
+        if not _is_plain(level, run, width):
             return address
-        if not is_checked(level, start, start + width):
+
+        coming = run_at(min(address + ahead, runs_end - RUN_BYTES))
+        coming_level = level_at(first_level(coming, number))
+        first, head = coming.row * width, min(width, PREFETCH_BYTES)
+        if _is_plain(coming_level, coming, width):
+            prefetch_range(coming_level.data + first, head)
+            if not is_checked(coming_level, first, head):
+                for block in range(first >> BLOCK_BITS, ((first + head - 1) >> BLOCK_BITS) + 1):
+                    if not has_passed(coming_level, block):
+                        waiting, upcoming = (
+                            level_at(waiting_level),
+                            block_address(coming_level, block),
+                        )
+                        if waiting_level and not has_passed(waiting, waiting_block):
+                            check_block(waiting, waiting_block, upcoming, 0)
+                        waiting_level, waiting_block = first_level(coming, number), block
+
+        target = entries + run.position * width
+        if is_checked(level, start, size):
+            copy_value(target, level.data + start, size)
+        elif copy_checking(level, start, start + size, target) != SOUND:
             return address
-        copy_value(entries + run.position * width, level.data + start, width)
     return runs_end
 
 

@@ -1,0 +1,162 @@
+"""First epochs and cold files. In a first epoch the file is in memory, and both sides open it anew
+and have as many threads; only ragbag checks checksums. A cold file has had its pages dropped with
+`posix_fadvise`, and would fit in memory. Its shuffle is timed over the first tenth of an epoch,
+beside requests for as many random stretches of a record's size, thousands at a time."""
+
+from __future__ import annotations
+
+import gc
+import os
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+import ragbag as rb
+from benchmarks.harness import (
+    BOUND,
+    CPUS,
+    Row,
+    Timed,
+    geometric_mean,
+    race,
+    scaled,
+    scratch,
+    wanted,
+    warm,
+)
+
+TITLE = "First epochs and cold files"
+
+BATCH = 256
+FIRST_EPOCHS = {96: (2_000_000, BATCH), 768: (500_000, BATCH), 150_528: (4_000, 64)}
+"""For each size of record, the records in the file and in a batch."""
+
+COLD_RECORD_BYTES, COLD_RECORDS = 2052, 1_000_000
+SCATTERED_RECORDS = 4096
+QUEUE_DEPTH = 2048
+WRITE_BYTES = 2**26
+IO_COUNTS = Path("/proc/self/io")
+
+
+def run() -> Iterator[Row]:
+    rows = [_first_epoch(size) for size in FIRST_EPOCHS if wanted(f"first epoch, {size} bytes")]
+    yield from rows
+    if len(rows) == len(FIRST_EPOCHS):
+        yield geometric_mean("first epoch, geometric mean", rows, 2)
+    if wanted("cold") and IO_COUNTS.exists():
+        with scratch() as folder:
+            yield from _cold(_write(folder, COLD_RECORD_BYTES, scaled(COLD_RECORDS)))
+
+
+def _write(folder: Path, size: int, count: int) -> Path:
+    shape = min(count, WRITE_BYTES // size), size
+    values = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    with rb.Writer(path := folder / "ours.arrow") as writer:
+        for start in range(0, count, len(values)):
+            writer.extend({"x": values[: count - start]})
+    os.sync()
+    return path
+
+
+def _epoch(path: Path, batch: int, shuffle: bool | str) -> int:
+    return sum(len(each["x"]) for each in rb.Loader(rb.open(path), batch, shuffle=shuffle))
+
+
+def _first_epoch(size: int) -> Row:
+    count, batch = scaled(FIRST_EPOCHS[size][0]), FIRST_EPOCHS[size][1]
+    with scratch() as folder:
+        ours, theirs = _write(folder, size, count), folder / "theirs.arrow"
+        values = pa.py_buffer(rb.open(ours)[:]["x"])
+        # pyarrow takes from one chunk of fixed-size binary faster than from any other layout.
+        table = pa.table({"x": pa.Array.from_buffers(pa.binary(size), count, [None, values])})
+        with pa.ipc.new_file(theirs, table.schema) as writer:
+            writer.write_table(table)
+        os.sync()
+        warm(ours, theirs)
+        contenders = {
+            "ours": lambda: _epoch(ours, batch, True),
+            "theirs": lambda: _taken(theirs, size, batch),
+        }
+        rates = race(contenders, rounds=5)
+    case = f"first epoch, {size} bytes"
+    return Row(case, rates["ours"], "pyarrow take", rates["theirs"], target=1, bytes_each=size)
+
+
+def _taken(path: Path, size: int, batch: int) -> int:
+    column = pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0).column(0)
+    order = np.random.default_rng(0).permutation(len(column))
+
+    def take(share: np.ndarray) -> int:
+        taken = (column.take(share[at : at + batch]) for at in range(0, len(share), batch))
+        return sum(len(np.frombuffer(t.buffers()[1], np.uint8).reshape(-1, size)) for t in taken)
+
+    with ThreadPoolExecutor(CPUS) as pool:
+        return sum(pool.map(take, np.array_split(order, CPUS)))
+
+
+def _cold(path: Path) -> Iterator[Row]:
+    count = len(rb.open(path))
+    rb.open(path)[[0, count - 1]]  # loads the kernels, which would count as reads
+    indices = np.random.default_rng(0).integers(count, size=scaled(SCATTERED_RECORDS))
+    _drop_pages(path)
+    before = _bytes_from_disk()
+    used = rb.open(path)[indices]["x"].nbytes
+    ratio, case = (_bytes_from_disk() - before) / used, "cold, scattered: bytes read for each used"
+    yield Row(case, ratio, BOUND, 6, "bytes", target=1, smaller_is_better=True)
+
+    def when_cold(job: Callable[[], int]) -> Callable[[], Timed]:
+        def timed() -> Timed:
+            _drop_pages(path)
+            start = time.perf_counter()
+            return Timed(job(), time.perf_counter() - start)
+
+        return timed
+
+    def start_of_shuffle() -> int:
+        loader = rb.Loader(rb.open(path), BATCH, shuffle=True)
+        steps = range(1 + count // 10 // BATCH)
+        return sum(len(batch["x"]) for _, batch in zip(steps, loader, strict=False))
+
+    jobs = {
+        "start": start_of_shuffle,
+        "random": lambda: _read_at_random(path, count // 10),
+        "in order": lambda: _epoch(path, BATCH, False),
+        "in windows": lambda: _epoch(path, BATCH, "window"),
+        "shuffled": lambda: _epoch(path, BATCH, True),
+        "plain": lambda: warm(path) or count,
+    }
+    rates = race({name: when_cold(job) for name, job in jobs.items()}, rounds=2)
+    case = "cold, start of a global shuffle"
+    yield Row(case, rates["start"], "the disk's random reads", rates["random"], target=0.7)
+    for order in ("in order", "in windows", "shuffled"):
+        yield Row(f"cold, whole epoch {order}", rates[order], "plain file read", rates["plain"])
+
+
+def _read_at_random(path: Path, count: int) -> int:
+    size = COLD_RECORD_BYTES
+    starts = np.random.default_rng(0).integers(path.stat().st_size - size, size=count)
+
+    def read(group: list[int]) -> int:
+        for start in group:
+            os.posix_fadvise(file.fileno(), start, size, os.POSIX_FADV_WILLNEED)
+        for start in group:
+            os.pread(file.fileno(), size, start)
+        return len(group)
+
+    groups = (starts[at : at + QUEUE_DEPTH].tolist() for at in range(0, count, QUEUE_DEPTH))
+    with path.open("rb", buffering=0) as file, ThreadPoolExecutor(CPUS) as pool:
+        return sum(pool.map(read, groups))
+
+
+def _drop_pages(path: Path) -> None:
+    gc.collect()  # pages stay for as long as a dataset has them mapped
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _bytes_from_disk() -> int:
+    return int(dict(line.split(": ") for line in IO_COUNTS.read_text().splitlines())["read_bytes"])
