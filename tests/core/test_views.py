@@ -311,6 +311,17 @@ def test_a_picture_that_a_map_writes_into_is_written_as_changed(pictures, first,
     assert all(map(np.array_equal, written, view["image"])) and not written[30][:4].any()
 
 
+@pytest.mark.parametrize("how", ["plain", "map", "transform"])
+def test_a_picture_that_is_declared_as_a_tensor_is_written_as_pixels(pictures, how, tmp_path):
+    fields = {"image": rb.Tensor("uint8", (None, None, 3)), "label": None}
+    data, transform = (
+        pictures.map(dict) if how == "map" else pictures,
+        dict if how == "transform" else None,
+    )
+    rb.write(tmp_path / "b.arrow", data, fields, transform=transform)
+    assert all(map(np.array_equal, rb.open(tmp_path / "b.arrow")["image"], pictures["image"]))
+
+
 def test_a_map_that_changes_pictures_joins_one_that_does_not(pictures, tmp_path):
     dark = pictures.map(lambda b: b | {"image": b["image"].with_values(b["image"].values // 2)})
     both = rb.concat([pictures.map(dict), dark])

@@ -36,6 +36,23 @@ def numbered(count, first=0):
     ]
 
 
+def test_an_npy_member_that_is_declared_as_a_tensor_gives_its_array(opened):
+    def members(*arrays):
+        files = [io.BytesIO() for _ in arrays]
+        for file, array in zip(files, arrays, strict=True):
+            np.save(file, array)
+        return [(f"{number}.x.npy", file.getvalue()) for number, file in enumerate(files)]
+
+    arrays = np.arange(6).reshape(2, 3).T, np.ones((1, 2), ">i2")
+    ds = opened(members(*arrays), {"x.npy": rb.Tensor("int64", (None, 2))})
+    assert [each.tolist() for each in ds["x.npy"]] == [each.tolist() for each in arrays]
+    assert len(ds[[]]["x.npy"]) == 0
+    for number, bad in enumerate([np.ones(2), np.full((3, 2), 0.5), np.array([{}])]):
+        with pytest.raises(rb.SchemaError, match=r"record 1.*'x.npy'"):
+            fields = {"x.npy": rb.Tensor("int64", (3, 2))}
+            opened(members(arrays[0], bad), fields, name=f"{number}.tar")[:]
+
+
 def test_values_equal_those_that_webdataset_reads(tmp_path):
     webdataset = pytest.importorskip("webdataset")
     rng = np.random.default_rng(0)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ragbag.errors import CorruptFileError, SchemaError, place
+from ragbag.errors import BadValueError, CorruptFileError, SchemaError, UndecodableError, place
 from ragbag.reader.format import Format, Places, Spans, Strided
 from ragbag.schema import Bytes, Tensor, Text
 from ragbag.schema.dtypes import Array, is_supported
@@ -29,20 +29,26 @@ class Npy(Format):
 
     def index(self, data: Array, file: File) -> Places:
         """A structured array has a field for each member."""
-        array = _array_in(data, file)
+        try:
+            array = np.atleast_1d(array_in(data))
+        except UndecodableError as error:
+            raise CorruptFileError(f"{place(file.name)}: {error}") from None
+        except BadValueError as error:
+            raise SchemaError(f"{place(file.name)}: {error}") from None
         columns = {name: array[name] for name in array.dtype.names or ()} or {FIELD: array}
         return {name: _places(name, column, data, file) for name, column in columns.items()}
 
 
-def _array_in(data: Array, file: File) -> Array:
+def array_in(data: Array) -> Array:
+    """A view of the array in a file's bytes."""
     head, npy = io.BytesIO(data[:MAX_HEADER_BYTES].data), np.lib.format
     try:
         major, _ = npy.read_magic(head)
         read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
         shape, is_fortran, dtype = read_header(head, MAX_HEADER_BYTES)
         if dtype.hasobject:
-            raise SchemaError(
-                f"{place(file.name)}: it holds pickled objects, which ragbag never loads. If you "
+            raise BadValueError(
+                "it holds pickled objects, which ragbag never loads. If you "
                 "trust the file, load it with NumPy and pass its rows to rb.write()."
             )
         if major == 3:  # which differs from version 2 only in that names are UTF-8
@@ -50,12 +56,12 @@ def _array_in(data: Array, file: File) -> Array:
         size = head.tell() + math.prod(shape) * dtype.itemsize
         if size != len(data) or min(shape, default=0) < 0 or not dtype.itemsize:
             raise ValueError(f"it has {len(data)} bytes, but its header calls for {size}")
-        return np.ndarray(shape or 1, dtype, data, head.tell(), order="F" if is_fortran else "C")
-    except SchemaError:
+        return np.ndarray(shape, dtype, data, head.tell(), order="F" if is_fortran else "C")
+    except BadValueError:
         raise
     except (ValueError, TypeError, SyntaxError, RecursionError, tokenize.TokenError) as error:
-        raise CorruptFileError(
-            f"{place(file.name)} is cut short, damaged or not one .npy array ({str(error)!r}). "
+        raise UndecodableError(
+            f"it is cut short, damaged or not one .npy array ({str(error)!r}). "
             "Fetch or save it again."
         ) from None
 

@@ -16,6 +16,8 @@ from ragbag.batch.columns import Batch, column_bytes
 from ragbag.dataset.calls import Calls
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import SchemaError, UsageError
+from ragbag.schema import Tensor
+from ragbag.schema.media import Media
 from ragbag.schema.merge import Declared
 from ragbag.source import Request
 from ragbag.writing.collector import CHUNK_BYTES
@@ -80,7 +82,11 @@ class Input(abc.ABC):
 class DatasetInput(Input):
     most_at_once = 4096
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, declared: Declared) -> None:
+        arrays = {name for name, field in declared.items() if isinstance(field, Tensor)}
+        if media := [name for name in arrays if isinstance(dataset.schema.get(name), Media)]:
+            # A slice is another object, so these no longer count as files that are left alone.
+            dataset = dataset.map(lambda b: b | {name: b[name][:] for name in media}, threads=True)
         self._dataset, self.count = dataset, len(dataset)
         self._seed = secrets.randbits(63)  # outside a Loader, random draws are fresh each time
         self._calls: Calls | None = None

@@ -92,7 +92,7 @@ def _workers_for_copying(given: Input, workers: int) -> int:
 
 def _input_for(records: Any, declared: Declared, *, has_transform: bool, workers: int) -> Input:
     if isinstance(records, Dataset):
-        return DatasetInput(records)
+        return DatasetInput(records, declared)
     if isinstance(records, Mapping):
         return BatchInput(records)
     if is_frame(records) or _is_hugging_face_table(records, has_transform=has_transform):

@@ -11,6 +11,7 @@ import numpy as np
 
 from ragbag.batch.ragged import Ragged
 from ragbag.errors import BadValueError, SchemaError, place
+from ragbag.formats.webdataset.arrays import npy_reading
 from ragbag.formats.webdataset.counts import with_counts
 from ragbag.formats.webdataset.format import INTEGER, WebDataset
 from ragbag.formats.webdataset.kernels.integers import parse_integers
@@ -76,6 +77,8 @@ class TarBackend(SpanBackend):
         return loaded
 
     def reading(self, name: str, stored: Field, wanted: Field) -> Reading | None:
+        if isinstance(wanted, Tensor) and name.lower().rpartition(".")[2] == "npy":
+            return npy_reading(wanted)
         is_scalar = isinstance(wanted, Tensor) and not wanted.shape
         if stored != INTEGER or not is_scalar:
             return super().reading(name, Text() if stored == INTEGER else stored, wanted)
