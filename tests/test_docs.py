@@ -71,8 +71,8 @@ def test_every_public_name_and_page_is_listed():
 def test_the_architecture_names_only_what_the_source_has():
     package = Path(rb.__file__).parent
     source = "\n".join(path.read_text() for path in package.rglob("*.py"))
-    defined = set(re.findall(r"(?:class|def) (\w+)", source))
-    defined |= set(re.findall(r"^(\w+)(?: =|,)", source, re.MULTILINE))
+    defined = set(re.findall(r"(?:class|def|as) (\w+)", source))
+    defined |= set(re.findall(r"^(\w+) = ", source, re.MULTILINE))
     page = (ROOT / "docs/architecture.md").read_text()
     names = re.findall(r"`([A-Z]\w*(?:\.\w+)?|[a-z]+_\w+)`", page)
     assert [name for name in names if not set(name.split(".")) <= defined] == []
