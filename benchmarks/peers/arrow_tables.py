@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -110,11 +111,13 @@ def epoch(
     deliver: Callable[[Any], object] = id,
     seconds: float | None = None,
 ) -> Timed:
-    """One shuffled epoch, or its first `seconds`. Drawing the order is not timed."""
+    """One shuffled epoch, with the drawing of its order; or only its first `seconds` of reading."""
 
     def read(order: Any) -> Timed:
         starts = range(0, len(order), BATCH)
         batches = (deliver(dataset[order[start : start + BATCH]]) for start in starts)
         return drain(batches, BATCH, len(order), seconds)
 
-    return on_threads(read, np.random.default_rng().permutation(len(dataset)), threads)
+    start = time.perf_counter()
+    done = on_threads(read, np.random.default_rng().permutation(len(dataset)), threads)
+    return done if seconds else Timed(done.work, time.perf_counter() - start)
