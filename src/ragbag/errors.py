@@ -25,6 +25,10 @@ class SchemaError(Error, ValueError):
     """A value does not fit its field, or fields do not fit the data."""
 
 
+class UndeclaredError(SchemaError):
+    """A file names no fields of its own, so it can only be opened with declared ones."""
+
+
 class CorruptFileError(Error):
     """A file is damaged, cut short or unfinished."""
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import ragbag
-from ragbag.cli import bench, convert, head, info, verify
+from ragbag.cli import bench, convert, head, index, info, verify
 from ragbag.cli.compile import compile_kernels
 from ragbag.cli.opening import with_shared_options
 from ragbag.cli.output import say
@@ -36,7 +36,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (info.info, head.head, verify.verify, convert.convert, bench.bench):
+for command in (info.info, head.head, verify.verify, convert.convert, index.index, bench.bench):
     app.command(no_args_is_help=True)(with_shared_options(command))
 app.command("compile")(compile_kernels)
 app.add_typer(genomics.app, name="genomics")
@@ -54,7 +54,11 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Inspect, check, convert and time Arrow, TFRecord and .beton datasets."""
+    """Inspect, check, convert, index and time datasets.
+
+    The commands read Arrow, Parquet, TFRecord, JSON Lines, JSON, CSV, TSV, WebDataset tar,
+    folders of pictures or sounds, .npy, Megatron and bare token files, FASTA and FFCV's .beton.
+    """
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -17,7 +17,7 @@ import typer
 
 from ragbag.dataset.dataset import Dataset
 from ragbag.dataset.open import open_with
-from ragbag.errors import CorruptFileError, Error, SchemaError, UsageError, place
+from ragbag.errors import CorruptFileError, Error, SchemaError, UndeclaredError, UsageError, place
 from ragbag.reader.backend import ReadOptions
 from ragbag.schema import Bytes, Field, List, Tensor, Text
 from ragbag.schema.merge import Declared, parse_fields, unknown_field
@@ -125,12 +125,20 @@ class Opener:
             return None
         # With --raw there is one field, and a declaration also names it.
         if not (declared and (self.only or self.raw or not all(field for _, field in given))):
-            declared = dict.fromkeys(self._open(None).schema) | declared
+            declared = dict.fromkeys(self._stored_names(declared)) | declared
         for name in defaults.keys() - declared.keys():
             raise unknown_field(name, declared)
         untyped = [name for name in defaults if declared[name] is None]
         types = declared | (self._open(dict.fromkeys(untyped)).schema if untyped else {})
         return declared | {n: _with_default(n, types[n], text) for n, text in defaults.items()}
+
+    def _stored_names(self, declared: Declared) -> list[str]:
+        try:
+            return list(self._open(None).schema)
+        except UndeclaredError:
+            if not declared:
+                raise
+            return []
 
     def _open(self, fields: Declared | None, *, refuse_nulls: bool = False) -> Dataset:
         for name in self.plugins or ():

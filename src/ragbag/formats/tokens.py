@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ragbag.errors import CorruptFileError, NotFoundError, SchemaError, place
+from ragbag.errors import CorruptFileError, NotFoundError, SchemaError, UndeclaredError, place
 from ragbag.reader.backend import ReadOptions
 from ragbag.reader.format import Format, Index, Places, Spans, Strided
 from ragbag.reader.spans import SpanBackend
@@ -35,7 +35,7 @@ class Tokens(Format):
             return {FIELD: _megatron_sequences(sequences, len(data))}
         if (tokens := _after_llmc_header(data)) is not None:
             return {FIELD: tokens}
-        raise SchemaError(
+        raise UndeclaredError(
             f"{place(file.name)} has no .idx beside it, so only you know what it holds. For bare "
             'tokens, declare them, as in fields={"tokens": rb.Tensor("uint16", (None,))}.'
         )

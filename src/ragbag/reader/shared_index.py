@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ragbag.errors import NotFoundError, UsageError
+from ragbag.errors import NotFoundError, UndeclaredError, UsageError, place
 from ragbag.progress import Progress
 from ragbag.reader.backend import Backend, ReadOptions
 from ragbag.storage.files import File
 from ragbag.storage.location import Location
 from ragbag.storage.manifest import ListedFile, decode, decode_entries, encode, encode_entries
+from ragbag.storage.retry import with_fresh_copies
 from ragbag.storage.threads import in_parallel
 
 REMEDY = "If it is an index, delete it to have it built again; if not, give index= another path."
@@ -30,7 +31,14 @@ def with_summaries(
 
     def summarise(number: int) -> ListedFile:
         file = files[number]
-        return ListedFile(_name(file), file.size, backends[number].look(file, progress).summary)
+        try:
+            found = with_fresh_copies(file, backends[number].look, progress)
+        except UndeclaredError:
+            raise UsageError(
+                f"{place(file.name)}: its records depend on the fields that are declared, so an "
+                "index cannot count them. Leave index= out."
+            ) from None
+        return ListedFile(_name(file), file.size, found.summary)
 
     with Progress("indexing", sum(files[number].size for number in missing)) as progress:
         added = list(in_parallel(summarise, missing, remote=files[0].is_remote))
