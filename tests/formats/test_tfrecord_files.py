@@ -207,10 +207,18 @@ def test_stored_fields_start_early_only_if_the_files_agree(tmp_path, scans, monk
     assert rb.open(paths).schema == {"x": rb.Tensor("int8", (None,))}
 
 
+@pytest.mark.parametrize("content", [b"", gzip.compress(b"")], ids=["plain", "gzip"])
+def test_an_empty_file_has_the_fields_that_are_declared(file, content):
+    fields = {"id": rb.Tensor("int64"), "x": rb.Tensor("float32", (None,)), "name": rb.Text()}
+    ds = rb.open(file(content), fields)
+    assert (len(ds), ds.schema) == (0, fields)
+    assert (ds[:]["id"].shape, len(ds[:]["x"]), ds[:]["name"]) == ((0,), 0, [])
+
+
 def test_a_text_file_is_not_taken_for_records(tmp_path):
-    (tmp_path / "table.csv").write_text("id,label\n" * 10)
+    (tmp_path / "notes.md").write_text("Some notes.\n" * 10)
     with pytest.raises(rb.CorruptFileError, match="not a file that ragbag reads"):
-        rb.open(tmp_path / "table.csv")
+        rb.open(tmp_path / "notes.md")
     assert len(rb.open(write_payloads(tmp_path / "records.csv", [b""]))) == 1
 
 

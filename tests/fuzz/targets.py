@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import gzip
-import itertools
 import json
 import lzma
 import os
@@ -16,9 +15,10 @@ import pyarrow as pa
 from support import assert_records, assert_same, entry, example, feature, frame, sized, varint
 
 import ragbag as rb
-from fuzz import images, media, oracles, text
+from fuzz import arrays, images, media, oracles, text
 from fuzz.mutation import TELLING_NUMBERS, Arena, guarded, mutate, mutate_json, overwrite
 from fuzz.oracles import NoAnswerError
+from fuzz.reading import opened, readable
 from ragbag.batch.record import records_of
 from ragbag.formats.arrow import seal
 from ragbag.formats.arrow.contents import DATA, NODE_WORDS, SIZE
@@ -43,61 +43,6 @@ RECORDS = [
     for n in (2, 0, 3)
 ]
 FIELDS = {"steps": rb.List(rb.Tensor("int16", (None, None)))}
-
-
-@contextlib.contextmanager
-def opened(folder, data, **options):
-    """A dataset of these bytes, mapped against a guard page; or None after an rb.Error."""
-    path = folder / "case"
-    path.unlink(missing_ok=True)
-    path.write_bytes(data)
-    with mock.patch.object(files, "map_descriptor", lambda descriptor: guarded(data)):
-        try:
-            dataset = rb.open(path, **options)
-        except rb.Error:
-            dataset = None
-        yield dataset
-
-
-def readable(random, dataset, numbers=None):
-    """Records by number, less those that raise an rb.Error: by default, the first and the last.
-
-    Single records, batches and blocks that have been checked before each have code of their own.
-    All must give the same values and refuse the same records, whichever comes first.
-    """
-    count = 0 if dataset is None else len(dataset)
-    if numbers is None:
-        numbers = {*range(min(count, 4)), *range(max(count - 1, 0), count)}
-    if not (count and numbers):
-        return {}
-
-    def singly():
-        records = {}
-        for number in random.sample(sorted(numbers), len(numbers)):
-            with contextlib.suppress(rb.Error):
-                records[number] = dict(dataset[number])
-        return records
-
-    def together(chosen):
-        order = random.sample(sorted(chosen) * 2, 2 * len(chosen))
-        try:
-            batch = dataset[order]
-        except rb.Error:
-            return None
-        return list(zip(order, records_of(batch, len(order)), strict=True))
-
-    batches = [together(numbers)] if random.random() < 0.5 else []
-    records = singly()
-    batches.append(together(numbers))
-    for batch in batches:
-        assert (batch is not None) == (len(records) == len(numbers))
-    if records:
-        batches.append(together(records))
-        assert batches[-1] is not None
-    for number, record in itertools.chain(*filter(None, batches)):
-        assert_same(dict(record), records[number])
-    assert_same(singly(), records)
-    return records
 
 
 def written(folder, name, **options):
@@ -520,4 +465,9 @@ TARGETS = {
     media.folder_tables: 2,
     text.json_files: 20,
     text.csv_files: 20,
+    arrays.parquet_files: 10,
+    arrays.npy_files: 10,
+    arrays.megatron_indexes: 10,
+    arrays.bare_tokens: 10,
+    arrays.fasta_files: 10,
 }

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import ragbag as rb
 
@@ -53,3 +54,30 @@ def test_a_negative_size_in_a_stored_shape_is_not_replaced_with_a_guess(tmp_path
     assert dataset[0]["x"].shape == (0, 5)
     with pytest.raises(rb.CorruptFileError, match="record 1, field 'x'"):
         dataset[1]
+
+
+@pytest.mark.parametrize(
+    ("sound", "damaged"),
+    [
+        (b"\x1c\x15\x04\x19", b"\x1c\x15\x00\x19"),  # the chunk's type: INT64 to BOOLEAN
+        (b"\x19\x26\x00\x06\x00", b"\x19\x16\x86\x00\x00"),  # two definition levels to one
+    ],
+)
+def test_a_damaged_parquet_chunk_does_not_abort_the_process(tmp_path, sound, damaged):
+    parquet.write_table(pa.table({"n": [1, 2, 3]}), path := tmp_path / "a.parquet")
+    before, found, after = path.read_bytes().rpartition(sound)
+    assert found
+    path.write_bytes(before + damaged + after)
+    with pytest.raises(rb.CorruptFileError, match=r"a\.parquet"):
+        rb.open(path)
+
+
+@pytest.mark.parametrize(
+    ("sound", "damaged"),
+    [(b"NUMPY\1\0", b"NUMPY\1\7"), (b"'<U1', ", b"'1<U1',"), (b"a\0\0\0", b"a\0\0\x7f")],
+)
+def test_a_npy_file_that_numpy_could_not_have_written_is_refused(tmp_path, sound, damaged):
+    np.save(path := tmp_path / "a.npy", np.array(["a"]))
+    path.write_bytes(path.read_bytes().replace(sound, damaged))
+    with pytest.raises(rb.CorruptFileError, match=r"a\.npy"):
+        rb.open(path)

@@ -111,6 +111,24 @@ def test_more_files_than_may_be_mapped(tmp_path, monkeypatch, format):
 
 
 @linux_only
+def test_all_datasets_share_one_budget_of_mappings(tmp_path, monkeypatch):
+    monkeypatch.setattr(mapping, "_mapped", set())
+    monkeypatch.setattr(mapping, "COPIED_FILE_BYTES", 0)
+    for module in (mapping, residency):
+        monkeypatch.setattr(module, "most_mapped_files", lambda: 4)
+    folders = [f"{tmp_path}/{number}/" for number in range(6)]
+    for folder, format in zip(folders, ["arrow", "tfrecord"] * 3, strict=True):
+        rb.write(folder, wide(30), shard_size=2000, format=format)
+    datasets = [rb.open(folder) for folder in folders]
+    for ds in datasets * 2:
+        assert len(ds.source.files) > 12
+        assert sorted(epoch(rb.Loader(ds, 8, shuffle=True))) == list(range(30))
+        with open("/proc/self/maps") as maps:  # noqa: PTH123
+            # A dataset keeps the file that it read last, whatever the budget.
+            assert 0 < maps.read().count(str(tmp_path)) <= 12 + len(datasets)
+
+
+@linux_only
 @pytest.mark.parametrize("name", ["a.arrow", "a.tfrecord"])
 def test_hints_read_just_the_cold_records_named(tmp_path, monkeypatch, name):
     lengths = np.arange(1, 4001)  # so that a record's place does not follow from its number

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import sys
 import tokenize
 from collections.abc import Iterator
 from typing import Any
@@ -43,7 +44,9 @@ def array_in(data: Array) -> Array:
     """A view of the array in a file's bytes."""
     head, npy = io.BytesIO(data[:MAX_HEADER_BYTES].data), np.lib.format
     try:
-        major, _ = npy.read_magic(head)
+        major, minor = npy.read_magic(head)
+        if major not in (1, 2, 3) or minor:
+            raise ValueError(f"there is no version {major}.{minor}")
         read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
         shape, is_fortran, dtype = read_header(head, MAX_HEADER_BYTES)
         if dtype.hasobject:
@@ -51,6 +54,8 @@ def array_in(data: Array) -> Array:
                 "it holds pickled objects, which ragbag never loads. If you "
                 "trust the file, load it with NumPy and pass its rows to rb.write()."
             )
+        if dtype.shape:
+            raise ValueError("its dtype has a shape, which NumPy never writes")
         if major == 3:  # which differs from version 2 only in that names are UTF-8
             dtype.names = tuple(name.encode("latin-1").decode() for name in dtype.names or ())
         size = head.tell() + math.prod(shape) * dtype.itemsize
@@ -77,6 +82,10 @@ def _places(name: str, column: Array, data: Array, file: File) -> Spans | Stride
             return Strided(field, count, start, column.strides[0] if column.size else 0)
         return Strided(field, count, data=_in_c_order(column, dtype))
     if dtype.kind == "U" and column.ndim == 1:
+        if column.astype(dtype).view(np.uint32).max(initial=0) > sys.maxunicode:
+            raise CorruptFileError(
+                f"{place(file.name, field=name)}: its text is damaged. Fetch or save it again."
+            )
         return Spans.of(Text(), [text.encode(errors="surrogatepass") for text in column.tolist()])
     is_bytes = dtype.kind == "S" and column.ndim == 1
     if is_bytes or (dtype.kind == "V" and not dtype.names and column[:1].flags.c_contiguous):

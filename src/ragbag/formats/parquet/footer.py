@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import mmap
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -31,6 +33,7 @@ class Footer:
         self.size, self.digest = len(data), f"{file.size}:footer {checksum(data)}"
         reader = parquet.ParquetFile(pa.BufferReader(data))
         self.metadata, self.schema = reader.metadata, reader.schema_arrow
+        _check_chunks(self.metadata, file.size)
         self.columns, self.notes = understood(plain_schema(self.schema).serialize().to_pybytes())
         self.leaves = list(reader.schema)
         self.paths: list[list[str]] = reader.reader.column_paths
@@ -68,7 +71,10 @@ class Footer:
         """None if a row group does not say. In a list, empty lists are counted too."""
         total = 0
         for group in groups:
-            statistics = group.column(leaf).statistics
+            chunk = group.column(leaf)
+            if chunk.physical_type != self.leaves[leaf].physical_type:  # pyarrow would abort
+                raise pa.ArrowInvalid("a column chunk is not of its column's type")
+            statistics = chunk.statistics
             if statistics is None or not statistics.has_null_count:
                 return None
             total += statistics.null_count
@@ -81,6 +87,19 @@ def holding_columns(names: Collection[str], fields: Collection[str] | None) -> l
         return list(names)
     paths = {p for field in fields for p in itertools.accumulate(field.split("/"), "{}/{}".format)}
     return [name for name in names if name in paths]
+
+
+def _check_chunks(metadata: Any, size: int) -> None:
+    """Raise OSError for a column chunk whose description is damaged or encrypted.
+
+    pyarrow's `RowGroupMetaData.column` aborts the process on one. Planning a read makes the same
+    checks, and raises. The read is of a closed source, so it stops there, with ArrowInvalid.
+    """
+    source = pa.BufferReader(pa.py_buffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)))
+    reader = parquet.ParquetFile(source, metadata=metadata, pre_buffer=True)
+    source.close()
+    with contextlib.suppress(pa.ArrowInvalid):
+        next(reader.iter_batches(use_threads=False), None)
 
 
 def _read_footer(file: File) -> bytes:
