@@ -72,5 +72,5 @@ def test_objects_are_never_unpickled(saved):
 def test_a_file_of_the_wrong_size(saved, change):
     path = saved(VALUES)
     path.write_bytes(change(path.read_bytes()))
-    with pytest.raises(rb.CorruptFileError, match=r"a\.npy' is cut short"):
+    with pytest.raises(rb.CorruptFileError, match=r"a\.npy': it is cut short"):
         rb.open(path)

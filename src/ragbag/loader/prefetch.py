@@ -23,6 +23,9 @@ MAX_TASK_STEPS = 512
 MAX_GROWTH = 8
 TASKS_FOR_EACH_THREAD = 2  # one running and one ready, so that no thread waits for the consumer
 MAX_BYTES_AHEAD = 512 * 2**20
+MAX_OBJECT_BYTES_AHEAD, COPYING_RATE = 64 * 2**20, 1e9
+"""Large `bytes` that are only copied come at over this many bytes a second. With more of them
+ahead, malloc gives its memory back and faults it in again, which doubles the cost."""
 MAX_POSSIBLE_BYTES = 128 * 2**20
 ALLOWED_OVER_PEAK, PEAK_DECAY = 2, 0.9
 """A task may always allocate twice as much for each step as recent tasks did at most."""
@@ -117,6 +120,8 @@ def _next_size(task: Task, threads: int) -> tuple[int, int]:
     growth = min(max(MAX_GROWTH, task.origins), wanted, longest / seconds)
     # Small records may be followed by files of huge ones, of which a long task would need many.
     growth = min(growth, MAX_POSSIBLE_BYTES / (task.possible_bytes + 1))
-    ahead = min(task.most_ahead, MAX_BYTES_AHEAD * steps // nbytes)
+    is_copying = task.makes_objects and nbytes / seconds > COPYING_RATE
+    bytes_ahead = MAX_OBJECT_BYTES_AHEAD if is_copying else MAX_BYTES_AHEAD
+    ahead = min(task.most_ahead, bytes_ahead * steps // nbytes)
     depth = max(1, min(TASKS_FOR_EACH_THREAD * threads + 1, ahead))
     return max(1, min(MAX_TASK_STEPS, round(steps * growth), ahead // depth)), depth
