@@ -125,6 +125,11 @@ class Locator(abc.ABC):
     def only(self, name: str) -> Locator:
         """A locator of one of these fields, for the same shards."""
 
+    def ask_for_pages(  # noqa: B027
+        self, gather: Gather, shards: int, indices: Int64Array, first: int, stop: int
+    ) -> None:
+        """Have the system start to read what `locate` will touch for `indices[first:stop]`."""
+
     def map_files(self, name: str, indices: Int64Array) -> Iterable[memoryview] | None:
         """The stored bytes of a derived field, if they can be had without reading them."""
         return None

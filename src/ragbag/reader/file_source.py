@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import socket
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -216,6 +217,9 @@ class FileSource(Origin):
         locator, shards = locator or self.list.locators[0], self.shards
         refetches, row_table = shards.refetches, 0 if rows is None else address_of(rows)
         gather.held.append(shards.pin(indices))
+        if shards.cold_reads.may_be_cold() and not gather.is_measuring:
+            ask = functools.partial(locator.ask_for_pages, gather, shards.address, indices)
+            shards.cold_reads.before_reading(indices, ask)
         status = locator.locate(
             gather, shards.address, address_of(indices), row_table, len(indices)
         )

@@ -12,6 +12,7 @@ from ragbag.errors import CorruptFileError, Error
 from ragbag.kernels.memory import address_of
 from ragbag.progress import Unseen
 from ragbag.reader.backend import Backend, Locator, Part, Shard
+from ragbag.reader.cold_reads import ColdReads
 from ragbag.reader.page_hints import PageHints
 from ragbag.reader.residency import Residency
 from ragbag.schema.dtypes import Int64Array
@@ -53,6 +54,7 @@ class Shards:
         self._residency: Residency | None = None
         self._watch, self._next_check = Watch(), 0.0
         self._page_hints = PageHints()
+        self.cold_reads = ColdReads()
         self._refetched: set[int] = set()
 
     def add(self, file: File, summary: Summary, loaded: Any, locator: Locator) -> None:
@@ -73,6 +75,7 @@ class Shards:
                     self._residency.offer(number, self._ready(number, file, loaded))
             self.starts[number + 1] = self.records + part.records
             self.records += part.records
+            self.cold_reads.add(part.records, part.size)
 
     def _load(self, number: int) -> Shard:
         entry = self.entries[number]
@@ -171,6 +174,7 @@ class Shards:
         if self._residency:
             self._residency.expect(self._distinct(indices))
         if self._permanent and len(indices):
+            self.cold_reads.expect(indices)
             self._page_hints.expect(indices, self.starts, self._permanent)
 
     def placement(self) -> Placement:

@@ -178,6 +178,12 @@ class SpanLocator(Locator):
         wanted = address_of(self._wanted), len(self._wanted)
         return kernels.locate(gather.address, *wanted, shards, indices, rows, count)
 
+    def ask_for_pages(
+        self, gather: Gather, shards: int, indices: Int64Array, first: int, stop: int
+    ) -> None:
+        wanted = address_of(self._wanted), len(self._wanted)
+        kernels.ask_for_records(gather.address, *wanted, shards, address_of(indices), first, stop)
+
     def explain(self, status: int, fault: Fault, where: Place) -> Error:
         at = place(where.file, where.record, fault.field)
         return CorruptFileError(f"{at}: its value lies outside the file. {REMEDY}")

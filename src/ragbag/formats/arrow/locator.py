@@ -12,7 +12,7 @@ from ragbag.batch.gather import Fault, Gather
 from ragbag.errors import CorruptFileError, Error, SchemaError, place
 from ragbag.formats.arrow.chains import ShardMaker
 from ragbag.formats.arrow.columns import CODECS
-from ragbag.formats.arrow.kernels import general, levels, locate
+from ragbag.formats.arrow.kernels import general, levels, locate, pages
 from ragbag.formats.arrow.objects import BY_PYARROW, read_objects
 from ragbag.formats.arrow.seal import REMEDY
 from ragbag.kernels.memory import address_of, load_word, view_at
@@ -20,7 +20,7 @@ from ragbag.kernels.status import OK
 from ragbag.reader.backend import Derive, Locator, Place
 from ragbag.reader.decode import Reading
 from ragbag.schema import List, Tensor
-from ragbag.schema.dtypes import Array
+from ragbag.schema.dtypes import Array, Int64Array
 
 
 class ArrowLocator(Locator):
@@ -53,6 +53,12 @@ class ArrowLocator(Locator):
             if status != OK:
                 return status
         return OK
+
+    def ask_for_pages(
+        self, gather: Gather, shards: int, indices: Int64Array, first: int, stop: int
+    ) -> None:
+        fields = self._address, self._count
+        pages.ask_for_records(gather.address, *fields, shards, address_of(indices), first, stop)
 
     def _locate_unusual(
         self, gather: Gather, number: int, shards: int, indices: int, rows: int, count: int

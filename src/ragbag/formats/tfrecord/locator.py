@@ -18,7 +18,7 @@ from ragbag.kernels.gather import VARIES
 from ragbag.kernels.memory import address_of, struct_row
 from ragbag.reader.backend import Derive, Locator, Place, Shard
 from ragbag.schema import List, Schema, Shape, Tensor
-from ragbag.schema.dtypes import Array
+from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.schema.fields import leaf_of
 
 
@@ -103,6 +103,11 @@ class TFRecordLocator(Locator):
 
     def locate(self, gather: Gather, shards: int, indices: int, rows: int, count: int) -> int:
         return locate.locate(gather.address, self._address, shards, indices, rows, count)
+
+    def ask_for_pages(
+        self, gather: Gather, shards: int, indices: Int64Array, first: int, stop: int
+    ) -> None:
+        locate.ask_for_records(gather.address, shards, address_of(indices), first, stop)
 
     def explain(self, status: int, fault: Fault, where: Place) -> Error:
         file, record, shard = where

@@ -15,10 +15,12 @@ from ragbag.kernels.gather import (
     put,
     put_missing,
     put_shaped,
+    wanted_bytes,
 )
 from ragbag.kernels.jit import inline, kernel
 from ragbag.kernels.memory import WORD, prefetch, prefetch_range, set_word, struct, word_at
 from ragbag.kernels.status import OK
+from ragbag.reader.kernels.pages import ask_for_pages
 from ragbag.reader.kernels.shards import find_shard, row_for
 
 OUTSIDE = FIRST_FORMAT_STATUS
@@ -106,3 +108,18 @@ def locate(
                     header.position = first + member
                     return status
     return OK
+
+
+@kernel
+def ask_for_records(
+    table: int, wanted: int, fields: int, shards: int, indices: int, first: int, stop: int
+) -> None:
+    for position in range(first, stop):
+        descriptor, record = find_shard(shards, word_at(indices, position))
+        for number in range(fields):
+            field = wanted_at(wanted + number * WANTED_BYTES)
+            column = column_of(table, field.column)
+            slot = slot_at(descriptor + field.slot * SLOT_BYTES)
+            start, size = _place(slot, record)
+            start, end = wanted_bytes(table, column, position, start, start + size)
+            ask_for_pages(slot.data + start, slot.data + end)

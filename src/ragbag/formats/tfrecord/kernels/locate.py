@@ -20,6 +20,7 @@ from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import WORD, fill_bytes, prefetch, prefetch_range, struct, word_at
 from ragbag.kernels.span import Span, size_of, skip, span_at
 from ragbag.kernels.status import OK
+from ragbag.reader.kernels.pages import ask_for_pages
 from ragbag.reader.kernels.shards import find_shard, row_for
 
 NO_KEY = -1
@@ -56,6 +57,16 @@ def _find_records(shards: int, indices: int, count: int, found: int) -> None:
 def _record(found: int, position: int) -> Span:
     record = found_at(found + position * FOUND_BYTES)
     return Span(record.start, record.end)
+
+
+@kernel
+def ask_for_records(table: int, shards: int, indices: int, first: int, stop: int) -> None:
+    if not has_scratch(table, FOUND_BYTES):
+        return
+    found = header_at(table).scratch
+    for position in range(first, stop):
+        _find_records(shards, indices + WORD * position, 1, found)
+        ask_for_pages(found_at(found).start, found_at(found).end)
 
 
 @kernel
