@@ -265,6 +265,20 @@ def test_results_for_records_become_the_columns_that_a_batch_would_have(ds):
     assert view.schema["fixed"] == rb.Tensor("int64", (2, 3))
 
 
+@pytest.mark.parametrize("batched", [True, False])
+def test_a_tokenizers_lists_stay_lists_for_the_next_map_and_can_be_packed_and_cut(ds, batched):
+    def tokenize(each):
+        return {"ids": [[7] * len(t) for t in each["text"]] if batched else [7] * len(each["text"])}
+
+    tokens = ds.map(tokenize, batched=batched)
+    ended = tokens.map(lambda record: {"ids": record["ids"] + [0]}, batched=False)
+    assert ended[0]["ids"].tolist() == [7, 7, 0]
+    assert isinstance(tokens.map(dict)["ids"], list if batched else rb.Ragged)
+    assert tokens.windows("ids", 4, separator=0)[0]["ids"].tolist() == [7, 7, 0, 7]
+    for size, pad in [(rb.Pack("ids", 6), False), (rb.Budget("ids", 6), True), (3, {"ids": True})]:
+        assert next(iter(rb.Loader(tokens, size, pad=pad)))["ids"].sum() == 7 * 6
+
+
 def test_a_function_of_records_must_give_like_dicts(ds):
     with pytest.raises(rb.SchemaError, match="as a dict, not NoneType"):
         ds.map(lambda record: None, batched=False)[0]

@@ -30,7 +30,8 @@ def kept_records(source: Source, function: Callable[..., Any], *, batched: bool)
             stop = start + count
             request = Request(np.arange(start, stop), (0, count), positions=(start,))
             ((batch, result),) = calls.results(request)
-            keep[start:stop] = _checked_mask(result, count)
+            is_each = not batched and isinstance(result, list)
+            keep[start:stop] = list(map(bool, result)) if is_each else _checked_mask(result, count)
             progress.advance(count)
             size = 1 + sum(column_bytes(each.column) for each in batch.values() if each.is_read)
             fitting = max(1, BATCH_BYTES * count // size)
@@ -42,7 +43,7 @@ def kept_records(source: Source, function: Callable[..., Any], *, batched: bool)
 
 def _checked_mask(result: Any, count: int) -> Array:
     is_array = is_tensor(result) or hasattr(result, "__array__")
-    is_plain = isinstance(result, list | tuple) and not any(map(_is_sequence, result[:1]))
+    is_plain = isinstance(result, list | tuple) and not any(map(np.ndim, result[:1]))
     mask = to_numpy(result) if is_array else np.array(result) if is_plain else None
     if mask is None or mask.dtype != bool or mask.shape != (count,):
         found = type(result).__name__ if mask is None else f"{mask.dtype} of shape {mask.shape}"
@@ -51,7 +52,3 @@ def _checked_mask(result: Any, count: int) -> Array:
             f"was given, not {found}. If it takes one record, pass batched=False."
         )
     return mask
-
-
-def _is_sequence(value: Any) -> bool:
-    return bool(np.ndim(value))

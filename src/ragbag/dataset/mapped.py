@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -25,7 +26,7 @@ from ragbag.dataset.results import (
 )
 from ragbag.dataset.views import View
 from ragbag.errors import SchemaError, place
-from ragbag.schema import Field, List, Schema, Shape, Tensor
+from ragbag.schema import Field, Json, List, Schema, Shape, Tensor
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.media import Media
 from ragbag.source import Change, Facts, Request, Route, Source
@@ -94,10 +95,12 @@ class Mapped(View):
                     del batch[name]
                 elif request.encoded and name in media:
                     batch[name] = as_files(name, media[name], column)
+                elif request.defers and (type(column) is Deferred or _has_lists(column)):
+                    continue  # the next function gets lists as lists, for which + means joining
                 elif type(column) is not Deferred:
                     batch[name] = self._settled(name, column, request)
-                elif not request.defers:
-                    batch[name] = column.value()
+                else:
+                    batch[name] = self._passed_on_value(name, column.value())
         return pad_batches(batches, request.pad)
 
     def _results(self, request: Request, unwanted: Iterable[str] = ()) -> list[Batch]:
@@ -124,6 +127,10 @@ class Mapped(View):
         else:
             batch = self.read(Request.for_batch(np.zeros(1, np.int64)))[0]
         return {name: column[:0] for name, column in batch.items()}
+
+    def _passed_on_value(self, name: str, column: Any) -> Any:
+        is_array = isinstance(self.inner.schema.get(self._passed_on[name]), Tensor)
+        return column_of_values(name, column) if is_array and _has_lists(column) else column
 
     def _settled(self, name: str, column: Any, request: Request) -> Any:
         """A result as a column of the same form in every batch."""
@@ -185,6 +192,8 @@ class Mapped(View):
 
     def _sampled_fields(self) -> dict[str, tuple[Field, bool]]:
         """Only the function knows what it returns, and which fields it leaves be, so ask it."""
+        if self._fields is None and not (len(self) or self._is_batched):
+            self._fields = {name: (f.delivered, True) for name, f in self.inner.schema.items()}
         if self._fields is None:
             request = Request.for_batch(np.arange(min(len(self), SAMPLE_RECORDS)))
             request = request.replace(needed=frozenset(), keeps_files=True)
@@ -218,6 +227,23 @@ class Mapped(View):
             if (change <= 0 if self._takes_rng else change == 0).all():
                 return stored
         return measure_by_reading(self, name, indices)
+
+
+def _has_lists(column: Any) -> bool:
+    return type(column) is list and bool(column) and type(column[0]) is list
+
+
+def with_lists_as_arrays(source: Source, names: Iterable[str]) -> Source:
+    """For fields that must be arrays, where a map gives lists of numbers, as tokenizers do."""
+    if not source.facts.has_map or not (names := set(names)):
+        return source
+    lists = [n for n in names & set(source.facts.guessed_fields()) if source.schema[n] == Json()]
+    function = functools.partial(_lists_as_arrays, lists)
+    return Mapped(source, function, batched=True, random=False, threads=True) if lists else source
+
+
+def _lists_as_arrays(names: list[str], batch: Batch) -> Batch:
+    return batch | {name: column_of_values(name, batch[name]) for name in names}
 
 
 def measure_by_reading(source: Source, name: str, indices: Int64Array) -> Int64Array:

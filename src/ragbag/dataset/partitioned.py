@@ -52,7 +52,8 @@ class Partitioned(View):
 
     @property
     def facts(self) -> Facts:
-        return self.inner.facts.replace(layout=None)
+        inner = self.inner.facts
+        return inner.replace(layout=None, can_slice=inner.can_slice and not self._partitions)
 
     def read(self, request: Request) -> list[Batch]:
         files = self.inner.file_numbers(request.indices)

@@ -15,7 +15,7 @@ from ragbag.batch.columns import Batch, grouped, join_columns, take_rows, ungrou
 from ragbag.batch.pad import check_fill
 from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.batch.slices import slice_records
-from ragbag.dataset.mapped import has_lengths, measure_by_reading
+from ragbag.dataset.mapped import has_lengths, measure_by_reading, with_lists_as_arrays
 from ragbag.dataset.views import View
 from ragbag.dataset.window_index import Pieces, WindowIndex
 from ragbag.errors import BadValueError, SchemaError, UsageError, place
@@ -32,11 +32,12 @@ def cut_windows(
 ) -> Windows:
     length = whole_number("a window's length", length, 1)
     stride = length if stride is None else whole_number("stride", stride, 1)
+    source = with_lists_as_arrays(source, source.schema)
     for name, field in source.schema.items():
         if not has_lengths(field):
             raise SchemaError(
                 f"{place(field=name)}: windows are cut along one varying axis, which {field} "
-                "lacks. Declare that axis as None in fields=."
+                "lacks. In fields=, declare it as an rb.Tensor with None for that axis."
             )
     separators = _checked_separators(source.schema, separator)
     starts = _lengths_after_zero(source)

@@ -10,6 +10,7 @@ from ragbag.batch.columns import Batch
 from ragbag.batch.pad import Pad, PadArgument, rule_for
 from ragbag.cpus import usable_cpus
 from ragbag.dataset.dataset import Dataset
+from ragbag.dataset.mapped import with_lists_as_arrays
 from ragbag.errors import UsageError
 from ragbag.integrations.lightning import warn_if_unregistered
 from ragbag.loader.agreement import Agreement, Loop
@@ -91,7 +92,8 @@ class Loader:
             whole_number("seed", seed, 0),
             whole_number("workers", workers, 0, MAX_WORKERS),
         )
-        self._scheduler = Scheduler(dataset.source, order, seed, draws, workers=workers)
+        source = with_lists_as_arrays(dataset.source, _array_fields(batch_size, pad))
+        self._scheduler = Scheduler(source, order, seed, draws, workers=workers)
         self._batch_size, self._to, self._device = batch_size, to, device
         self._pad = dict(pad) if isinstance(pad, Mapping) else pad
         self._batching = _batching_for(batch_size, pad, drop_last=bool(drop_last))
@@ -235,6 +237,14 @@ def _batching_for(size: int | Budget | Pack, pad: PadArgument, *, drop_last: boo
     rule = rule_for(size.field, pad)
     padded_to = int(rule.round_up(rule.length or 0))
     return Batching(BUDGET, 1, drop_last, size.field, size.tokens, int(rule.multiple), padded_to)
+
+
+def _array_fields(size: int | Budget | Pack, pad: PadArgument) -> list[str]:
+    """The fields that are named as ones to measure, pack or pad."""
+    named = [name for name, rule in pad.items() if rule] if isinstance(pad, Mapping) else []
+    if isinstance(size, Budget):
+        return [*named, size.field]
+    return [*named, *size.fields] if isinstance(size, Pack) else named
 
 
 def _refuse_thrashing(placement: Placement | None) -> None:
