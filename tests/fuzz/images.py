@@ -17,7 +17,10 @@ from ragbag.images.decode import decode_images
 from ragbag.images.kernels import crop_jpeg, resize
 from ragbag.images.kernels.unfilter import unfilter
 from ragbag.images.pillow import MODES
+from ragbag.kernels.jit import kernel
 from ragbag.kernels.memory import WORD, address_of
+
+crop, resize_box = kernel(crop_jpeg.crop), kernel(resize.resize)
 
 JPEG_STYLES = [
     {"subsampling": "4:4:4", "quality": 100},
@@ -79,7 +82,7 @@ def jpeg_cuts(folder):
             files.copy(random, file),
             _room(random, rooms, crop_jpeg.scratch_bytes(len(file))),
         )
-        _, start, stop, above, before, *size = crop_jpeg.crop(
+        _, start, stop, above, before, *size = crop(
             address_of(data), len(data), address_of(room), top, left, height, width
         )
         assert 0 <= start <= stop <= len(room)
@@ -153,10 +156,11 @@ def resizes(folder):
         (top, height), (left, width) = (
             [each / factor for each in _span(random, side * factor)] for side in size
         )
-        source = sources.copy(random, pixels.tobytes() + bytes(resize.VECTOR))
+        spare = resize.VECTOR if width * channels < resize.VECTOR else 0
+        source = sources.copy(random, pixels.tobytes() + bytes(spare))
         target = targets.take(random, rows * columns * channels).reshape(rows, columns, channels)
         room = _room(random, rooms, resize.scratch_bytes(*size, rows, columns))
-        resize.resize(
+        resize_box(
             *(address_of(source), *size, channels, top, left, height, width),
             *(address_of(target), rows, columns, flip, address_of(room)),
         )

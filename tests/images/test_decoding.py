@@ -9,6 +9,7 @@ import ragbag as rb
 from ragbag.images import codecs, jpeg
 from ragbag.images.kernels import crop_jpeg
 from ragbag.images.pillow import MODES
+from ragbag.kernels.jit import kernel
 from ragbag.kernels.memory import address_of
 
 pytest.importorskip("simplejpeg")
@@ -127,10 +128,13 @@ def test_nearest_invents_no_class_and_deep_pixels_resize(opened):
     np.testing.assert_array_equal(halved["image"][0, 1:-1, 0], np.arange(2500, 58_000, 2000))
 
 
+crop = kernel(crop_jpeg.crop)
+
+
 def cut(file, box):
     data = np.frombuffer(file, np.uint8)
     room = np.full(crop_jpeg.scratch_bytes(len(data)) + 64, 0x5A, np.uint8)
-    _, start, stop, *place = crop_jpeg.crop(address_of(data), len(data), address_of(room), *box)
+    _, start, stop, *place = crop(address_of(data), len(data), address_of(room), *box)
     assert (room[-64:] == 0x5A).all()
     return room[start:stop].tobytes(), place
 
@@ -158,7 +162,7 @@ def test_a_cut_jpeg_has_exactly_the_pixels_of_the_whole(mode, options):
             height, width = rng.integers(5, size + 1).tolist()
             top, left = rng.integers(0, size - (height, width) + 1).tolist()
             smaller, (above, before, *cut_size) = cut(file, (top, left, height, width))
-            part = jpeg.decode(smaller, cut_size, 3, np.empty(whole.size, np.uint8))
+            part = jpeg.decode(smaller, cut_size, 3)
             assert part.shape == (*cut_size, 3) and max(np.subtract(cut_size, (height, width))) < 34
             np.testing.assert_array_equal(
                 part[top - above :, left - before :][:height, :width],

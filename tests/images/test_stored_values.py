@@ -110,7 +110,6 @@ def test_rare_files_decode_as_in_pillow(opened, field):
 def test_libjpeg_gets_only_files_whose_output_size_is_known():
     baseline = saved(numbers(256, 64, 64, 3), "JPEG")
     assert jpeg.usual_frame(baseline) == (64, 64, False)
-    assert jpeg.decode(baseline, (64, 64), 3, np.empty(64 * 64 * 3 - 1, np.uint8)) is None
     lossless = lossless_jpeg(64, 64)
     for file in (lossless, lossless[:21] + baseline[2:], baseline[:20] + b"\0" + lossless[2:]):
         assert jpeg.usual_frame(file) is None

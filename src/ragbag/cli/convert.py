@@ -10,6 +10,7 @@ import typer
 import ragbag
 from ragbag.cli.opening import Opener, parse_storage_options
 from ragbag.cli.output import counted, say
+from ragbag.cli.pictures import picture_fields
 from ragbag.errors import CorruptFileError, UsageError
 from ragbag.storage.credentials import without_credentials
 from ragbag.writing.writer import keeps_metadata
@@ -41,6 +42,17 @@ def convert(
     shard_size: Annotated[
         str | None, typer.Option(metavar="SIZE", help="Of each shard in a folder, such as `1GB`.")
     ] = None,
+    max_side: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="PIXELS", help="Shrink pictures whose longer side is larger."),
+    ] = None,
+    image_format: Annotated[
+        str | None,
+        typer.Option(metavar="jpeg|png|raw", help="For pictures. `raw` is read with no decoding."),
+    ] = None,
+    quality: Annotated[
+        int | None, typer.Option(min=1, max=100, help="Of the JPEGs that are written, such as 90.")
+    ] = None,
     workers: Annotated[int, typer.Option(min=0, help="Processes that read in parallel.")] = 0,
     target_storage: Annotated[
         list[str] | None,
@@ -70,7 +82,10 @@ def convert(
         raise CorruptFileError(f"no sound record was found, so nothing is written. {ds.skipped[0]}")
     if ds.metadata and not keeps_metadata(target, options):
         say("The metadata is not copied: a TFRecord file has no place for it.", err=True)
-    count = ragbag.write(target, ds, overwrite=overwrite, **options)
+    fields = None
+    if max_side or image_format or quality:
+        fields = picture_fields(opener, ds, max_side, image_format, quality)
+    count = ragbag.write(target, ds, fields, overwrite, **options)
     skipped = ds.skipped
     for message in skipped:
         say(f"Skipped: {message}", err=True)

@@ -37,4 +37,4 @@ def _exact_file(field: Media, value: Any) -> bytes:
         return encode_sound(field.replace(format="wav"), value)
     if not isinstance(field, Image) or field.crop:
         raise BadValueError("reading it back would change it.")
-    return encode_image(field.replace(format="png", quality=Image.quality), value)
+    return encode_image(field.replace(format="png", quality=Image.quality, max_side=None), value)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ragbag.errors import BadValueError, UndecodableError
-from ragbag.images import jpeg, pillow, png
+from ragbag.images import jpeg, pillow, png, ppm
 from ragbag.limits import MAX_IMAGE_PIXELS
 from ragbag.schema import Image
 from ragbag.schema.dtypes import Array, convert
@@ -25,6 +25,9 @@ class Header(NamedTuple):
 
     is_usual_jpeg: bool = False
 
+    pixels: Array | None = None
+    """Those of a raw picture, which need no decoding."""
+
 
 def is_image(data: bytes) -> bool:
     """Whether it begins as a JPEG or a PNG."""
@@ -33,6 +36,10 @@ def is_image(data: bytes) -> bool:
 
 def header_of(data: bytes, *, orient: bool = False) -> Header:
     """The orientation is looked for only with `orient`."""
+    if raw := ppm.view_of(data):
+        pixels, orientation = raw
+        check_size(*pixels.shape[:2])
+        return Header(pixels.shape[:2], orientation if orient else 1, False, pixels)
     if frame := jpeg.usual_frame(data):
         size, may_turn = (frame.height, frame.width), orient and frame.has_notes
     elif found := png.header_of(data):

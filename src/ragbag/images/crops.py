@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import math
 
 import numpy as np
 
+from ragbag.images.orientation import Box
 from ragbag.schema import Image
 from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.source import Request
@@ -15,7 +17,7 @@ STREAM = 0
 
 ATTEMPTS = 10
 FLIP, TOP, LEFT = range(3)
-AREAS, RATIOS = slice(3, 3 + ATTEMPTS), slice(3 + ATTEMPTS, None)
+AREAS, RATIOS = 3, 3 + ATTEMPTS
 DRAWS = 3 + 2 * ATTEMPTS
 
 
@@ -34,35 +36,36 @@ def choose_flips(field: Image, draws: Array) -> list[bool]:
 
 
 def choose_crops(field: Image, sizes: Int64Array, draws: Array) -> Int64Array:
-    """(top, left, height, width) in images of the given (height, width)."""
+    """(top, left, height, width) in images of the given (height, width).
+
+    This is plain Python because NumPy would give up the GIL at each of some thirty steps, and a
+    loader's thread may wait milliseconds to have it again.
+    """
     if field.crop is None:
-        return np.hstack([np.zeros_like(sizes), sizes])
-    if field.crop == "center":
-        return _centred(sizes, field.size[1] / field.size[0], field.fraction)
-    return _random(field, sizes, draws)
+        crops: list[Box] = [(0, 0, height, width) for height, width in sizes.tolist()]
+    elif field.crop == "center":
+        ratio = field.size[1] / field.size[0]
+        crops = [_centred(height, width, ratio, field.fraction) for height, width in sizes.tolist()]
+    else:
+        pairs = zip(sizes.tolist(), draws.tolist(), strict=True)
+        crops = [_random(field, height, width, numbers) for (height, width), numbers in pairs]
+    return np.array(crops, np.int64).reshape(-1, 4)
 
 
-def _centred(sizes: Int64Array, ratio: float | Array, fraction: float) -> Int64Array:
-    heights = fraction * np.minimum(sizes[:, 0], sizes[:, 1] / ratio)
-    extents = np.rint(np.stack([heights, heights * ratio], 1)).astype(np.int64).clip(1, sizes)
-    return np.hstack([(sizes - extents) // 2, extents])
+def _centred(rows: int, columns: int, ratio: float, fraction: float) -> Box:
+    side = fraction * min(rows, columns / ratio)
+    height, width = min(max(round(side), 1), rows), min(max(round(side * ratio), 1), columns)
+    return (rows - height) // 2, (columns - width) // 2, height, width
 
 
-def _random(field: Image, sizes: Int64Array, draws: Array) -> Int64Array:
+def _random(field: Image, rows: int, columns: int, draws: list[float]) -> Box:
     """Inception's crop: the first of several tries that fits, or else a centred one."""
-    areas = sizes.prod(1, keepdims=True) * _between(*field.scale, draws[:, AREAS])
-    narrowest, widest = np.log(field.ratio)
-    ratios = np.exp(_between(narrowest, widest, draws[:, RATIOS]))
-    tries = np.rint(np.sqrt(np.stack([areas / ratios, areas * ratios], 2)))
-    fits = ((tries > 0) & (tries <= sizes[:, None])).all(2)
-    extents = tries[np.arange(len(sizes)), fits.argmax(1)]
-    corners = draws[:, [TOP, LEFT]] * (sizes - extents + 1)
-    crops = np.hstack([corners, extents]).astype(np.int64)
-    if (missed := ~fits.any(1)).any():
-        ratios = np.clip(sizes[missed, 1] / sizes[missed, 0], *field.ratio)
-        crops[missed] = _centred(sizes[missed], ratios, 1.0)
-    return crops
-
-
-def _between(low: float, high: float, draws: Array) -> Array:
-    return low + (high - low) * draws
+    (least, most), (narrowest, widest) = field.scale, map(math.log, field.ratio)
+    for attempt in range(ATTEMPTS):
+        area = rows * columns * (least + (most - least) * draws[AREAS + attempt])
+        ratio = math.exp(narrowest + (widest - narrowest) * draws[RATIOS + attempt])
+        height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+        if 0 < height <= rows and 0 < width <= columns:
+            top, left = draws[TOP] * (rows - height + 1), draws[LEFT] * (columns - width + 1)
+            return int(top), int(left), height, width
+    return _centred(rows, columns, min(max(columns / rows, field.ratio[0]), field.ratio[1]), 1.0)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import struct
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ragbag.images.kernels import markers
+import numpy as np
+
+from ragbag.images.kernels import libjpeg, markers
 from ragbag.images.pillow import damaged, library
 from ragbag.schema.dtypes import Array
 
 MAGIC = b"\xff\xd8\xff"
-BLOCK_SIDE = 8
 REDUCTIONS = (8, 4, 2)
 """The others that libjpeg offers, such as 8/6, are slower than decoding at full size."""
 
@@ -54,30 +57,35 @@ def reduced_size(size: tuple[int, int], factor: int) -> tuple[int, int]:
     return -(-size[0] // factor), -(-size[1] // factor)
 
 
-def decode(
-    data: Any,
-    size: tuple[int, int],
-    channels: int,
-    out: Array,
-    factor: int = 1,
-    *,
-    smooth_colour: bool = True,
-) -> Array | None:
-    """Decode a file with a usual frame of `size` into the bytes `out`, `factor` times smaller.
+def can_decode_in_kernel(channels: int) -> bool:
+    return channels in _COLORSPACES and kernel_library() is not None
 
-    None leaves the file to Pillow.
-    """
-    height, width = reduced_size(size, factor)
-    if channels not in _COLORSPACES or height * width * channels > len(out):
-        return None
-    least = {"min_height": height, "min_width": width} if factor > 1 else {}
+
+@functools.cache
+def kernel_library() -> Array | None:
+    """Pillow's libjpeg, as a `libjpeg.LIBRARY`. None if this build of Pillow hides it."""
+    core = library("PIL._imaging")
     try:
-        pixels: Array = library("simplejpeg").decode_jpeg(
-            data, _COLORSPACES[channels], fastupsample=not smooth_colour, buffer=out, **least
-        )
+        version = int(core.jpeglib_version.replace(".", ""))
+        loaded = ctypes.CDLL(core.__file__)  # which also finds what that depends on
+        functions = [ctypes.cast(loaded[name], ctypes.c_void_p).value for name in libjpeg.FUNCTIONS]
+        return np.array([version, libjpeg.STATE_BYTES[version], *functions], np.int64)
+    except (AttributeError, KeyError, OSError, ValueError):
+        return None
+
+
+def decode(data: bytes, size: tuple[int, int], channels: int) -> Array | None:
+    """The whole of a file with a usual frame of `size`. None leaves the file to Pillow.
+
+    Unlike the kernel, this tells damage from what is harmless.
+    """
+    if channels not in _COLORSPACES:
+        return None
+    try:
+        pixels: Array = library("simplejpeg").decode_jpeg(data, _COLORSPACES[channels])
     except (ValueError, KeyError) as error:
         # Stray bytes between segments are common and harmless. Pillow would hide worse, as grey.
         if "Corrupt JPEG" in str(error) and "extraneous" not in str(error):
             raise damaged(error) from None
         return None
-    return pixels if pixels.shape == (height, width, channels) else None
+    return pixels if pixels.shape == (*size, channels) else None

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from ragbag.schema.dtypes import Array
 
-Box: TypeAlias = Sequence[float]
+Box: TypeAlias = Sequence[int]
 """Top, left, height and width."""
 
 UPRIGHT = 1
@@ -25,11 +25,6 @@ def upright_pixels(pixels: Array, orientation: int) -> Array:
     turned = pixels.swapaxes(0, 1) if orientation in TRANSPOSES else pixels
     down, across = (-1 if orientation in each else 1 for each in (REVERSES_ROWS, REVERSES_COLUMNS))
     return turned[::down, ::across].copy()
-
-
-def upright_box(box: Box, stored_size: tuple[int, int], orientation: int) -> Box:
-    size = upright_size(stored_size, orientation)
-    return _reversed(_transposed(box, orientation), size, orientation)
 
 
 def stored_box(box: Box, stored_size: tuple[int, int], orientation: int) -> Box:

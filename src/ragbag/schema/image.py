@@ -13,6 +13,7 @@ from ragbag.schema.fields import Field, List, Tensor
 from ragbag.schema.media import Media
 
 CROPS = (None, "center", "random")
+FORMATS = (None, "png", "jpeg", "raw")
 CHANNELS = {1: "grey", 2: "grey and alpha", 3: "RGB", 4: "RGBA"}
 PIXEL_DTYPES = ("uint8", "uint16", "int32", "float32")
 
@@ -38,9 +39,11 @@ class Image(Media):
             data's own library does: True for Hugging Face's columns and for folders of pictures.
         report: Whether to add the fields `NAME/size`, `NAME/crop` and `NAME/flip`, which say what
             was done to each image, so that boxes and points can follow it.
-        format: What arrays and PIL images are written as, "png" or "jpeg". Files are always kept
-            as they are.
-        quality: From 1 to 100, for `format="jpeg"`.
+        format: What pictures are written as: "png", "jpeg" or "raw", which is read with no
+            decoding. None is PNG, but a JPEG that is shrunk stays a JPEG. Files are kept as they
+            are, unless the format is "raw" or there is a `max_side`.
+        quality: From 1 to 100, for the JPEGs that are written.
+        max_side: Writing shrinks each larger picture until its longer side has this many pixels.
         default: The bytes of the file that a record without an image gets.
     """
 
@@ -56,8 +59,9 @@ class Image(Media):
     dtype: Any = "uint8"
     orient: bool | None = None
     report: bool = False
-    format: str = dataclasses.field(default="png", compare=False)
+    format: str | None = dataclasses.field(default=None, compare=False)
     quality: int = dataclasses.field(default=90, compare=False)
+    max_side: int | None = dataclasses.field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         try:
@@ -71,16 +75,18 @@ class Image(Media):
                 "nearest": bool(self.nearest),
                 "channels": operator.index(self.channels),
                 "quality": operator.index(self.quality),
+                "max_side": None if self.max_side is None else operator.index(self.max_side),
             }
         except (TypeError, ValueError):
             raise SchemaError(
                 "an image's size is (height, width) or one integer, its scale and ratio are "
-                "(least, most), and its fraction, channels and quality are numbers."
+                "(least, most), and its fraction, channels, quality and max_side are numbers."
             ) from None
         self._settle(tidied | {"dtype": as_dtype(self.dtype)})
 
     def _rules(self) -> list[tuple[bool, str]]:
         chosen, is_jpeg = self.options(), self.format == "jpeg"
+        shrinks = self.max_side is not None
         return [
             (self.size is None or min(self.size) > 0, "the size must be positive"),
             (self.crop in CROPS, "crop must be None, 'center' or 'random'"),
@@ -104,12 +110,22 @@ class Image(Media):
                 "int32 is resized only with nearest=True",
             ),
             (self.orient in (None, True, False), "orient must be True, False or None"),
-            (self.format in ("png", "jpeg"), "format must be 'png' or 'jpeg'"),
+            (self.format in FORMATS, "format must be 'png', 'jpeg' or 'raw'"),
             (1 <= self.quality <= 100, "quality must be from 1 to 100"),
-            (is_jpeg or "quality" not in chosen, "quality needs format='jpeg'"),
             (
-                not is_jpeg or (self.dtype == "uint8" and self.channels in (1, 3)),
-                "JPEG holds only uint8, in 1 or 3 channels",
+                is_jpeg or (shrinks and not self.format) or "quality" not in chosen,
+                "quality needs format='jpeg'",
+            ),
+            (not is_jpeg or self.is_plain, "JPEG holds only uint8, in 1 or 3 channels"),
+            (self.format != "raw" or self.is_plain, "raw holds only uint8, in 1 or 3 channels"),
+            (self.max_side is None or self.max_side > 0, "max_side must be positive"),
+            (
+                not (shrinks and is_jpeg and self.nearest),
+                "JPEG would change the classes. Declare format='png' or format='raw'",
+            ),
+            (
+                not shrinks or self.dtype != "uint16" or self.channels == 1,
+                "uint16 is shrunk only in one channel",
             ),
         ]
 
@@ -126,6 +142,16 @@ class Image(Media):
     def holds_numbers(self) -> bool:
         """Whether each pixel is one stored number, such as a class or a depth, and no colour."""
         return self.is_mask or self.dtype.itemsize == 4
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its pixels are 8-bit grey or RGB, which JPEG and raw pictures can hold."""
+        return bool(self.dtype == "uint8" and self.channels in (1, 3))
+
+    @property
+    def rewrites_files(self) -> bool:
+        """Whether writing may change a picture's file, which it otherwise keeps as it is."""
+        return self.max_side is not None or self.format == "raw"
 
     @property
     def is_random(self) -> bool:

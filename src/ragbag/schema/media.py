@@ -10,7 +10,7 @@ import numpy as np
 from ragbag.errors import SchemaError
 from ragbag.schema.fields import Bytes, Field
 
-WRITING_OPTIONS = ("format", "quality")
+WRITING_OPTIONS = ("format", "quality", "max_side")
 """These have no bearing on reading, so they are not stored."""
 
 

@@ -10,7 +10,10 @@ from ragbag.arguments import whole_number
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import UsageError
 from ragbag.progress import Progress
+from ragbag.schema import Field, Image
+from ragbag.schema.fields import leaf_of
 from ragbag.schema.merge import Declared, FieldsArgument, parse_fields
+from ragbag.schema.native import with_native_options
 from ragbag.storage.files import PathArgument
 from ragbag.workers import MAX_WORKERS
 from ragbag.writing.frames import is_frame, is_pandas_object
@@ -19,6 +22,7 @@ from ragbag.writing.write_call import WriteJob
 from ragbag.writing.writer import Writer, keeps_metadata
 
 BATCH_SIZE = 1000
+PICTURES_AT_ONCE = 64
 
 
 def write(
@@ -56,13 +60,14 @@ def write(
         batch_size = whole_number("batch_size", batch_size, 1)
     declared = parse_fields(fields) or {}
     given = _input_for(records, declared, has_transform=transform is not None, workers=workers)
+    own = given.fields()
+    declared = {name: _as_oriented(field, own.get(name)) for name, field in declared.items()}
     if transform is not None:
         batch_size = batch_size or BATCH_SIZE
     else:
-        own = given.fields()
         declared = {name: declared.get(name) or own.get(name) for name in own | declared}
         batch_size = batch_size if isinstance(given, DatasetInput) else None
-        workers = _workers_for_copying(given, workers)
+        workers = _workers_for_copying(given, declared, workers)
     if options.get("metadata") is None and keeps_metadata(path, options):
         options["metadata"] = given.metadata()
 
@@ -79,8 +84,18 @@ def write(
     return len(writer)
 
 
-def _workers_for_copying(given: Input, workers: int) -> int:
-    if not isinstance(given, DatasetInput | RecordsInput):
+def _as_oriented(field: Field | None, own: Field | None) -> Field | None:
+    """Pictures that the input turns upright stay so, unless their declaration says otherwise."""
+    is_picture = field is not None and isinstance(leaf_of(field), Image)
+    return with_native_options(field, own) if field and is_picture else field
+
+
+def _workers_for_copying(given: Input, declared: Declared, workers: int) -> int:
+    leaves = [leaf_of(field) for field in declared.values() if field]
+    if given.is_indexed and any(isinstance(each, Image) and each.rewrites_files for each in leaves):
+        # Tasks grow by the size of their results, which says nothing of the originals' size.
+        given.most_at_once = PICTURES_AT_ONCE
+    elif not isinstance(given, DatasetInput | RecordsInput):
         return 0  # columns that are in memory leave workers nothing to do
     if workers > 1 and not given.is_indexed:
         raise UsageError(

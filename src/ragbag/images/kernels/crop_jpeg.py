@@ -25,7 +25,7 @@ from ragbag.images.kernels.markers import (
     add_stuffing,
     remove_stuffing,
 )
-from ragbag.kernels.jit import helper, inline, kernel
+from ragbag.kernels.jit import helper, inline
 from ragbag.kernels.memory import (
     WORD,
     copy_bytes,
@@ -83,7 +83,7 @@ def scratch_bytes(size: int) -> int:
     return SCAN + 4 * size + 5 * SLACK
 
 
-@kernel
+@helper
 def crop(
     data: int, size: int, scratch: int, top: int, left: int, height: int, width: int
 ) -> tuple[int, int, int, int, int, int, int]:

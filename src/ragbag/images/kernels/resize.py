@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from ragbag.kernels.jit import helper, inline, kernel
+from ragbag.kernels.jit import helper, inline
 from ragbag.kernels.memory import (
     I8,
     I32,
@@ -32,7 +32,7 @@ BITS = 8
 ONE = 1 << BITS
 BAND, MAX_CHANNELS = 16, 4
 VECTOR = BAND * MAX_CHANNELS
-"""The bytes blended at once. The source must be readable for this many past its end."""
+"""The bytes blended at once. If the box has fewer in a row, this many past the source are read."""
 
 
 @operation(5, types.void)
@@ -77,7 +77,7 @@ def scratch_bytes(height: int, width: int, rows: int, columns: int) -> int:
     return WORD * filters + VECTOR + 3 * BAND * (max(width, columns) * MAX_CHANNELS + 2 * VECTOR)
 
 
-@kernel
+@helper
 def resize(
     source: int,
     source_rows: int,
@@ -106,13 +106,15 @@ def resize(
 
     stride, pixel_bytes, row_bytes = source_columns * channels, BAND * channels, columns * channels
     corner = source + first_row * stride + first_column * channels
+    last_vector = max(0, used_columns * channels - VECTOR)  # it overlaps the one before it
     for band_top in range(0, rows, BAND):
         band_rows = min(BAND, rows - band_top)
         for row in range(band_rows):
             entry = down + WORD * (band_top + row) * (1 + down_taps)
             start = corner + word_at(entry, 0) * stride
             prefetch_range(target + (band_top + row) * row_bytes, row_bytes)
-            for byte in range(0, used_columns * channels, VECTOR):
+            for next_byte in range(0, used_columns * channels, VECTOR):
+                byte = min(next_byte, last_vector)
                 _blend(band + row * pitch + byte, start + byte, stride, entry + WORD, down_taps)
         for byte in range(0, used_columns * channels, BAND):
             _transpose(turned + byte * BAND, BAND, band + byte, pitch)

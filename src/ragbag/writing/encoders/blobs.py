@@ -135,6 +135,9 @@ class ImageEncoder(BytesEncoder):
             self.field = cast(Image, widen(self.field, column.field) or self.field)
         return super().convert(column)
 
+    def _is_encoded(self, column: Blobs) -> bool:
+        return not self.field.rewrites_files and super()._is_encoded(column)
+
     def encode(self, value: Any) -> bytes:
         if not self.declared and is_picture(value):
             self.field = cast(Image, widen(self.field, field_of_picture(value)) or self.field)

@@ -1,0 +1,182 @@
+"""Calls from a kernel into the libjpeg that Pillow has loaded, so that decoding needs no GIL.
+
+libjpeg reports an error by calling a handler that must not return. So each call is made under
+`setjmp`, and the handler jumps back. Warnings, which are of damaged data, stop it in the same way.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+
+from ragbag.kernels.jit import helper, inline
+from ragbag.kernels.memory import (
+    I32,
+    I64,
+    WORD,
+    call,
+    fill_bytes,
+    load_u32,
+    operation,
+    pointer,
+    set_word,
+    store_i64,
+    store_u32,
+    struct,
+)
+from ragbag.kernels.status import OK
+
+STOPPED = 1
+"""The status for a file that libjpeg has found fault with, or that has another size."""
+
+FUNCTIONS = (
+    "jpeg_std_error",
+    "jpeg_CreateDecompress",
+    "jpeg_mem_src",
+    "jpeg_read_header",
+    "jpeg_start_decompress",
+    "jpeg_read_scanlines",
+    "jpeg_finish_decompress",
+    "jpeg_destroy_decompress",
+)
+LIBRARY, library_at = struct("version", "state_bytes", *FUNCTIONS)
+
+STATE_BYTES = {62: 632, 80: 656}
+"""The size of `jpeg_decompress_struct` by version, on 64 bits. libjpeg refuses any other pair."""
+
+# From jpeglib.h, and alike in those versions: members of that struct and of `jpeg_error_mgr`.
+ERRORS, CLIENT_DATA, OUT_COLOR_SPACE, SCALE_NUM, SCALE_DENOM = 0, 24, 64, 68, 72
+DO_FANCY_UPSAMPLING, OUTPUT_WIDTH, OUTPUT_HEIGHT, OUTPUT_COMPONENTS = 100, 136, 140, 148
+OUTPUT_SCANLINE = 168
+ERROR_EXIT, EMIT_MESSAGE = 0, 8
+JCS_GRAYSCALE, JCS_RGB, JCS_EXT_RGBA = 1, 2, 12
+
+ROWS_AT_ONCE = 4
+"""libjpeg makes no more than this in one step."""
+
+# The working memory: the decoder's state, its error handlers, a `jmp_buf` and pointers to rows.
+HANDLERS, JUMP, ROWS = 1024, 1536, 2560
+SCRATCH_BYTES = ROWS + 2 * ROWS_AT_ONCE * WORD
+
+
+@helper
+def decode(
+    library: int,
+    scratch: int,
+    data: int,
+    size: int,
+    factor: int,
+    smooth_colour: bool,
+    target: int,
+    rows: int,
+    columns: int,
+    channels: int,
+) -> int:
+    """Decode `factor` times smaller. No pixel is written unless that gives the expected shape."""
+    functions, state = library_at(library), scratch
+    fill_bytes(state, 0, HANDLERS)
+    _call(functions.jpeg_std_error, scratch + JUMP, scratch + HANDLERS, 0, 0)
+    store_i64(scratch + HANDLERS + ERROR_EXIT, _error_handler())
+    store_i64(scratch + HANDLERS + EMIT_MESSAGE, _message_handler())
+    store_i64(state + ERRORS, scratch + HANDLERS)
+    store_i64(state + CLIENT_DATA, scratch + JUMP)
+    status = (
+        _step(functions.jpeg_CreateDecompress, state, functions.version, functions.state_bytes)
+        or _step(functions.jpeg_mem_src, state, data, size)
+        or _step(functions.jpeg_read_header, state, 1, 0)
+        or _start(functions, state, factor, smooth_colour, rows, columns, channels)
+        or _read_rows(functions, state, target, rows, columns * channels)
+        or _step(functions.jpeg_finish_decompress, state, 0, 0)
+    )
+    _step(functions.jpeg_destroy_decompress, state, 0, 0)
+    return status
+
+
+@inline
+def _start(
+    functions: Any, state: int, factor: int, smooth: bool, rows: int, columns: int, channels: int
+) -> int:
+    colours = JCS_GRAYSCALE if channels == 1 else JCS_RGB if channels == 3 else JCS_EXT_RGBA
+    store_u32(state + OUT_COLOR_SPACE, colours)
+    store_u32(state + SCALE_NUM, 1)
+    store_u32(state + SCALE_DENOM, factor)
+    store_u32(state + DO_FANCY_UPSAMPLING, 1 if smooth else 0)
+    is_as_expected = (
+        _step(functions.jpeg_start_decompress, state, 0, 0) == OK
+        and load_u32(state + OUTPUT_HEIGHT) == rows
+        and load_u32(state + OUTPUT_WIDTH) == columns
+        and load_u32(state + OUTPUT_COMPONENTS) == channels
+    )
+    return OK if is_as_expected else STOPPED
+
+
+@inline
+def _read_rows(functions: Any, state: int, target: int, rows: int, row_bytes: int) -> int:
+    done = 0
+    while done < rows:
+        count = min(ROWS_AT_ONCE, rows - done)
+        for row in range(count):
+            set_word(state + ROWS, row, target + (done + row) * row_bytes)
+        status = _step(functions.jpeg_read_scanlines, state, state + ROWS, count)
+        if status != OK or load_u32(state + OUTPUT_SCANLINE) <= done:
+            return STOPPED
+        done = load_u32(state + OUTPUT_SCANLINE)
+    return OK
+
+
+@inline
+def _step(function: int, state: int, second: int, third: int) -> int:
+    return _call(function, state + JUMP, state, second, third)
+
+
+@operation(5)
+def _call(builder: Any, function: Any, jump: Any, first: Any, second: Any, third: Any) -> Any:
+    """Call a C function of up to three integers, and give OK, or STOPPED if a handler jumped.
+
+    `setjmp` is in a function of its own, so that the jump cannot disturb a kernel's variables.
+    """
+    guarded, inside = _define(builder, "call_libjpeg", I64, [I64] * 5)
+    callee, buffer, *arguments = guarded.args
+    has_jumped = call(inside, "_setjmp", I32, pointer(inside, buffer))
+    has_jumped.callee.attributes.add("returns_twice")
+    with inside.if_then(inside.icmp_signed("!=", has_jumped, I32(0))):
+        inside.ret(I64(STOPPED))
+    inside.call(pointer(inside, callee, ir.FunctionType(ir.VoidType(), [I64] * 3)), arguments)
+    inside.ret(I64(OK))
+    return builder.call(guarded, [function, jump, first, second, third])
+
+
+@operation(0)
+def _error_handler(builder: Any) -> Any:
+    """The address of an `error_exit(state)`."""
+    handler, inside = _define(builder, "on_libjpeg_error", ir.VoidType(), [I64])
+    _jump_back(inside, handler.args[0])
+    return builder.ptrtoint(handler, I64)
+
+
+@operation(0)
+def _message_handler(builder: Any) -> Any:
+    """The address of an `emit_message(state, level)`. A negative level is a warning."""
+    handler, inside = _define(builder, "on_libjpeg_message", ir.VoidType(), [I64, I32])
+    with inside.if_then(inside.icmp_signed(">=", handler.args[1], I32(0))):
+        inside.ret_void()
+    _jump_back(inside, handler.args[0])
+    return builder.ptrtoint(handler, I64)
+
+
+def _jump_back(builder: Any, state: Any) -> None:
+    jump = builder.load(pointer(builder, builder.add(state, I64(CLIENT_DATA)), I64))
+    call(builder, "_longjmp", ir.VoidType(), pointer(builder, jump), I32(1))
+    builder.unreachable()
+
+
+def _define(builder: Any, name: str, result: Any, parameters: list[Any]) -> tuple[Any, Any]:
+    """A new function beside the one that is being built, and a builder for its body."""
+    module = builder.module
+    function = ir.Function(
+        module, ir.FunctionType(result, parameters), module.get_unique_name(name)
+    )
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    return function, ir.IRBuilder(function.append_basic_block())

@@ -1,0 +1,59 @@
+"""The one call of a kernel that decodes and resizes a whole batch."""
+
+import io
+
+import numpy as np
+import PIL.Image
+import pytest
+
+import ragbag as rb
+from ragbag.images import jpeg
+from ragbag.images.decode import decode_images
+from ragbag.images.jobs import Jobs
+from ragbag.images.kernels import fill
+
+NO_DRAWS = np.empty((8, 0))
+
+
+def noise(format, height=64, width=80, **options):
+    pixels = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
+    PIL.Image.fromarray(pixels).save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_a_batch_of_jpegs_is_one_call_that_leaves_none_over(monkeypatch, channels):
+    calls, kernel = [], fill.fill_pictures
+    monkeypatch.setattr(fill, "fill_pictures", lambda *given: calls.append(kernel(*given)))
+    monkeypatch.setattr(jpeg, "decode", None)
+    files = [noise("JPEG", 200, 300, progressive=bool(number % 2)) for number in range(8)]
+    field = rb.Image(32, crop="center", fraction=0.5, channels=channels)
+    assert decode_images(field, files, NO_DRAWS).shape == (8, 32, 32, channels)
+    assert len(calls) == 1
+
+
+def test_the_kernel_writes_nothing_for_a_jpeg_of_another_size():
+    out, jobs = np.zeros((32, 40, 3), np.uint8), Jobs(3)
+    jobs.add_jpeg(out, noise("JPEG"), (32, 40), (0, 0, 32, 40), False)
+    assert jobs.run() == [0] and not out.any()
+
+
+def test_errors_and_warnings_of_libjpeg_spare_the_rest_of_the_batch(capfd):
+    sound = noise("JPEG")
+    files = [sound[:-500], sound, sound.replace(b"\xff\xdb", b"\xff\xfe"), sound]
+    out, jobs = np.zeros((4, 64, 80, 3), np.uint8), Jobs(3)
+    for each, file in zip(out, files, strict=True):
+        jobs.add_jpeg(each, file, (64, 80), (0, 0, 64, 80), False)
+    assert jobs.run() == [0, 2]
+    assert (out[1::2] == np.asarray(PIL.Image.open(io.BytesIO(sound)))).all()
+    assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize("hidden", [True, False], ids=["hidden", "of another layout"])
+def test_jpegs_are_decoded_where_pillows_libjpeg_cannot_be_used(monkeypatch, hidden):
+    files = [noise("JPEG")] * 8
+    expected = decode_images(rb.Image((64, 80)), files, NO_DRAWS)
+    library = jpeg.kernel_library().copy()
+    library[1] += 8  # the size of the decoder's state
+    monkeypatch.setattr(jpeg, "kernel_library", lambda: None if hidden else library)
+    assert np.array_equal(decode_images(rb.Image((64, 80)), files, NO_DRAWS), expected)
