@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 EXTRAS := torch,jax,transformers,images,audio,genomics,ray,s3,gcs,azure,hub,sftp,http
 
-.PHONY: demo test test-checked lint fuzz bench test-install test-versions test-arm
+.PHONY: demo test test-checked lint fuzz bench docs test-install test-versions test-arm
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
@@ -26,6 +26,9 @@ fuzz: $(VENV)/.all
 bench: $(VENV)/.all
 	$(BIN)/python -m benchmarks --publish
 
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build
+
 # These make environments of their own.
 test-install:
 	PYTHON=$(PYTHON) sh tests/install/clean.sh
@@ -44,4 +47,8 @@ $(VENV)/.core: pyproject.toml
 
 $(VENV)/.all: $(VENV)/.core
 	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]" --group test --group lint
+	touch $@
+
+$(VENV)/.docs: $(VENV)/.core
+	$(BIN)/python -m pip install --quiet --editable ".[genomics]" --group docs
 	touch $@
