@@ -18,11 +18,27 @@ IS_LFS_POINTER = (
 
 
 class Error(Exception):
-    """The base of every error that ragbag raises on purpose."""
+    """The base of every error that ragbag raises on purpose.
+
+    Examples:
+        >>> try:
+        ...     rb.open("absent.arrow")
+        ... except rb.Error as error:
+        ...     print("absent.arrow" in str(error))
+        True
+    """
 
 
 class SchemaError(Error, ValueError):
-    """A value does not fit its field, or fields do not fit the data."""
+    """A value does not fit its field, or fields do not fit the data.
+
+    Examples:
+        >>> try:
+        ...     rb.write("a.arrow", [{"n": 300}], {"n": rb.Tensor("uint8")})
+        ... except rb.SchemaError as error:
+        ...     print("field 'n'" in str(error))
+        True
+    """
 
 
 class UndeclaredError(SchemaError):
@@ -30,7 +46,16 @@ class UndeclaredError(SchemaError):
 
 
 class CorruptFileError(Error):
-    """A file is damaged, cut short or unfinished."""
+    """A file is damaged, cut short or unfinished.
+
+    Examples:
+        >>> _ = Path("cut.parquet").write_bytes(b"PAR1 and no more")
+        >>> try:
+        ...     rb.open("cut.parquet")
+        ... except rb.CorruptFileError as error:
+        ...     print("cut.parquet" in str(error))
+        True
+    """
 
 
 class UsageError(Error, ValueError):

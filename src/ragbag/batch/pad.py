@@ -27,6 +27,12 @@ class Pad:
         length: one size for every batch. A longer record is an error.
         truncate: cut a longer record instead, keeping its start.
         side: where the fill goes. "left" puts it before the values, as generating text needs.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", [{"x": [1, 2, 3]}, {"x": [4]}])
+        >>> (batch,) = rb.Loader(rb.open("a.arrow"), 2, pad=rb.Pad(-1, multiple=4))
+        >>> batch["x"].tolist(), batch["x_length"].tolist()
+        ([[1, 2, 3, -1], [4, -1, -1, -1]], [3, 1])
     """
 
     fill: Any = 0

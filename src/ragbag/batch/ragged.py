@@ -25,9 +25,17 @@ from ragbag.schema.fields import shared_tensor
 class Ragged:
     """Arrays of one dtype and rank, end to end. Its parts are NumPy, torch or JAX arrays.
 
-    `values` is 1-D and holds each record in C order. `offsets` has one entry more than there are
-    records, and counts elements. `record_shape` has None for each axis that varies; it is
-    `(None,)` by default, or follows from `shapes` if those are given.
+    Args:
+        values: a 1-D array that holds each record in C order.
+        offsets: where each record starts in `values`, and then where the last one ends.
+        shapes: `(records, axes)`, the shape of each record. Needed if several axes vary.
+        record_shape: has None for each axis that varies. It is `(None,)` by default, or follows
+            from `shapes` if those are given.
+
+    Examples:
+        >>> ragged = rb.Ragged([1, 2, 3], [0, 2, 3])
+        >>> ragged[0], ragged.lengths
+        (array([1, 2]), array([2, 1]))
     """
 
     __slots__ = ("_shapes", "offsets", "record_shape", "values")
@@ -66,7 +74,16 @@ class Ragged:
 
     @classmethod
     def from_arrays(cls, arrays: Iterable[Any], record_shape: Shape | None = None) -> Ragged:
-        """Join arrays. Without `record_shape`, the axes that differ among them vary."""
+        """Join arrays into a Ragged.
+
+        Args:
+            arrays: one for each record, all of one dtype and rank.
+            record_shape: has None for each axis that varies. By default, those that differ do.
+
+        Examples:
+            >>> rb.Ragged.from_arrays([np.ones((2, 3)), np.ones((5, 3))]).record_shape
+            (None, 3)
+        """
         items = [item if type(item) is np.ndarray else to_numpy(item) for item in arrays]
         kinds = {(item.dtype, item.ndim) for item in items}
         if len(kinds) != 1 or items[0].ndim == 0:
@@ -78,10 +95,12 @@ class Ragged:
 
     @property
     def field(self) -> Tensor:
+        """The `rb.Tensor` that describes each record."""
         return shared_tensor(self.values.dtype, self.record_shape)
 
     @property
     def dtype(self) -> Any:
+        """The dtype of the values."""
         return self.values.dtype
 
     @property
@@ -154,9 +173,16 @@ class Ragged:
         return Ragged.unchecked(values, self._like(offsets), shapes, self.record_shape)
 
     def padded(self, fill: Any = 0, *, shape: Sequence[int] | None = None) -> Any:
-        """One dense array, each record at the start of its own box and `fill` after it.
+        """One dense array, with each record at the start of its own row.
 
-        The box is as large as the largest record, unless `shape` gives it: then records are cut.
+        Args:
+            fill: the number that follows each record.
+            shape: the shape of each row, to which larger records are cut. By default it is the
+                smallest that holds every record.
+
+        Examples:
+            >>> rb.Ragged([1, 2, 3], [0, 2, 3]).padded(-1).tolist()
+            [[1, 2], [3, -1]]
         """
         measured = measure_columns([self])
         box = measured.boxes[0].tolist() if shape is None else list(shape)
@@ -176,7 +202,12 @@ class Ragged:
         )
 
     def mask(self) -> Any:
-        """True where `padded()` holds real values. Fixed axes have size 1, so it broadcasts."""
+        """True where `padded()` holds real values. Fixed axes have size 1, so it broadcasts.
+
+        Examples:
+            >>> rb.Ragged([1, 2, 3], [0, 2, 3]).mask().tolist()
+            [[True, True], [True, False]]
+        """
         shapes, box = to_numpy(self.shapes), self.box()
         mask = np.ones((len(self),) + (1,) * len(box), bool)
         for axis in self.field.varying_axes:
@@ -186,19 +217,46 @@ class Ragged:
         return self._like(mask)
 
     def apply(self, function: Callable[[Any], Any]) -> Ragged:
-        """A Ragged whose parts are `function(part)`: the way to move it between libraries."""
+        """A Ragged with the same records in another array library, or on another device.
+
+        Args:
+            function: converts one array. It is called for the values, offsets and shapes.
+
+        Examples:
+            >>> import torch
+            >>> rb.Ragged([1, 2, 3], [0, 2, 3]).apply(torch.from_numpy).offsets
+            tensor([0, 2, 3])
+        """
         shapes = None if self._shapes is None else function(self._shapes)
         values, offsets = function(self.values), function(self.offsets)
         return Ragged.unchecked(values, offsets, shapes, self.record_shape)
 
     def with_values(self, values: Any) -> Ragged:
-        """The same records with other values, such as `r.with_values(r.values.astype(int))`."""
+        """The same records with other values.
+
+        Args:
+            values: a 1-D array that is as long as `self.values`, of any dtype.
+
+        Examples:
+            >>> ragged = rb.Ragged([1, 2, 3], [0, 2, 3])
+            >>> ragged.with_values(ragged.values * 10)[0]
+            array([10, 20])
+        """
         if tuple(values.shape) != tuple(self.values.shape):
             raise SchemaError(f"expected {len(self.values)} values, found shape {values.shape}.")
         return Ragged.unchecked(values, self.offsets, self._shapes, self.record_shape)
 
     def to(self, *target: Any, **options: Any) -> Ragged:
-        """As torch tensors, moved like `torch.Tensor.to`. A dtype applies to the values alone."""
+        """As torch tensors, moved like `torch.Tensor.to`. A dtype applies to the values alone.
+
+        Args:
+            target: a device, a dtype or both.
+            options: those of `torch.Tensor.to`, such as `non_blocking`.
+
+        Examples:
+            >>> rb.Ragged([1, 2, 3], [0, 2, 3]).to("cpu")[0]
+            tensor([1, 2])
+        """
         tensors = self._as_torch()
         values = tensors.values.to(*target, **options)
         non_blocking = options.get("non_blocking", False)
@@ -209,10 +267,23 @@ class Ragged:
         return Ragged.unchecked(values, offsets, shapes, self.record_shape)
 
     def pin_memory(self) -> Ragged:
+        """As torch tensors in pinned memory. torch's DataLoader calls this for `pin_memory=True`.
+
+        Examples:
+            >>> import torch
+            >>> ragged = rb.Ragged([1, 2, 3], [0, 2, 3])
+            >>> if torch.cuda.is_available():
+            ...     ragged = ragged.pin_memory().to("cuda", non_blocking=True)
+        """
         return self._as_torch().apply(lambda part: part.pin_memory())
 
     def to_jagged(self) -> Any:
-        """A torch jagged tensor. The varying axis moves first, as torch needs."""
+        """A torch jagged tensor. The varying axis moves first, as torch needs.
+
+        Examples:
+            >>> rb.Ragged([1, 2, 3], [0, 2, 3]).to_jagged().unbind()
+            (tensor([1, 2]), tensor([3]))
+        """
         torch, tensors = load_torch(), self._as_torch()
         axis = self._varying_axis("to_jagged()")
         fixed = [size for size in self.record_shape if size is not None]

@@ -17,7 +17,16 @@ from ragbag.source import Source
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
-    """The datasets end to end. They need the same fields; an axis that differs becomes None."""
+    """The datasets end to end. They need the same fields; an axis that differs becomes None.
+
+    Args:
+        datasets: a list of them, in any formats.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", {"n": [1, 2]}), rb.write("b.parquet", {"n": [3]})
+        >>> rb.concat([rb.open("a.arrow"), rb.open("b.parquet")])["n"]
+        array([1, 2, 3])
+    """
     # Joining one more again and again must not nest ever deeper.
     parts = [part for each in _sources(datasets) for part in each.as_parts()]
     return Dataset(Concatenated(parts))
@@ -34,6 +43,12 @@ def mix(
         size: the records in the mix. By default it is just long enough to hold every record, and
             datasets that run out start again. A dataset with more than its share gives a sample
             that is spread over all of it, and in a Loader each epoch goes on to other records.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", {"n": [0] * 6}), rb.write("b.arrow", {"n": [1] * 6})
+        >>> mixed = rb.mix([rb.open("a.arrow"), rb.open("b.arrow")], [3, 1], size=8)
+        >>> np.bincount(mixed["n"])
+        array([6, 2])
     """
     sources, shares = _sources(datasets), exact_numbers("weights", weights)
     if len(shares) != len(sources):
@@ -55,7 +70,16 @@ def mix(
 
 
 def side_by_side(datasets: Iterable[Dataset]) -> Dataset:
-    """The fields of all the datasets, record by record. They need one length and distinct names."""
+    """The fields of all the datasets, record by record. They need one length and distinct names.
+
+    Args:
+        datasets: a list of them, in any formats.
+
+    Examples:
+        >>> _ = rb.write("x.arrow", {"x": [1, 2]}), rb.write("y.arrow", {"y": ["a", "b"]})
+        >>> rb.zip([rb.open("x.arrow"), rb.open("y.arrow")])[:]
+        {'x': array([1, 2]), 'y': ['a', 'b']}
+    """
     return Dataset(Zipped(_sources(datasets)))
 
 

@@ -52,6 +52,17 @@ class Dataset:
     `ds[3]` is a record; `ds[[3, 1, 4]]` and `ds[10:20]` are batches. `ds["label"]` is one field
     of every record, and `ds[["image", "label"]]` a view with those fields. It is also a map-style
     dataset for `torch.utils.data.DataLoader`.
+
+    Args:
+        source: what supplies the records. `rb.open` and the views make it for you.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", {"n": [10, 11, 12], "word": ["a", "b", "c"]})
+        >>> ds = rb.open("a.arrow")
+        >>> ds[1]["word"]
+        'b'
+        >>> ds[[2, 0]]
+        {'n': array([12, 10]), 'word': ['c', 'a']}
     """
 
     def __init__(self, source: Source) -> None:
@@ -135,19 +146,47 @@ class Dataset:
         return reader.__arrow_c_stream__(requested_schema)
 
     def select(self, indices: slice | Sequence[int] | Array) -> Dataset:
-        """A view of the records at `indices`: a list, array, range, slice or boolean mask."""
+        """A view of some records.
+
+        Args:
+            indices: the records to keep, in the order wanted: a list, array, range, slice or
+                boolean mask.
+
+        Examples:
+            >>> _ = rb.write("a.arrow", {"n": [10, 11, 12]})
+            >>> rb.open("a.arrow").select([2, 0])["n"]
+            array([12, 10])
+        """
         return Dataset(Selected(self.source, self._choose(indices)))
 
     def split(self, sizes: Sequence[float], *, seed: int = 0) -> list[Dataset]:
-        """Disjoint random parts: `train, validation = ds.split([0.9, 0.1])`.
+        """Disjoint random parts, each of which keeps the records' order.
 
-        `sizes` are fractions or numbers of records. Each part keeps the records' order, and
-        `seed` decides which it gets. Records that repeat, as in a mix, all go to one part.
+        Records that repeat, as in a mix, all go to one part.
+
+        Args:
+            sizes: a fraction or a number of records for each part.
+            seed: decides which records each part gets.
+
+        Examples:
+            >>> _ = rb.write("a.arrow", {"n": np.arange(100)})
+            >>> train, validation = rb.open("a.arrow").split([0.9, 0.1])
+            >>> len(train), len(validation)
+            (90, 10)
         """
         return [Dataset(part) for part in split(self.source, sizes, seed)]
 
     def rename(self, names: Mapping[str, str]) -> Dataset:
-        """A view in which fields have other names: `ds.rename({"old": "new"})`."""
+        """A view in which fields have other names.
+
+        Args:
+            names: the new name for each old one. Other fields keep theirs.
+
+        Examples:
+            >>> _ = rb.write("a.arrow", {"x": [1], "cls": [0]})
+            >>> list(rb.open("a.arrow").rename({"cls": "label"}).schema)
+            ['x', 'label']
+        """
         if not isinstance(names, Mapping) or not all(map(_is_name, names.values())):
             raise UsageError(f'rename takes a dict such as {{"old": "new"}}, not {names!r}.')
         return self._with_names([(names.get(old, old), old) for old in {**self.schema, **names}])
@@ -169,6 +208,11 @@ class Dataset:
             fn: takes a batch, and returns a boolean for each record. Only the fields that it uses
                 are read.
             batched: with False, `fn` takes one record and returns one boolean.
+
+        Examples:
+            >>> _ = rb.write("a.arrow", {"n": [1, 2, 3, 4]})
+            >>> rb.open("a.arrow").filter(lambda batch: batch["n"] > 2)["n"]
+            array([3, 4])
         """
         return Dataset(Selected(self.source, kept_records(self.source, fn, batched=batched)))
 
@@ -189,6 +233,11 @@ class Dataset:
             random: call `fn(batch, rng)`, with a NumPy generator that follows the Loader's seed.
             threads: `fn` may run in several threads at once. By default, no two of the functions
                 that you give to ragbag run at the same time in one process.
+
+        Examples:
+            >>> _ = rb.write("a.arrow", {"n": [1, 2, 3]})
+            >>> rb.open("a.arrow").map(lambda batch: {"square": batch["n"] ** 2})[:]
+            {'square': array([1, 4, 9])}
         """
         return Dataset(Mapped(self.source, fn, batched=batched, random=random, threads=threads))
 
@@ -210,6 +259,11 @@ class Dataset:
             stride: from the start of one window to the next; `length` by default.
             separator: a number that follows each record, or a dict with one for each field.
             across: whether records are joined end to end. With False, a window lies within one.
+
+        Examples:
+            >>> _ = rb.write("a.arrow", [{"tokens": [1, 2]}, {"tokens": [3, 4, 5]}])
+            >>> rb.open("a.arrow").windows("tokens", 3, separator=0)["tokens"].tolist()
+            [[1, 2, 0], [3, 4, 5]]
         """
         narrow = self[[fields] if isinstance(fields, str) else list(fields) or [""]].source
         return Dataset(cut_windows(narrow, length, stride, separator, across=across))

@@ -36,12 +36,25 @@ def open(
     storage_options: StorageOptions = None,
     index: PathArgument | None = None,
 ) -> Dataset:
-    """Open a file, folder, glob or URL, or a list of them. The content tells the format.
+    r"""Open a file, folder, glob or URL as a Dataset. The content tells the format.
 
-    `fields` selects and declares: a list of names, or a mapping whose None values mean as stored.
-    `split` picks one of a folder's splits, and `config` one of a Hugging Face dataset's configs.
-    `raw=True` gives each TFRecord payload as `{"record": bytes}`.
-    `index` is a path or URL that keeps what was learned of other writers' files, for all machines.
+    Args:
+        path: a file, folder, glob or URL, or a list of them.
+        fields: the fields to read, as a list of names or as a dict from names to types. A type of
+            None means as it is stored. By default, every field is read.
+        raw: give each TFRecord payload unparsed, as `{"record": bytes}`.
+        split: one of a folder's splits, such as "train".
+        config: one of a Hugging Face dataset's configs.
+        on_corrupt: "skip" leaves out what is damaged, and lists it in `ds.skipped`.
+        storage_options: fsspec's options for a URL.
+        index: a path or URL that keeps the counts and fields of other writers' files, so that only
+            one machine has to scan them. `ragbag index` builds it ahead of time.
+
+    Examples:
+        >>> _ = Path("pets.csv").write_text("name,age\nRex,3\nTom,5\n")
+        >>> ds = rb.open("pets.csv")
+        >>> len(ds), ds[1]["name"]
+        (2, 'Tom')
     """
     if on_corrupt not in ("raise", "skip"):
         raise UsageError(f"on_corrupt must be 'raise' or 'skip', not {on_corrupt!r}.")

@@ -1,6 +1,18 @@
-"""DNA for models: a reference's or each person's, with tracks and other targets.
+r"""DNA for models: a reference's or each person's, with tracks and other targets.
 
 Imports point one way: reading -> building -> variant_files -> store -> inputs -> kernels.
+
+The examples of these functions use the files that this one makes.
+
+Examples:
+    >>> _ = Path("ref.fa").write_text(">chr1\nACGTTGCAAGGCTTAC\n")
+    >>> _ = Path("cohort.vcf").write_text(
+    ...     "##fileformat=VCFv4.2\n##contig=<ID=chr1>\n"
+    ...     '##FORMAT=<ID=GT,Number=1,Type=String,Description="Genotype">\n'
+    ...     "#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT\tann\tbob\n"
+    ...     "chr1\t2\t.\tC\tG\t.\t.\t.\tGT\t1|0\t0|0\n"
+    ... )
+    >>> _ = rb.genomics.build("cohort.vcf", "ref.fa", "cohort", workers=1)
 """
 
 import importlib

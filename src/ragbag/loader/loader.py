@@ -50,6 +50,11 @@ class Loader:
         threads: by default, one for each CPU that this rank may use.
         workers: processes that read the batches and run the maps, for maps that spend their time in
             Python. They change only the speed, and take the place of `threads`.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", {"n": np.arange(5)})
+        >>> [batch["n"].tolist() for batch in rb.Loader(rb.open("a.arrow"), 2)]
+        [[0, 1], [2, 3], [4]]
     """
 
     def __init__(
@@ -134,7 +139,14 @@ class Loader:
         return self._steps_after(Cursor(self._scheduler.whole_epoch_from(self.epoch)))
 
     def steps_left(self) -> int:
-        """The batches that the running loop has yet to give or, between loops, the next one."""
+        """The batches that the running loop has yet to give or, between loops, the next one.
+
+        Examples:
+            >>> _ = rb.write("a.arrow", {"n": np.arange(6)})
+            >>> loader = rb.Loader(rb.open("a.arrow"), 2)
+            >>> [loader.steps_left() for batch in loader]
+            [2, 1, 0]
+        """
         if (run := self._epochs.current) and run.is_running:
             return run.steps_left
         return self._steps_after(self._next_start())
@@ -184,7 +196,18 @@ class Loader:
         agreement.on_leaving(ranks, scheduler, run)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the next epoch. If a state was just restored within it, its position is kept."""
+        """Choose the next epoch. If a state was just restored within it, its position is kept.
+
+        Args:
+            epoch: its number, counted from 0. Without this call, each `for` runs the next one.
+
+        Examples:
+            >>> _ = rb.write("a.arrow", {"n": np.arange(6)})
+            >>> loader = rb.Loader(rb.open("a.arrow"), 2, shuffle=True)
+            >>> loader.set_epoch(7)
+            >>> [loader.epoch for batch in loader]
+            [7, 7, 7]
+        """
         start = self._epochs.start_of(whole_number("epoch", epoch, 0))
         if not self._ignores_next_epoch:
             self._move_to(start)
@@ -195,19 +218,46 @@ class Loader:
         self._ignores_next_epoch = True
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the batches delivered so far, as plain JSON. All ranks' are alike."""
+        """The position after the batches delivered so far, as plain JSON. All ranks' are alike.
+
+        Examples:
+            >>> _ = rb.write("a.arrow", {"n": np.arange(6)})
+            >>> loader = rb.Loader(rb.open("a.arrow"), 2)
+            >>> for batch in loader:
+            ...     state = loader.state_dict()  # save it with the model's own state
+            >>> type(state)
+            <class 'dict'>
+        """
         return self._scheduler.state_at(self._epochs.position()).to_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next `for` continue from a `state` that `state_dict` gave.
+        """Make the next `for` continue from a saved position.
 
-        The ranks, the batch size and the weights of a mix may have changed since.
+        Args:
+            state: what `state_dict` gave. The ranks, the batch size and the weights of a mix may
+                have changed since.
+
+        Examples:
+            >>> _ = rb.write("a.arrow", {"n": np.arange(6)})
+            >>> first, resumed = (rb.Loader(rb.open("a.arrow"), 2) for _ in range(2))
+            >>> batch = next(iter(first))
+            >>> resumed.load_state_dict(first.state_dict())
+            >>> [batch["n"].tolist() for batch in resumed]
+            [[2, 3], [4, 5]]
         """
         self._scheduler, cursor = restore(self._scheduler, State.from_dict(state))
         self._move_to(cursor)
 
     def stats(self) -> Stats:
-        """The rate of the current or latest epoch, the share of it spent waiting, and why."""
+        """The rate of the current or latest epoch, the share of it spent waiting, and why.
+
+        Examples:
+            >>> _ = rb.write("a.arrow", {"n": np.arange(6)})
+            >>> loader = rb.Loader(rb.open("a.arrow"), 2)
+            >>> batches = list(loader)
+            >>> loader.stats().records
+            6
+        """
         return run.stats() if (run := self._epochs.current) else self._stats
 
     def _move_to(self, cursor: Cursor) -> None:

@@ -16,7 +16,18 @@ MAX_SIZE = 2**31 - 1
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
-    """Batches of records of like length, such that records x longest `field` <= `tokens`."""
+    """A batch size that counts tokens. Each batch holds records of about the same length.
+
+    Args:
+        field: the name of the field whose varying axis is counted.
+        tokens: the most that a batch's records, times its longest record, may come to.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", [{"x": np.ones(n)} for n in (2, 8, 2, 2)])
+        >>> loader = rb.Loader(rb.open("a.arrow"), rb.Budget("x", 8), pad=True)
+        >>> sorted(batch["x"].shape for batch in loader)
+        [(1, 8), (3, 2)]
+    """
 
     field: str
     tokens: int
@@ -29,10 +40,19 @@ class Budget:
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Pack:
-    """Batches of `rows` rows of `length`, each filled with whole records and then with `fill`.
+    """A batch size of rows of one length, each filled with whole records and then with `fill`.
 
-    `fields` is one name, or several whose lengths agree in every record, such as tokens and labels.
-    `fill` is one number, or a dict of them in which a field that is not named gets 0.
+    Args:
+        fields: one name, or several whose lengths agree in every record, such as tokens and labels.
+        length: of each row.
+        rows: the rows in each batch.
+        fill: one number, or a dict of them in which a field that is not named gets 0.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", [{"x": [1, 1, 1]}, {"x": [2, 2]}])
+        >>> (batch,) = rb.Loader(rb.open("a.arrow"), rb.Pack("x", 6))
+        >>> batch["x"]
+        array([[1, 1, 1, 2, 2, 0]])
     """
 
     fields: tuple[str, ...]

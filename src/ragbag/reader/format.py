@@ -25,6 +25,9 @@ class Spans:
         shapes: `(records, axes)`, for a Tensor whose shapes do not follow from the sizes.
         data: bytes that the format has made and that the offsets count in, in place of the file's.
             They may come as an iterator of pieces, so that they need not all be in memory.
+
+    Examples:
+        >>> words = rb.Spans(rb.Text(), starts=[0, 4], sizes=[3, 5])  # in b"one three"
     """
 
     field: Field
@@ -35,7 +38,15 @@ class Spans:
 
     @classmethod
     def of(cls, field: Field, values: Sequence[bytes]) -> Spans:
-        """Values that the format has made, and that do not lie in the file as they are."""
+        """Values that the format has made, and that do not lie in the file as they are.
+
+        Args:
+            field: the type of the values.
+            values: the bytes of each record's value.
+
+        Examples:
+            >>> names = rb.Spans.of(rb.Text(), [b"first", b"second"])
+        """
         sizes = np.fromiter(map(len, values), np.int64, len(values))
         return cls(field, sizes.cumsum() - sizes, sizes, data=b"".join(values))
 
@@ -50,6 +61,9 @@ class Strided:
         start: the offset of the first value in bytes.
         stride: the bytes from the start of one value to that of the next; by default, its size.
         data: an array that the format has made and that holds the values, in place of the file.
+
+    Examples:
+        >>> pictures = rb.Strided(rb.Tensor("uint8", (28, 28)), count=60_000, start=16)  # MNIST
     """
 
     field: Field
@@ -80,6 +94,17 @@ class Format(abc.ABC):
 
     ragbag does the rest: it finds, fetches and decompresses files, caches the index, checks every
     place against the file's size, and builds batches. docs/your-own-format.md has an example.
+
+    Examples:
+        >>> class Pairs(rb.Format):
+        ...     name, suffixes = "pairs", [".pairs"]
+        ...
+        ...     def index(self, data, file):
+        ...         return {"pair": rb.Strided(rb.Tensor("uint8", (2,)), len(data) // 2)}
+        >>> Pairs().register()
+        >>> _ = Path("a.pairs").write_bytes(bytes([1, 2, 3, 4]))
+        >>> rb.open("a.pairs")["pair"].tolist()
+        [[1, 2], [3, 4]]
     """
 
     name: ClassVar[str]
@@ -92,20 +117,42 @@ class Format(abc.ABC):
         """Whether a file that begins with these bytes is of this format, whatever its name.
 
         A format whose files have no such mark leaves this as it is, and is known by its suffixes.
+
+        Args:
+            head: the first bytes of the file.
+
+        Examples:
+            >>> def recognises(self, head):
+            ...     return head.startswith(b"CLIPS1")
         """
         return False
 
     @abc.abstractmethod
     def index(self, data: Array, file: File) -> Places | Index:
-        """Say where each field's values lie. Raise `rb.CorruptFileError` if the file is damaged.
+        r"""Say where each field's values lie. Raise `rb.CorruptFileError` if the file is damaged.
 
         Args:
             data: the whole file as a read-only uint8 array, decompressed if need be.
             file: has the file's `name`, for messages, and `beside(name)` for a file next to it.
+
+        Examples:
+            >>> def index(self, data, file):  # a record for each line
+            ...     ends = np.flatnonzero(data == ord("\n"))
+            ...     starts = np.append(0, ends + 1)[:-1]
+            ...     return {"line": rb.Spans(rb.Text(), starts, ends - starts)}
         """
 
     def register(self) -> None:
-        """Let `rb.open` read this format in this process. It is asked before the built-in ones."""
+        """Let `rb.open` read this format in this process. It is asked before the built-in ones.
+
+        Examples:
+            >>> class Whole(rb.Format):
+            ...     name, suffixes = "whole", [".whole"]
+            ...
+            ...     def index(self, data, file):
+            ...         return {"content": rb.Spans(rb.Bytes(), [0], len(data))}
+            >>> Whole().register()
+        """
         USERS_FORMATS[self.name] = self
 
 

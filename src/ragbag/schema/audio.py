@@ -15,8 +15,6 @@ from ragbag.schema.media import Media
 class Audio(Media):
     """A WAV, FLAC, MP3 or Ogg file, decoded to float32 samples whose full scale is 1.
 
-        rb.open("speech/", {"audio": rb.Audio(rate=16000), "label": None})
-
     Args:
         rate: The samples a second that every clip is resampled to. None leaves each its own rate,
             unless the data names one, as Hugging Face's columns may. Arrays are written at it.
@@ -28,6 +26,12 @@ class Audio(Media):
         format: What arrays are written as: "wav", which is exact, or "flac", which rounds floats
             to 24 bits. Files are always kept as they are.
         default: The bytes of the file that a record without a sound gets.
+        steps: Only for a Tensor or List, in TFRecord.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", [{"audio": np.zeros(8000, "f4")}], {"audio": rb.Audio(8000)})
+        >>> rb.open("a.arrow", {"audio": rb.Audio(rate=16000)})[0]["audio"].shape
+        (16000,)
     """
 
     rate: int | None = None

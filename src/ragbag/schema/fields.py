@@ -67,9 +67,20 @@ Schema: TypeAlias = dict[str, Field]
 
 @dataclasses.dataclass(frozen=True, repr=False, init=False)
 class Tensor(Field):
-    """An array. `None` in the shape is an axis whose size varies from record to record.
+    """An array of one dtype and rank.
 
-    A string in place of the shape names the TFRecord feature that holds the shape.
+    Args:
+        dtype: a NumPy dtype or its name, such as "float32" or "bfloat16".
+        shape: the size of each axis, with None for one that varies from record to record. A string
+            in its place stands for `shape_feature`.
+        default: what a record that lacks the value gets. A scalar is repeated to fit the shape.
+        steps: in TFRecord, the first axis is the steps of a SequenceExample's feature list.
+        shape_feature: in TFRecord, the name of the feature that holds each value's shape.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", [{"x": [1, 2, 3]}], {"x": rb.Tensor("int16", (None,))})
+        >>> rb.open("a.arrow")[0]["x"]
+        array([1, 2, 3], dtype=int16)
     """
 
     dtype: DType
@@ -141,7 +152,17 @@ shared_tensor = lru_cache(maxsize=1024)(Tensor)
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Bytes(Field):
-    """A `bytes` value of any length."""
+    """A `bytes` value of any length.
+
+    Args:
+        default: the bytes that a record without the value gets.
+        steps: only for a Tensor or List, in TFRecord.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", {"x": [b"ab", None]})
+        >>> rb.open("a.arrow", {"x": rb.Bytes(default=b"?")})["x"]
+        [b'ab', b'?']
+    """
 
     def __post_init__(self) -> None:
         _check_default(self, bytes)
@@ -149,7 +170,17 @@ class Bytes(Field):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Text(Field):
-    """A `str`, stored as UTF-8."""
+    r"""A `str`, stored as UTF-8.
+
+    Args:
+        default: the text that a record without the value gets.
+        steps: only for a Tensor or List, in TFRecord.
+
+    Examples:
+        >>> _ = Path("a.csv").write_text("code,n\n10115,1\n")
+        >>> rb.open("a.csv", {"code": rb.Text()})["code"]
+        ['10115']
+    """
 
     def __post_init__(self) -> None:
         _check_default(self, str)
@@ -157,7 +188,17 @@ class Text(Field):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Json(Field):
-    """Dicts, lists, strings, numbers, booleans and None, stored as JSON text."""
+    """Dicts, lists, strings, numbers, booleans and None, stored as JSON text.
+
+    Args:
+        default: the value that a record without one gets.
+        steps: only for a Tensor or List, in TFRecord.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", [{"chat": [{"role": "user"}]}], {"chat": rb.Json()})
+        >>> rb.open("a.arrow")[0]["chat"]
+        [{'role': 'user'}]
+    """
 
     @property
     def storage(self) -> Field:
@@ -168,7 +209,18 @@ class Json(Field):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class List(Field):
-    """Any number of values of another field type, such as `rb.List(rb.Text())`."""
+    """Any number of values of another field type.
+
+    Args:
+        item: the field of each value.
+        default: `[]` gives a record that lacks the value an empty list. No other is allowed.
+        steps: in TFRecord, the items are the steps of a SequenceExample's feature list.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", [{"tags": ["a", "b"]}], {"tags": rb.List(rb.Text())})
+        >>> rb.open("a.arrow")[0]["tags"]
+        ['a', 'b']
+    """
 
     item: Field
 

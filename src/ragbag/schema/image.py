@@ -22,8 +22,6 @@ PIXEL_DTYPES = ("uint8", "uint16", "int32", "float32")
 class Image(Media):
     """A JPEG, PNG or other image file, decoded to `(height, width, channels)`.
 
-        rb.open("train.arrow", {"image": rb.Image(224, crop="random", flip=True)})
-
     Args:
         size: `(height, width)`, or one number for a square. None leaves each image its own size.
         crop: What is resized to `size`: the whole image, its "center" or a "random" box.
@@ -45,6 +43,12 @@ class Image(Media):
         quality: From 1 to 100, for the JPEGs that are written.
         max_side: Writing shrinks each larger picture until its longer side has this many pixels.
         default: The bytes of the file that a record without an image gets.
+        steps: Only for a Tensor or List, in TFRecord.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", [{"x": np.zeros((48, 64, 3), "uint8")}], {"x": rb.Image()})
+        >>> rb.open("a.arrow", {"x": rb.Image(32, crop="random", flip=True)})[0]["x"].shape
+        (32, 32, 3)
     """
 
     size: Any = None
@@ -163,6 +167,17 @@ class Video(List):
     """A list of images of one size, decoded to `(frames, height, width, channels)`.
 
     All the frames of a record get the same crop and flip.
+
+    Args:
+        item: The `rb.Image` that says how each frame is stored, cropped and resized.
+        frames: Their number, if every record has the same.
+        default: `[]` gives a record that lacks the value no frames.
+        steps: In TFRecord, the frames are the steps of a SequenceExample's feature list.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", [{"x": np.zeros((5, 48, 64, 3), "uint8")}], {"x": rb.Video()})
+        >>> rb.open("a.arrow", {"x": rb.Video(rb.Image(32))})[0]["x"].shape
+        (5, 32, 32, 3)
     """
 
     item: Image = dataclasses.field(default_factory=Image)

@@ -38,8 +38,6 @@ def write(
 ) -> int:
     """Write all `records`, in their order, and return the number written.
 
-        rb.write("tokens/", ds, transform=lambda batch: tokenizer(batch["text"]), workers=4)
-
     Args:
         path: A file or URL, whose suffix picks the format, or a folder, which ends in a slash.
         records: A Dataset, an iterable of records, an object with `__len__` and `__getitem__`, a
@@ -52,6 +50,15 @@ def write(
             a transform it is 1,000 by default.
         workers: The number of processes that read, transform and encode the records.
         options: Those of `rb.Writer`.
+
+    Examples:
+        >>> rb.write("a.arrow", [{"text": "one"}, {"text": "three"}])
+        2
+        >>> def measure(batch):
+        ...     return {"letters": [len(text) for text in batch["text"]]}
+        >>> _ = rb.write("shards/", rb.open("a.arrow"), transform=measure)
+        >>> rb.open("shards/")["letters"]
+        array([3, 5])
     """
     workers = whole_number("workers", workers, 0, MAX_WORKERS)
     if transform is not None and not callable(transform):

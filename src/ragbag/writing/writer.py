@@ -63,9 +63,16 @@ class BaseWriter:
         return self._output.target
 
     def append(self, record: Any) -> None:
-        """Add one record: a dict, or a tuple or bare array that matches `fields=` by position.
+        """Add one record. One that raises SchemaError is left out, and the writer can go on.
 
-        A record that raises SchemaError is left out, and the writer can go on.
+        Args:
+            record: A dict, or a tuple or bare array that matches `fields=` by position.
+
+        Examples:
+            >>> with rb.Writer("a.arrow") as writer:
+            ...     writer.append({"n": 1})
+            >>> len(writer)
+            1
         """
         with self._lock:
             if self._output.state != "open":
@@ -73,7 +80,17 @@ class BaseWriter:
             self._collector.append(record)
 
     def extend(self, batch: Any) -> None:
-        """Add a batch: a dict of arrays, Ragged or lists, or a data frame. This is the fast way."""
+        """Add a batch of records, which is faster than adding each alone.
+
+        Args:
+            batch: A dict of arrays, Ragged or lists, or a data frame.
+
+        Examples:
+            >>> with rb.Writer("a.arrow") as writer:
+            ...     writer.extend({"n": np.arange(100)})
+            >>> len(writer)
+            100
+        """
         with self._lock:
             if self._output.state != "open":
                 raise self._not_open()
@@ -83,7 +100,15 @@ class BaseWriter:
         return self._collector.count
 
     def close(self) -> None:
-        """Publish what was written."""
+        """Publish what was written. The end of a `with` block does this.
+
+        Examples:
+            >>> writer = rb.Writer("a.arrow")
+            >>> writer.append({"n": 1})
+            >>> writer.close()
+            >>> len(rb.open("a.arrow"))
+            1
+        """
         with self._lock:
             if self._output.state == "closed":
                 return
@@ -127,9 +152,6 @@ class BaseWriter:
 class Writer(BaseWriter):
     """Writes records to a file or a folder of shards. Use it in a `with` block.
 
-        with rb.Writer("train.arrow") as writer:
-            writer.append({"tokens": [1, 2, 3], "text": "abc"})
-
     The data appears only on a clean close: an exception that leaves the block publishes nothing.
 
     Args:
@@ -145,6 +167,12 @@ class Writer(BaseWriter):
         metadata: Any JSON, which is read back as `ds.metadata`.
         describe: Whether each TFRecord record notes its fields, which spares declaring them.
         storage_options: fsspec's options for a URL.
+
+    Examples:
+        >>> with rb.Writer("train.arrow") as writer:
+        ...     writer.append({"tokens": [1, 2, 3], "text": "abc"})
+        >>> rb.open("train.arrow")[0]["tokens"]
+        array([1, 2, 3])
     """
 
     def __init__(

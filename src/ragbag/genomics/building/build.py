@@ -67,6 +67,10 @@ def build(
         pass_only: drop the records that fail a FILTER.
         workers: a number of processes, by default one for each CPU; or "ray" for a Ray cluster.
         overwrite: replace a store that exists.
+
+    Examples:
+        >>> rb.genomics.build("cohort.vcf", "ref.fa", "ann", samples=["ann"]).samples
+        1
     """
     phasing = choice("unphased", unphased, ("error", "as_written", "random"))
     skips = bool(choice("symbolic", symbolic, ("error", "skip")))

@@ -77,6 +77,11 @@ def open(
             or a dict of them by name.
         tracks: `Tracks` or a BigWig file; or a dict by name of those, or of a file for each sample.
         align_tracks: have each BigWig file follow the haplotype's indels.
+
+    Examples:
+        >>> ds = rb.genomics.open("cohort", [("chr1", 0, 4)], encoding="bytes")
+        >>> [bytes(each) for each in ds[0]["haplotypes"]]
+        [b'AGGT', b'ACGT']
     """
     genome = open_genome(path)
     calls: dict[str, Any] = {"reference": reference, "snvs_only": snvs_only, "missing": missing}

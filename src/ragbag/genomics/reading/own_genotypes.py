@@ -54,6 +54,13 @@ def haplotypes(
         anchor: as for `open`.
         symbolic: for alleles that give no sequence, such as `<INS>`: "error" or "skip".
         options: those of `open` that shape a sequence, such as `encoding`.
+
+    Examples:
+        >>> calls = {"genotypes": [[1], [0]], "positions": [1], "contig": "chr1", "start": 0}
+        >>> _ = rb.write("own.arrow", [calls])
+        >>> rebuild = rb.genomics.haplotypes("ref.fa", "cohort.vcf", 4, encoding="bytes")
+        >>> bytes(rb.open("own.arrow").map(rebuild)[0]["haplotypes"][0])
+        b'AGGT'
     """
     if not isinstance(alleles, str | os.PathLike):
         alleles = list(alleles)

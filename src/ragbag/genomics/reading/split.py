@@ -63,6 +63,12 @@ def split(
         regions: columns of the region table, each with the value or values to hold out, such as
             `{"fold": ["fold3", "fold4"]}`. A region is held out if any of them has it.
         seed: seeds the draw of samples.
+
+    Examples:
+        >>> ds = rb.genomics.open("cohort", [("chr1", 0, 4), ("chr1", 8, 12)])
+        >>> train, test = rb.genomics.split(ds, samples=["bob"])
+        >>> train["sample"].tolist(), test["sample"].tolist()
+        ([0, 0], [1, 1])
     """
     grid = dataset.source
     if isinstance(grid, RegionSource):

@@ -32,6 +32,11 @@ class Along:
             sample runs along the plus strand. To go with `jitter`, it needs a value for each base,
             and `jitter` more at each end.
         pairs: `(plus, minus)` places on the last axis, which swap when a window is reversed.
+
+    Examples:
+        >>> depth = rb.genomics.Along(np.array([[1, 2, 3, 4]]))
+        >>> rb.genomics.open("ref.fa", [("chr1", 0, 4, "-")], targets={"depth": depth})[0]["depth"]
+        array([4, 3, 2, 1])
     """
 
     values: Any

@@ -50,6 +50,13 @@ class Tracks:
         agg: "sum", "mean" or "max" of a bin's bases. A base with no value counts as 0.
         crop: the bases at each end of the window that no bin covers.
         pairs: `(plus, minus)` places in `paths`, which swap whenever a window is reversed.
+
+    Examples:
+        >>> import pybigtools
+        >>> pybigtools.open("a.bw", "w").write({"chr1": 16}, iter([("chr1", 0, 6, 1.0)]))
+        >>> tracks = {"depth": rb.genomics.Tracks(["a.bw"], bin=4)}
+        >>> rb.genomics.open("ref.fa", [("chr1", 0, 8)], tracks=tracks)[0]["depth"].tolist()
+        [[4.0], [2.0]]
     """
 
     def __init__(

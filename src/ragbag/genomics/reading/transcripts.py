@@ -45,7 +45,7 @@ def transcripts(
     targets: Any = None,
     **options: Any,
 ) -> Dataset:
-    """Each transcript from 5' to 3': a reference's "sequence", or each sample's "haplotypes".
+    r"""Each transcript from 5' to 3': a reference's "sequence", or each sample's "haplotypes".
 
     Records are numbered as in `open`, with a transcript for each region.
 
@@ -58,6 +58,12 @@ def transcripts(
         targets: as for `open`, by transcript and sample.
         options: as for `open`: `encoding`, `dtype`, `channels`, `alphabet`, `unknown`,
             `soft_mask`, `haplotypes` (but not "mean"), `reference`, `snvs_only` and `missing`.
+
+    Examples:
+        >>> exon = 'chr1\tme\texon\t{}\t{}\t.\t+\t.\ttranscript_id "A";\n'
+        >>> _ = Path("genes.gtf").write_text(exon.format(1, 3) + exon.format(7, 9))
+        >>> bytes(rb.genomics.transcripts("ref.fa", "genes.gtf", encoding="bytes")[0]["sequence"])
+        b'ACGCAA'
     """
     genome = open_genome(path)
     calls = {name: options[name] for name in _CALL_OPTIONS if name in options}

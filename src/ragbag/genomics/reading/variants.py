@@ -54,6 +54,11 @@ def variants(
         length: the bases in each window.
         symbolic: for alleles that give no sequence, such as `<INS>`: "error" or "skip".
         options: as for `open`: `encoding`, `dtype`, `channels`, `alphabet`, `unknown`, `soft_mask`.
+
+    Examples:
+        >>> record = rb.genomics.variants("ref.fa", "cohort.vcf", 3, encoding="bytes")[0]
+        >>> bytes(record["ref"]), bytes(record["alt"])
+        (b'ACG', b'AGG')
     """
     skips = bool(choice("symbolic", symbolic, ("error", "skip")))
     form = Format.from_options(window_length(length, None), options, LETTER_OPTIONS, "variants")

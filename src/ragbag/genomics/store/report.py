@@ -12,7 +12,16 @@ def _count(meaning: str) -> Any:
 
 @dataclasses.dataclass
 class Report:
-    """The counts of one build. A call is one allele of one haplotype; a genotype is a sample's."""
+    """The counts of one build. A call is one allele of one haplotype; a genotype is a sample's.
+
+    `build` returns one. Printing it says what each count means.
+
+    Examples:
+        >>> print(rb.genomics.build("cohort.vcf", "ref.fa", "again"))
+        2  samples
+        1  records
+        1  calls applied
+    """
 
     samples: int = _count("samples")
     records: int = _count("records")
