@@ -175,7 +175,7 @@ def test_kernels_stay_inside_damaged_blocks(dense, tmp_path):
         memory[size - len(data) : size] = np.frombuffer(data, np.uint8)
         spans = pages.records.source.spans("data", np.arange(len(store._layouts)))
         spans[block] = guard.value - len(data), len(data)
-        pages._locate, store._layouts["base"] = spans.__getitem__, 0
+        pages._spans_of, store._layouts["base"] = spans.__getitem__, 0
         try:
             assert len(ds[:]["sample"]) == len(ds)
         except rb.Error:

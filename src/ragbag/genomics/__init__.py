@@ -1,7 +1,5 @@
 r"""DNA for models: a reference's or each person's, with tracks and other targets.
 
-Imports point one way: reading -> building -> variant_files -> store -> inputs -> kernels.
-
 The examples of these functions use the files that this one makes.
 
 Examples:

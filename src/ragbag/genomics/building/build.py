@@ -15,12 +15,12 @@ from ragbag.cpus import usable_cpus
 from ragbag.errors import UsageError
 from ragbag.genomics.building import planning, selection
 from ragbag.genomics.building.boundaries import Boundary, haploid_stretches
-from ragbag.genomics.building.parts import Part, PartBuilder, Task
+from ragbag.genomics.building.parts import BuildTask, BuiltPart, PartBuilder
 from ragbag.genomics.building.running import ON_RAY, build_parts
 from ragbag.genomics.building.samples import Samples
 from ragbag.genomics.building.settings import Settings
 from ragbag.genomics.inputs.arguments import PathLike, choice, existing_file
-from ragbag.genomics.inputs.fasta import Fasta
+from ragbag.genomics.inputs.fasta import FastaBases
 from ragbag.genomics.inputs.ranges import merged_by_contig
 from ragbag.genomics.inputs.regions import Regions, read_regions
 from ragbag.genomics.store.cohort import Coverage, StoreWriter
@@ -80,7 +80,7 @@ def build(
         workers = usable_cpus()
     elif workers != ON_RAY:
         workers = whole_number(f"workers, unless it is {ON_RAY!r},", workers, 0, MAX_WORKERS)
-    fasta = Fasta(existing_file(reference, "FASTA file"))
+    fasta = FastaBases(existing_file(reference, "FASTA file"))
     files = [open_variant_file(each) for each in variant_paths(variants)]
     people = Samples(files, samples)
     settings = Settings(people.names, phasing, seed, skips, bool(pass_only), float(min_af))
@@ -113,7 +113,7 @@ def build(
 
 
 def _write_store(
-    builder: PartBuilder, tasks: list[Task], genome: Reference, coverage: Coverage
+    builder: PartBuilder, tasks: list[BuildTask], genome: Reference, coverage: Coverage
 ) -> Report:
     samples = builder.settings.samples
     report = Report(samples=len(samples))
@@ -124,7 +124,7 @@ def _write_store(
 
         def copied() -> Iterator[tuple[int, Boundary]]:
             for task in tasks:
-                part = Part(builder.path(task))
+                part = BuiltPart(builder.path(task))
                 report.add(part.report)
                 for number, stretch in enumerate(task.stretches):
                     for block in part.blocks(number):

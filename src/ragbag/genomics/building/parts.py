@@ -29,7 +29,7 @@ from ragbag.schema.dtypes import Int64Array
 KIND = "part"
 
 
-class Task(NamedTuple):
+class BuildTask(NamedTuple):
     stretches: list[Stretch]
     claims: Int64Array = NO_CLAIMS
     """Those that reach into the first stretch."""
@@ -56,7 +56,7 @@ class PartBuilder:
         facts = repr((VERSION, self.settings, self.checksum))
         self._digest = hashlib.sha256(facts.encode()).digest()
 
-    def path(self, task: Task) -> Path:
+    def path(self, task: BuildTask) -> Path:
         """Named by all that it depends on, so that a part of some other build is never taken."""
         digest = hashlib.sha256(self._digest + task.claims.tobytes())
         for stretch in task.stretches:
@@ -66,7 +66,7 @@ class PartBuilder:
             digest.update(b"all" if kept is None else kept.tobytes())
         return self.folder / f"{digest.hexdigest()[:32]}.arrow"
 
-    def __call__(self, task: Task) -> None:
+    def __call__(self, task: BuildTask) -> None:
         reference, report, described = open_reference(self.store, self.checksum), Report(), []
         haplotypes = 2 * len(self.settings.samples)
         with PageWriter(self.path(task)) as out:
@@ -130,7 +130,7 @@ class PartBuilder:
         report.swapped += int(np.count_nonzero(own & flags.SWAPPED))
 
 
-class Part:
+class BuiltPart:
     """A finished part: for each stretch, its blocks and then the arrays of its Boundary."""
 
     def __init__(self, path: Path) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ragbag.errors import Error, import_extra, place
 from ragbag.genomics.building.boundaries import NO_CLAIMS, claims_after, is_touched_by
-from ragbag.genomics.building.parts import Part, PartBuilder, Task
+from ragbag.genomics.building.parts import BuildTask, BuiltPart, PartBuilder
 from ragbag.genomics.building.planning import Stretch
 from ragbag.progress import Progress
 from ragbag.workers import WorkerPool
@@ -14,13 +14,15 @@ from ragbag.workers import WorkerPool
 ON_RAY = "ray"
 
 
-def build_parts(builder: PartBuilder, parts: list[list[Stretch]], workers: int | str) -> list[Task]:
+def build_parts(
+    builder: PartBuilder, parts: list[list[Stretch]], workers: int | str
+) -> list[BuildTask]:
     """The tasks whose files make up the store, in order, once they are all done.
 
     Each part is first built as if no deletion reached into it. The few for which that turns out to
     matter are built again.
     """
-    tasks = [Task(stretches) for stretches in parts]
+    tasks = [BuildTask(stretches) for stretches in parts]
     missing = [task for task in tasks if not builder.path(task).exists()]
     while True:
         with Progress("reading variants", sum(map(_size, missing))) as progress:
@@ -31,17 +33,19 @@ def build_parts(builder: PartBuilder, parts: list[list[Stretch]], workers: int |
             return tasks
 
 
-def _size(task: Task) -> int:
+def _size(task: BuildTask) -> int:
     return sum(stretch.size for stretch in task.stretches)
 
 
-def _with_claims(builder: PartBuilder, parts: list[list[Stretch]]) -> tuple[list[Task], list[Task]]:
+def _with_claims(
+    builder: PartBuilder, parts: list[list[Stretch]]
+) -> tuple[list[BuildTask], list[BuildTask]]:
     """Each part's task given the parts before it, and those of the tasks that are not yet done."""
     tasks, missing, claims = [], [], NO_CLAIMS
     for stretches, following in zip(parts, [*parts[1:], None], strict=False):
-        task = done = Task(stretches)
-        if len(claims) and is_touched_by(claims, Part(builder.path(task)).boundary(0)):
-            task = Task(stretches, claims)
+        task = done = BuildTask(stretches)
+        if len(claims) and is_touched_by(claims, BuiltPart(builder.path(task)).boundary(0)):
+            task = BuildTask(stretches, claims)
             if builder.path(task).exists():
                 done = task
             else:
@@ -51,12 +55,14 @@ def _with_claims(builder: PartBuilder, parts: list[list[Stretch]]) -> tuple[list
             claims = NO_CLAIMS
         else:
             own = claims if len(stretches) == 1 else NO_CLAIMS
-            boundary = Part(builder.path(done)).boundary(len(stretches) - 1)
+            boundary = BuiltPart(builder.path(done)).boundary(len(stretches) - 1)
             claims = claims_after(own, boundary, following[0].low)
     return tasks, missing
 
 
-def _run(builder: PartBuilder, tasks: Sequence[Task], workers: int | str) -> Iterator[Task]:
+def _run(
+    builder: PartBuilder, tasks: Sequence[BuildTask], workers: int | str
+) -> Iterator[BuildTask]:
     """Gives each task when it is done. Of several that fail, the first one's error is raised."""
     if isinstance(workers, str):
         yield from _run_on_ray(builder, tasks)
@@ -70,7 +76,7 @@ def _run(builder: PartBuilder, tasks: Sequence[Task], workers: int | str) -> Ite
                 yield task
 
 
-def _run_on_ray(builder: PartBuilder, tasks: Sequence[Task]) -> Iterator[Task]:
+def _run_on_ray(builder: PartBuilder, tasks: Sequence[BuildTask]) -> Iterator[BuildTask]:
     ray = import_extra("ray", "ray")
     shared, remote = ray.put(builder), ray.remote(_build_remotely)
     results = [remote.remote(shared, task) for task in tasks]
@@ -84,7 +90,7 @@ def _run_on_ray(builder: PartBuilder, tasks: Sequence[Task]) -> Iterator[Task]:
             ray.cancel(result, force=True)
 
 
-def _build_remotely(builder: PartBuilder, task: Task) -> Error | None:
+def _build_remotely(builder: PartBuilder, task: BuildTask) -> Error | None:
     """An error is returned, as Ray would wrap one that is raised."""
     if not builder.folder.is_dir():
         return Error(

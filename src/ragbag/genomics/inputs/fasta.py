@@ -19,7 +19,7 @@ _SPACE, _LETTERS = string.whitespace.encode(), string.ascii_letters.encode()
 _EXTRACT = re.compile(r"(.+):([1-9][0-9]{0,9})-[0-9]+")
 
 
-class Fasta:
+class FastaBases:
     """Every contig's bases end to end, in pages."""
 
     def __init__(self, path: Path) -> None:

@@ -39,7 +39,7 @@ class FixedLengthSource(RegionSource):
     @cached_property
     def _rows(self) -> Array:
         rows = place_windows(self.regions, self.genome.rows, self._anchor, self.format.length)
-        return self.store.locate(rows) if self.store else rows
+        return self.store.with_blocks(rows) if self.store else rows
 
     def reach(self) -> tuple[Array, Int64Array, Int64Array]:
         """The contig, start and end of all that each region's windows can cover."""

@@ -18,7 +18,7 @@ from ragbag.genomics.reading.fixed_length import FixedLengthSource
 from ragbag.genomics.reading.genome import open_genome, warn_of_unknown_places
 from ragbag.genomics.reading.labels import split_phenotypes
 from ragbag.genomics.reading.region_source import by_name, refuse_cohort_options
-from ragbag.genomics.reading.sequences import Format
+from ragbag.genomics.reading.sequences import SequenceOptions
 from ragbag.genomics.reading.track_files import ContigMatcher
 from ragbag.genomics.store.cohort import Store
 
@@ -93,7 +93,7 @@ def open(
         raise UsageError('a reference alone has no "genotypes".')
     if encoding == "genotypes" and (reverse_complement or align_tracks):
         raise UsageError('reverse_complement and align_tracks need a sequence, not "genotypes".')
-    form = Format(
+    form = SequenceOptions(
         window_length(length, table),
         encoding,
         dtype=dtype,

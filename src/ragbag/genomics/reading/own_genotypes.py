@@ -21,7 +21,7 @@ from ragbag.genomics.kernels.calls import CLAIM, KIND, UNSUPPORTED, settle
 from ragbag.genomics.kernels.sites import NO_CALL, SITE
 from ragbag.genomics.reading.anchors import ANCHORS, place_windows, window_length
 from ragbag.genomics.reading.genome import Genome, open_genome
-from ragbag.genomics.reading.sequences import Format
+from ragbag.genomics.reading.sequences import SequenceOptions
 from ragbag.genomics.variant_files.forms import Form
 from ragbag.genomics.variant_files.opening import read_sites
 from ragbag.genomics.variant_files.sites import Sites, join
@@ -84,9 +84,12 @@ class _Rebuild:
     def __post_init__(self) -> None:
         choice("anchor", self.anchor, ANCHORS)
         choice("symbolic", self.symbolic, ("error", "skip"))
-        length, allowed = window_length(self.length, self.regions), dataclasses.fields(Format)
+        length, allowed = (
+            window_length(self.length, self.regions),
+            dataclasses.fields(SequenceOptions),
+        )
         names = [field.name for field in allowed]
-        self._format = Format.from_options(length, self.options, names, "haplotypes")
+        self._format = SequenceOptions.from_options(length, self.options, names, "haplotypes")
         if self._format.copies != 2:
             raise UsageError('this gives a sequence of both haplotypes, or of their "mean".')
         self._reference = reference = self.genome.reference

@@ -18,8 +18,8 @@ from ragbag.genomics.inputs.regions import RegionTable
 from ragbag.genomics.inputs.tables import is_text
 from ragbag.genomics.reading.anchors import random_bits
 from ragbag.genomics.reading.genome import Genome
-from ragbag.genomics.reading.sequences import Format
-from ragbag.genomics.reading.targets import Target
+from ragbag.genomics.reading.sequences import SequenceOptions
+from ragbag.genomics.reading.targets import TargetArray
 from ragbag.genomics.store.cohort import Store
 from ragbag.schema import Schema, Tensor, Text
 from ragbag.schema.dtypes import Array, Int64Array
@@ -62,7 +62,7 @@ class RegionSource(Origin):
         genome: Genome,
         regions: RegionTable,
         samples: PathLike | Iterable[str] | None,
-        form: Format,
+        form: SequenceOptions,
         *,
         marks_haploid: bool,
     ) -> None:
@@ -71,7 +71,7 @@ class RegionSource(Origin):
         chosen = sample_numbers(samples, store.samples, place(store.path)) if store else [0]
         self.samples: Int64Array = np.array(chosen)
         """The chosen samples' numbers in the store."""
-        self._targets: dict[str, Target] = {}
+        self._targets: dict[str, TargetArray] = {}
         self._marks_haploid = marks_haploid
         self._picks_haplotype = store is not None and form.copies == 1
         self._is_held_out = self._skips_own_fields = False
@@ -104,8 +104,10 @@ class RegionSource(Origin):
     def add_target(self, name: str, values: Any) -> None:
         self._targets[self._new_name(name)] = self._new_target(name, values)
 
-    def _new_target(self, name: str, values: Any) -> Target:
-        return Target(name, values, self.regions, self.genome.reference.contigs, self.sample_names)
+    def _new_target(self, name: str, values: Any) -> TargetArray:
+        return TargetArray(
+            name, values, self.regions, self.genome.reference.contigs, self.sample_names
+        )
 
     def _own_schema(self) -> Schema:
         """The fields of `_read_own`."""

@@ -55,7 +55,7 @@ _MEMBER = {name: place for place, name in enumerate(kernels.JOB.names or ())}
 
 
 @dataclasses.dataclass(frozen=True)
-class Format:
+class SequenceOptions:
     """How sequences are delivered. `open` describes each option."""
 
     length: int
@@ -74,7 +74,7 @@ class Format:
     @classmethod
     def from_options(
         cls, length: int, options: Mapping[str, Any], allowed: Sequence[str], caller: str
-    ) -> Format:
+    ) -> SequenceOptions:
         for name in options:
             choice(f"an option of {caller}()", name, allowed)
         form = cls(length, **options)
@@ -167,7 +167,7 @@ class Format:
         return job.view(np.int64)
 
     @cached_property
-    def of_reference(self) -> Format:
+    def of_reference(self) -> SequenceOptions:
         """The format of the reference alongside: one haplotype, with no calls."""
         return dataclasses.replace(self, dtype=self._dtype, haplotypes="random")
 

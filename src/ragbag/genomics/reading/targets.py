@@ -43,7 +43,7 @@ class Along:
     pairs: Iterable[tuple[int, int]] | None = None
 
 
-class Target:
+class TargetArray:
     """An array by region and, in a cohort, by sample. One in a .npy file pickles as its path."""
 
     def __init__(
@@ -101,7 +101,9 @@ class Target:
 class Profile:
     """A target that was declared with `Along`."""
 
-    def __init__(self, name: str, target: Target, pairs: Any, length: int, jitter: int) -> None:
+    def __init__(
+        self, name: str, target: TargetArray, pairs: Any, length: int, jitter: int
+    ) -> None:
         where, shape = place(field=name), target.field.shape
         if len(shape) < (1 if pairs is None else 2):
             wanted = "an axis along the window" + ("" if pairs is None else " and one for pairs")

@@ -27,7 +27,7 @@ from ragbag.genomics.reading.region_source import (
     by_name,
     refuse_cohort_options,
 )
-from ragbag.genomics.reading.sequences import LETTER_OPTIONS, Format, no_calls
+from ragbag.genomics.reading.sequences import LETTER_OPTIONS, SequenceOptions, no_calls
 from ragbag.kernels.memory import address_of
 from ragbag.schema import List, Schema, Tensor
 from ragbag.schema.dtypes import Array, Int64Array
@@ -68,7 +68,7 @@ def transcripts(
     genome = open_genome(path)
     calls = {name: options[name] for name in _CALL_OPTIONS if name in options}
     refuse_cohort_options(genome, samples=samples, haploid=haploid, **calls)
-    form = Format.from_options(1, options, LETTER_OPTIONS + _CALL_OPTIONS, "transcripts")
+    form = SequenceOptions.from_options(1, options, LETTER_OPTIONS + _CALL_OPTIONS, "transcripts")
     if form.haplotypes == "mean":
         raise UsageError('two transcripts can differ in length, so they have no "mean".')
     found = read_annotation(annotation, feature, genome.reference.contigs)
@@ -83,7 +83,12 @@ def transcripts(
 
 class TranscriptSource(RegionSource):
     def __init__(
-        self, genome: Genome, found: Annotation, samples: Any, form: Format, marks_haploid: bool
+        self,
+        genome: Genome,
+        found: Annotation,
+        samples: Any,
+        form: SequenceOptions,
+        marks_haploid: bool,
     ) -> None:
         super().__init__(genome, found.transcripts, samples, form, marks_haploid=marks_haploid)
         self._firsts = found.firsts
@@ -97,7 +102,7 @@ class TranscriptSource(RegionSource):
     def _rows(self) -> Array:
         rows = place_windows(RegionTable(self.exons), self.genome.rows, "start", 0)
         rows["length"] = self.exons["end"] - self.exons["start"]
-        return self.store.locate(rows) if self.store else rows
+        return self.store.with_blocks(rows) if self.store else rows
 
     def fingerprint(self) -> str:
         return hashlib.sha256(super().fingerprint().encode() + self.exons.tobytes()).hexdigest()

@@ -21,7 +21,7 @@ from ragbag.genomics.inputs.arguments import PathLike, choice
 from ragbag.genomics.kernels.calls import CALL, KIND, UNSUPPORTED
 from ragbag.genomics.reading.anchors import window_length
 from ragbag.genomics.reading.genome import Genome, open_genome
-from ragbag.genomics.reading.sequences import LETTER_OPTIONS, Format
+from ragbag.genomics.reading.sequences import LETTER_OPTIONS, SequenceOptions
 from ragbag.genomics.variant_files.opening import read_sites
 from ragbag.genomics.variant_files.sites import Sites
 from ragbag.kernels.memory import address_of
@@ -61,7 +61,9 @@ def variants(
         (b'ACG', b'AGG')
     """
     skips = bool(choice("symbolic", symbolic, ("error", "skip")))
-    form = Format.from_options(window_length(length, None), options, LETTER_OPTIONS, "variants")
+    form = SequenceOptions.from_options(
+        window_length(length, None), options, LETTER_OPTIONS, "variants"
+    )
     genome = open_genome(reference)
     tables, ids, bases = [np.zeros(0, VARIANT)], [], bytearray()
     records = 0
@@ -111,7 +113,9 @@ def _list_alts(alleles: Alleles, records: Int64Array, bases: bytearray, length: 
 
 
 class VariantSource(Origin):
-    def __init__(self, genome: Genome, table: Array, ids: Any, bases: Array, form: Format) -> None:
+    def __init__(
+        self, genome: Genome, table: Array, ids: Any, bases: Array, form: SequenceOptions
+    ) -> None:
         self._genome, self._table, self._ids, self._bases = genome, table, ids, bases
         self._format = dataclasses.replace(form, haplotypes="random", reference=True)
         self._window_fields = {"ref": "reference", "alt": "haplotypes"}

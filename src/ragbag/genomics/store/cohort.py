@@ -162,7 +162,7 @@ class Store:
         keys: Int64Array = samples * self.reference.size + rows["offset"] + inside
         return keys
 
-    def locate(self, rows: Array) -> Array:
+    def with_blocks(self, rows: Array) -> Array:
         """Tell each row where its blocks are. It may move a little afterwards."""
         keys = (rows["first_block"] << 32) + (rows["anchor"] - rows["left"]).clip(0)
         near = self._keys.searchsorted(keys, "right") - 1

@@ -28,12 +28,12 @@ class Pages:
         self.spans = np.zeros((count, 2), np.int64)
         self.wanted = np.zeros(count, np.uint8)
 
-    def _locate(self, numbers: Int64Array) -> Int64Array:
+    def _spans_of(self, numbers: Int64Array) -> Int64Array:
         raise NotImplementedError
 
     def load(self, numbers: Int64Array) -> None:
         self.wanted[numbers] = 0
-        found = self._locate(numbers)
+        found = self._spans_of(numbers)
         # Other threads take an address to mean that the size is there too.
         self.spans[numbers, 1] = found[:, 1]
         self.spans[numbers, 0] = found[:, 0]
@@ -72,7 +72,7 @@ class PageFile(Pages):
                 )
         super().__init__(len(self.records) - 1)
 
-    def _locate(self, numbers: Int64Array) -> Int64Array:
+    def _spans_of(self, numbers: Int64Array) -> Int64Array:
         (files,) = self.records.source.facts.files
         spans: Int64Array = files.spans(FIELD, numbers)
         with self.checking():

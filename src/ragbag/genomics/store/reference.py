@@ -13,7 +13,7 @@ import numpy as np
 
 from ragbag.batch.ragged import offsets_of, runs
 from ragbag.genomics.inputs.arguments import ContigNames
-from ragbag.genomics.inputs.fasta import Fasta
+from ragbag.genomics.inputs.fasta import FastaBases
 from ragbag.genomics.inputs.limits import MAX_POSITION
 from ragbag.genomics.kernels.assemble import CASE_BITS_AT, PACKED_PAGE_BYTES, PAGE, PAGE_BITS
 from ragbag.genomics.kernels.block_search import ROW
@@ -125,7 +125,7 @@ def _stored_pages(pages: Iterable[bytes]) -> Iterator[bytes]:
         yield np.stack([low, high], 1).tobytes() + case.tobytes()
 
 
-def _copy(fasta: Fasta, add: Callable[[bytes], object]) -> dict[str, Any]:
+def _copy(fasta: FastaBases, add: Callable[[bytes], object]) -> dict[str, Any]:
     """Pass each stored page to `add`, and describe them."""
     digest = hashlib.sha256()
     with Progress("copying the reference") as progress:
@@ -140,7 +140,7 @@ def _copy(fasta: Fasta, add: Callable[[bytes], object]) -> dict[str, Any]:
     }
 
 
-def write_reference(fasta: Fasta, store: Path) -> Reference:
+def write_reference(fasta: FastaBases, store: Path) -> Reference:
     path = store / FOLDER / "new.arrow"
     with PageWriter(path) as out:
         description = _copy(fasta, out.add)
@@ -172,7 +172,7 @@ def cached_reference(path: Path) -> Reference:
 
     def write(entry: Entry) -> None:
         sizes: list[int] = []
-        description = _copy(Fasta(path), lambda page: sizes.append(entry.write(page)))
+        description = _copy(FastaBases(path), lambda page: sizes.append(entry.write(page)))
         text = json.dumps(description | {"sizes": sizes}).encode()
         entry.write(text + len(text).to_bytes(WORD, "little"))
 
