@@ -10,7 +10,7 @@ import numpy as np
 
 from ragbag.batch import allowance, buffers
 from ragbag.batch.columns import Batch, grouped, split_batch, split_column, take_rows
-from ragbag.batch.objects import make_objects
+from ragbag.batch.objects import Views, make_objects
 from ragbag.batch.pad import PadArgument, is_chosen, pad_columns
 from ragbag.batch.padding import Measured
 from ragbag.batch.ragged import Ragged, offsets_of, runs
@@ -304,6 +304,7 @@ class Gather:
 
         Varying Tensor fields that are named in `left` stay where they lie, to be padded from
         there before this thread gathers again. They come as a Measured of these `bounds`.
+        Bytes fields that are named there come as Views, to be decoded as promptly.
         """
         layout, words = self._layout, self._words
         if not layout.spanned:
@@ -326,6 +327,8 @@ class Gather:
                 spans = self._entries[column.number][: words[column.base + USED]]
                 if isinstance(column.field, List):
                     made[column.number] = _make_lists(spans, made[column.number + 1])
+                elif layout.names[column.root] in left:
+                    made[column.number] = Views(spans, self)
                 else:
                     made[column.number] = self._make_objects(column, spans)
         return {layout.names[column.root]: made[column.number] for column in layout.roots}

@@ -9,13 +9,23 @@ import numpy as np
 
 from ragbag.batch import allowance
 from ragbag.kernels import objects as kernels
-from ragbag.kernels.memory import address_of, lent_to_kernels
+from ragbag.kernels.memory import address_of, lent_to_kernels, view_at
 from ragbag.kernels.status import OK
 from ragbag.schema.dtypes import Int64Array
 
 LARGE_LIST_BYTES, LARGE_VALUE_BYTES = 2**18, 2**11
 LARGEST_HEAP_BLOCK = 2**25 - 2**16
 """Just under the most that glibc will learn to serve from its heap."""
+
+
+class Views(list[memoryview]):
+    """Values of bytes where they lie, for a decoder that has no need of a copy."""
+
+    def __init__(self, spans: Int64Array, owner: object) -> None:
+        """`owner` keeps their memory alive, and so they must not outlive this list."""
+        kernels.touch_starts(address_of(spans), len(spans))
+        super().__init__(view_at(address, size).data for address, size in spans.tolist())
+        self._owner = owner
 
 
 def make_objects(spans: Int64Array, *, is_text: bool) -> tuple[list[Any], int | None]:

@@ -34,7 +34,7 @@ def is_image(data: bytes) -> bool:
     return data.startswith((jpeg.MAGIC, png.MAGIC))
 
 
-def header_of(data: bytes, *, orient: bool = False) -> Header:
+def header_of(data: bytes | memoryview, *, orient: bool = False) -> Header:
     """The orientation is looked for only with `orient`."""
     if raw := ppm.view_of(data):
         pixels, orientation = raw
@@ -42,12 +42,12 @@ def header_of(data: bytes, *, orient: bool = False) -> Header:
         return Header(pixels.shape[:2], orientation if orient else 1, False, pixels)
     if frame := jpeg.usual_frame(data):
         size, may_turn = (frame.height, frame.width), orient and frame.has_notes
-    elif found := png.header_of(data):
+    elif found := png.header_of(data := bytes(data)):
         size, may_turn = (found.height, found.width), orient and png.has_notes(data)
     else:
         size, may_turn = pillow.open_picture(data).size[::-1], orient
     check_size(*size)
-    orientation = pillow.orientation_of(pillow.open_picture(data)) if may_turn else 1
+    orientation = pillow.orientation_of(pillow.open_picture(bytes(data))) if may_turn else 1
     return Header(size, orientation, frame is not None)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from ragbag.images.pillow import damaged, library
 from ragbag.schema import Image
 from ragbag.schema.dtypes import UINT8, Array, Int64Array
 
+Stored: TypeAlias = bytes | memoryview | Array
+"""An image file, or bare pixels."""
+
 
 class _Picture(NamedTuple):
     """What is to be made: the part `box` of the upright image, resized into `out`."""
@@ -30,8 +33,8 @@ class _Picture(NamedTuple):
     out: Array
 
 
-def decode_images(field: Image, images: Sequence[bytes | Array], draws: Array) -> Any:
-    """An image is a file's bytes or bare uint8 pixels. `draws` has a row for each."""
+def decode_images(field: Image, images: Sequence[Stored], draws: Array) -> Any:
+    """`draws` has a row for each image."""
     headers, sizes = measure_images(field, images)
     column = _empty_column(field, sizes)
     crops, flips = choose_crops(field, sizes, draws).tolist(), choose_flips(field, draws)
@@ -45,17 +48,15 @@ def decode_images(field: Image, images: Sequence[bytes | Array], draws: Array) -
     return column
 
 
-def measure_images(
-    field: Image, images: Sequence[bytes | Array]
-) -> tuple[list[Header], Int64Array]:
+def measure_images(field: Image, images: Sequence[Stored]) -> tuple[list[Header], Int64Array]:
     """Each image's header, and its height and width once it is upright."""
     headers = for_each_row(lambda image: _header_of(field, image), images)
     sizes = [orientation.upright_size(header.size, header.orientation) for header in headers]
     return headers, np.array(sizes, np.int64).reshape(-1, 2)
 
 
-def _header_of(field: Image, image: bytes | Array) -> Header:
-    if isinstance(image, bytes):
+def _header_of(field: Image, image: Stored) -> Header:
+    if isinstance(image, bytes | memoryview):
         return codecs.header_of(image, orient=bool(field.orient))
     codecs.check_size(*image.shape[:2])
     return Header(image.shape[:2], pixels=image)
@@ -102,12 +103,12 @@ def _fill_alone(field: Image, picture: _Picture) -> None:
     image, (size, turn, is_usual_jpeg, pixels), box, flip, out = picture
     if pixels is not None:
         # Pillow makes grey of a file's colours, so that every format rounds them alike.
-        loses_colour = isinstance(image, bytes) and pixels.shape[2] > field.channels
+        loses_colour = not isinstance(image, np.ndarray) and pixels.shape[2] > field.channels
         pixels = None if loses_colour else codecs.fitted(pixels, field)
     elif is_usual_jpeg and field.dtype == UINT8 and not field.is_mask:
-        pixels = jpeg.decode(image, size, field.channels)
+        pixels = jpeg.decode(bytes(image), size, field.channels)
     if pixels is None:
-        pixels = codecs.decode(image, field)
+        pixels = codecs.decode(bytes(image), field)
         if pixels.shape[:2] != size:
             raise damaged("its headers disagree about its size")
     if turn != UPRIGHT:

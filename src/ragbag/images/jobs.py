@@ -33,7 +33,7 @@ class Jobs:
         self._add(out, pixels, 0, 1, (rows, columns), box, flip)
 
     def add_jpeg(
-        self, out: Array, file: bytes, size: tuple[int, int], box: Box, flip: bool
+        self, out: Array, file: bytes | memoryview, size: tuple[int, int], box: Box, flip: bool
     ) -> None:
         """The file must have a usual frame of `size`, and `jpeg.can_decode_in_kernel` be true."""
         spare = min(box[2] // out.shape[0], box[3] // out.shape[1])

@@ -28,14 +28,16 @@ class Frame(NamedTuple):
     """Whether there is a segment of EXIF or XMP, which may give an orientation."""
 
 
-def usual_frame(data: bytes) -> Frame | None:
+def usual_frame(data: bytes | memoryview) -> Frame | None:
     """The header of an 8-bit grey or colour JPEG that is coded by DCT. None for any other file.
 
     Only for these is the size of libjpeg's output known: asked to reduce a lossless JPEG, it writes
     the full size. Stray bytes give None too, since libjpeg might find another frame among them.
     """
+    if data[: len(MAGIC)] != MAGIC:
+        return None
     start, size, has_notes = len(MAGIC) - 1, None, False
-    while data.startswith(MAGIC) and start + _SEGMENT.size + _FRAME.size <= len(data):
+    while start + _SEGMENT.size + _FRAME.size <= len(data):
         marker, kind, length = _SEGMENT.unpack_from(data, start)
         if marker != markers.MARKER or length < 2:
             break

@@ -24,7 +24,7 @@ def encode(pixels: Array, orientation: int) -> bytes:
     return b"%s\n%s%d %d\n255\n" % (_MAGIC[channels], note, width, height) + pixels.tobytes()
 
 
-def view_of(data: bytes) -> tuple[Array, int] | None:
+def view_of(data: bytes | memoryview) -> tuple[Array, int] | None:
     """The pixels where they lie in the file, and their orientation.
 
     None leaves the file to Pillow, which reads the rarer headers and reports a file that is short.

@@ -19,7 +19,7 @@ from ragbag.batch.ragged import Ragged, row_holding
 from ragbag.errors import BadValueError, UndecodableError
 from ragbag.images.crops import draw_numbers
 from ragbag.images.decode import decode_images
-from ragbag.schema import Audio, Field, Image, Json, List, Tensor, Video
+from ragbag.schema import Audio, Bytes, Field, Image, Json, List, Tensor, Video
 from ragbag.schema.dtypes import DType, convert
 from ragbag.schema.media import Media
 from ragbag.source import Request
@@ -39,6 +39,12 @@ class Reading:
     """What the kernels gather: a Tensor, Bytes, Text or List of those."""
 
     decode: Decoder | None = None
+
+
+def takes_views(reading: Reading) -> bool:
+    """Whether the decoder can read the stored bytes where they lie, and keeps none of them."""
+    is_picture = getattr(reading.decode, "func", None) is _decode_images
+    return is_picture and isinstance(reading.gathered, Bytes)
 
 
 def reading(field: Field, gathered: Field) -> Reading:

@@ -103,6 +103,8 @@ class FileSource(Origin):
         if len(pieces) == 1:
             is_direct = not locator.derived  # or else padding must wait for the finished columns
             left = locator.layout.padded(is_direct and request.pad).difference(locator.decoders)
+            if is_direct and not request.encoded:
+                left |= locator.viewed_fields
             columns = self._columns(locator, request, left)
         else:
             columns = self._columns_in_pieces(pieces, request)
