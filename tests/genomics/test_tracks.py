@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import shutil
 import struct
 
 import numpy as np
@@ -123,6 +124,15 @@ def test_a_few_bases_of_many_tracks(tmp_path, size, agg):
     ]
     expected = np.tile(getattr(values.reshape(2, -1, size), agg)(2).T, 5)
     assert plus.tolist() == minus[::-1].tolist() == expected.tolist()
+
+
+def test_many_tracks_decoded_by_workers_and_let_go_after_each_window(genome, tmp_path, monkeypatch):
+    fasta, _, paths, values = genome
+    monkeypatch.setattr(module, "MANY_TRACKS", 2)
+    monkeypatch.setattr("ragbag.genomics.reading.track_cache.LEAST_SHARED_BYTES", 0)
+    tracks = rb.genomics.Tracks([shutil.copy(path, tmp_path) for path in paths], bin=32)
+    ds = rb.genomics.open(fasta, REGIONS, 320, jitter=9, reverse_complement=True, tracks=tracks)
+    check(ds, values, 320, 32, "sum", 0, range(4), range(4))
 
 
 def test_files_are_decoded_once_and_again_when_they_change(genome, tmp_path, monkeypatch):

@@ -79,7 +79,11 @@ def decode_all(files: Sequence[tuple[Path, dict[int, int]]], cover: Cover) -> li
     def prepare(number: int) -> None:
         entry(number)
 
-    found = {n: data for n, key in enumerate(keys) if (data := load(key, KIND)) is not None}
+    found = {}
+    for number, key in enumerate(keys):
+        if (data := load(key, KIND)) is not None:
+            drop_pages(data)
+            found[number] = data
     missing = [number for number in range(len(files)) if number not in found]
     size, workers = (
         sum(files[n][0].stat().st_size for n in missing),

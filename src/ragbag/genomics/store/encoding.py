@@ -28,6 +28,8 @@ COMMON_FREQUENCIES = (1 / 4, 1 / 10, 1 / 40)
 """Which of these makes an entry common is found by trial: strong linkage favours a low one."""
 TRIAL_ENTRIES = 512
 ROUNDS_PER_TRIAL = 8
+MANY_HAPLOTYPES = 2**16
+"""With more, a trial takes as long as several rounds, so the first rounds go without one."""
 
 HELD_CALLS = 2**20
 HELD_ENTRIES = 2**16
@@ -112,10 +114,12 @@ class _Encoder:
         self._table = np.zeros(1, kernels.BLOCK)
         self._block, self._address = self._table[0], address_of(self._table)
         self._arrays: dict[str, Array] = {}
-        self._haplotypes, self._rounds = haplotypes, 0
+        self._haplotypes = haplotypes
+        self._rounds = 0 if haplotypes <= MANY_HAPLOTYPES else ROUNDS_PER_TRIAL // 2
         hash_bits = haplotypes.bit_length() + 1
         self._set(
             haplotypes=haplotypes,
+            least_common=int(haplotypes * COMMON_FREQUENCIES[1]) + 1,
             most_rare_calls=RARE_CALLS * haplotypes,
             most_entries=MAX_ENTRIES,
             hash_bits=hash_bits,

@@ -31,6 +31,8 @@ MAX_SEARCHED_BYTES = 2**28
 CHAINED_RECORDS = 4
 """Bytes are taken for the start of a BCF record if this many records follow one another there."""
 
+_UNREADABLE: tuple[type[Exception], ...] = (ValueError, *DAMAGE)
+
 
 class _Mark(NamedTuple):
     """A record that is the first at its position, and the record before it."""
@@ -67,7 +69,7 @@ class VcfFile:
     def _readable(self) -> Iterator[None]:
         try:
             yield
-        except (ValueError, *DAMAGE) as error:
+        except _UNREADABLE as error:
             raise CorruptFileError(
                 f"{place(self.path)}: cannot read it as VCF or BCF ({error})."
             ) from error
