@@ -9,7 +9,6 @@ import pytest
 from genomics.cohorts import Cohort, text
 
 import ragbag as rb
-from ragbag.source import Change
 
 pandas = pytest.importorskip("pandas")
 EXPECTED = [("chr1", 0, 5, "+"), ("chrM", 2, 7, "-")]
@@ -188,8 +187,7 @@ def test_numbers_in_another_notation_are_named(opened):
 def test_a_column_is_read_without_any_sequence(opened, monkeypatch):
     ds = opened("chr,start,end,gene_id,distance,s0,1001,s1\n1,0,5,A,7,1,2,3\n", jitter=1)
     monkeypatch.delattr("ragbag.genomics.reading.sequences.Format.render")
-    batch = rb.Dataset(ds.source.rebuilt(Change(names=["distance", "target"])))[:]
-    assert (batch["distance"].tolist(), batch["target"].tolist()) == ([7, 7], [1, 3])
+    assert (ds["distance"].tolist(), ds["target"].tolist()) == ([7, 7], [1, 3])
     assert "1001" not in ds.schema
 
 

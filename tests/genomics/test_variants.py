@@ -61,7 +61,7 @@ def test_thousand_genomes_sites(tmp_path, shared):
     with pytest.warns(UserWarning, match="left out"):  # insertions, and ENDs of the uncut contig
         ds = rb.genomics.variants(fasta, vcf, 200, encoding="bytes", symbolic="skip")
     listed = [allele for allele in listed if "<" not in allele[2]]
-    assert ds[:]["id"] == [name or "." for *_, name in listed]
+    assert ds["id"] == [name or "." for *_, name in listed]
     indels = [n for n, (_, ref, alt, _) in enumerate(listed) if len(ref) != len(alt)]
     chosen = sorted({*indels[::40], *range(0, len(listed), 1500)})
     alleles = [f"{position} {ref} {alt}" for position, ref, alt, _ in listed]

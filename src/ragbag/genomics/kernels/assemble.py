@@ -36,7 +36,7 @@ NOWHERE = -1
 
 @inline
 def _push(edits: int, end: int, start: int, stop: int, bases: int, size: int, kind: int) -> int:
-    """Append an edit unless an earlier one is in its way. Missing calls yield to real ones."""
+    """Append an edit unless an earlier one is in its way. Real calls replace missing ones."""
     if end > edits:
         last = call_at(end - CALL_BYTES)
         if start < last.end:
@@ -100,7 +100,7 @@ def is_packed(job: Any, page: int) -> bool:
 
 @inline
 def _unpack(job: Any, target: int, page: int, start: int, count: int) -> None:
-    """Writes whole lines: it puts back the letters before `target`, and spoils some after."""
+    """Writes whole lines: it puts back the letters before `target`, and overwrites some after."""
     lead = start & (LINE - 1)
     first, spare = target - lead, job.scratch
     lines.keep_bits(spare, target - LINE, -1)

@@ -72,8 +72,8 @@ ROW_BYTES = ROW.itemsize
 SEARCH, search_at = struct(
     "starts",  # for each block, its first position
     "reaches",  # the last base that any of its entries touches, plus one
-    "horizons",  # the greatest reach of the blocks before it on the contig
-    "peaks",  # the greatest reach of the `number & -number` blocks from it on
+    "earlier_reaches",  # the greatest reach of the blocks before it on the contig
+    "group_reaches",  # the greatest reach of the `number & -number` blocks from it on
     "layouts",  # its LAYOUT
     "wanted",  # a byte that asks for it to be loaded
     "letters",  # the address of "ACGT"
@@ -208,14 +208,14 @@ def _read_range(
     search: Any, row: Any, haplotype: int, low: int, high: int, out: int, out_end: int
 ) -> tuple[int, int]:
     first, count, begin = row.first_block, row.block_count, row.near_block
-    while begin > first and word_at(search.horizons, begin) > low:
+    while begin > first and word_at(search.earlier_reaches, begin) > low:
         begin -= 1
     is_loaded = True
     block = begin
     while block < first + count and word_at(search.starts, block) < high:
         if word_at(search.reaches, block) <= low:
             # Thousands of blocks can lie between a long deletion's start and the window.
-            block += block & -block if block and word_at(search.peaks, block) <= low else 1
+            block += block & -block if block and word_at(search.group_reaches, block) <= low else 1
             continue
         if layout_at(search.layouts + block * LAYOUT_BYTES).base:
             status, out = _read_block(search, block, haplotype, low, high, out, out_end)

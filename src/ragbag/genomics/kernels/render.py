@@ -185,7 +185,7 @@ def _look_ahead(job: Any, row: Any) -> None:
 def render(
     address: int, rows: int, count: int, calls: int, bounds: int, target: int, coordinates: int
 ) -> None:
-    """Write each row's sequences and, unless 0 is given, their coordinates. Spoils the calls."""
+    """Write each row's sequences and, unless 0 is given, their coordinates. Alters the calls."""
     job = job_at(address)
     length = job.length
     sequence_bytes = length * job.itemsize * (4 if job.form >= CHANNELS_LAST else 1)

@@ -205,7 +205,7 @@ class SequenceOptions:
         streams: bool,
     ) -> None:
         def render(job: int) -> None:
-            calls, bounds = find_calls(part)  # afresh each time, as the kernel spoils them
+            calls, bounds = find_calls(part)  # afresh each time, as the kernel alters them
             kernels.render(
                 job,
                 address_of(rows) + part.start * rows.itemsize,

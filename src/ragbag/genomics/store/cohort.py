@@ -122,20 +122,20 @@ class Store:
         self.rows = self.reference.rows.copy()
         """For each contig, a kernel's row with the contig's own members filled in."""
         self._layouts = np.zeros(len(contigs), LAYOUT)
-        self._horizons, self._keys = np.zeros((2, len(contigs)), np.int64)
-        self._peaks = self._reaches.copy()
+        self._earlier_reaches, self._keys = np.zeros((2, len(contigs)), np.int64)
+        self._group_reaches = self._reaches.copy()
         for level in range(1, len(contigs).bit_length()):
             firsts = np.arange(0, len(contigs), 2**level)
-            self._peaks[firsts] = np.maximum.reduceat(self._reaches, firsts)
+            self._group_reaches[firsts] = np.maximum.reduceat(self._reaches, firsts)
         for first, stop in equal_runs(contigs):
             row = self.rows[contigs[first]]
             is_sorted = (np.diff(self._starts[first:stop]) >= 0).all()
             require(is_sorted and not row["block_count"], "the index is out of order")
             row["first_block"], row["block_count"] = first, stop - first
-            self._horizons[first + 1 : stop] = np.maximum.accumulate(
+            self._earlier_reaches[first + 1 : stop] = np.maximum.accumulate(
                 self._reaches[first : stop - 1]
             )
-            self._keys[first:stop] = (first << 32) + self._horizons[first:stop]
+            self._keys[first:stop] = (first << 32) + self._earlier_reaches[first:stop]
 
     def _read_stretches(self, stretches: Int64Array) -> None:
         contigs, samples, starts, ends = stretches
@@ -174,8 +174,8 @@ class Store:
         tables = (
             self._starts,
             self._reaches,
-            self._horizons,
-            self._peaks,
+            self._earlier_reaches,
+            self._group_reaches,
             self._layouts,
             self._file.wanted,
         )

@@ -1,7 +1,7 @@
 """A VCF or BCF file, which is cut into slices without an index.
 
-The records are sorted, so a glance at the record after any offset says where in the genome that
-offset is, and bisection finds where each contig begins.
+The records are sorted, so the record after any offset says where in the genome that offset is,
+and bisection finds where each contig begins.
 """
 
 from __future__ import annotations
@@ -153,12 +153,12 @@ class VcfFile:
         first = None if begin is None else next(self._marks(begin, None, "", most_sites=1), None)
         if first is None:
             return []
-        glances, size = [first], size * self.expansion
+        probes, size = [first], size * self.expansion
         for offset in range(_offset(first) + size, self._bytes.size - size // 2, size):
-            if (mark := self._glance(offset)) and mark.place > glances[-1].place:
-                glances.append(mark)
-        glances.append(_Mark(self._bytes.size << PLACE_BITS, None, -1))
-        pairs = itertools.pairwise(glances)
+            if (mark := self._probe(offset)) and mark.place > probes[-1].place:
+                probes.append(mark)
+        probes.append(_Mark(self._bytes.size << PLACE_BITS, None, -1))
+        pairs = itertools.pairwise(probes)
         marks = [first, *itertools.chain.from_iterable(self._cuts(*pair) for pair in pairs)]
 
         slices, seen = [], set()
@@ -187,7 +187,7 @@ class VcfFile:
         if low.contig == high.contig:
             return
         distance = _offset(high) - _offset(low)
-        middle = self._glance(_offset(low) + distance // 2) if distance > WALKED_BYTES else None
+        middle = self._probe(_offset(low) + distance // 2) if distance > WALKED_BYTES else None
         if middle and low.place < middle.place < high.place:
             yield from self._contig_starts(low, middle)
             yield from self._contig_starts(middle, high)
@@ -219,7 +219,7 @@ class VcfFile:
         if end is not None:
             yield _Mark(end, None, -1, *before)
 
-    def _glance(self, offset: int) -> _Mark | None:
+    def _probe(self, offset: int) -> _Mark | None:
         """A mark soon after this many bytes. Damage is left for whoever reads the slice to name."""
         with contextlib.suppress(CorruptFileError, *DAMAGE):
             block = self._bytes.block_after(offset)

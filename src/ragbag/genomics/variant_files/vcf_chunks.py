@@ -63,7 +63,7 @@ class Parser:
         positions: tuple[int, int] = (-1, MAX_POSITION),
         most_sites: int | None = None,
     ) -> None:
-        """`columns` and `positions` say which genotypes to list. `most_sites` is for a glance."""
+        """`columns` and `positions` choose the genotypes to list. `most_sites` is for a probe."""
         self._header, self._pieces, self._columns = header, pieces, columns
         self._most_sites = most_sites or limits.CHUNK_SITES
         self._read_bytes = 1 if most_sites else READ_BYTES
