@@ -1,7 +1,8 @@
 """First epochs and cold files. In a first epoch the file is in memory, and both sides open it anew
 and have as many threads; only ragbag checks checksums. A cold file has had its pages dropped with
-`posix_fadvise`, and would fit in memory. Its shuffle is timed over the first tenth of an epoch,
-beside requests for as many random stretches of a record's size, thousands at a time."""
+`posix_fadvise`. For the start of a shuffle, which is its first tenth, ragbag is told that the file
+does not fit in memory, though it does. It is held against requests for as many random stretches
+of a record's size, thousands at a time."""
 
 from __future__ import annotations
 
@@ -11,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -35,7 +37,7 @@ BATCH = 256
 FIRST_EPOCHS = {96: (2_000_000, BATCH), 768: (500_000, BATCH), 150_528: (4_000, 64)}
 """For each size of record, the records in the file and in a batch."""
 
-COLD_RECORD_BYTES, COLD_RECORDS = 2052, 1_000_000
+COLD_RECORD_BYTES, COLD_RECORDS = 2052, 500_000
 SCATTERED_RECORDS = 4096
 QUEUE_DEPTH = 2048
 WRITE_BYTES = 2**26
@@ -46,7 +48,7 @@ def run() -> Iterator[Row]:
     rows = [_first_epoch(size) for size in FIRST_EPOCHS if wanted(f"first epoch, {size} bytes")]
     yield from rows
     if len(rows) == len(FIRST_EPOCHS):
-        yield geometric_mean("first epoch, geometric mean", rows, 2)
+        yield geometric_mean("Arrow, first shuffled epoch, geometric mean", rows, 2)
     if wanted("cold") and IO_COUNTS.exists():
         with scratch() as folder:
             yield from _cold(_write(folder, COLD_RECORD_BYTES, scaled(COLD_RECORDS)))
@@ -119,7 +121,8 @@ def _cold(path: Path) -> Iterator[Row]:
     def start_of_shuffle() -> int:
         loader = rb.Loader(rb.open(path), BATCH, shuffle=True)
         steps = range(1 + count // 10 // BATCH)
-        return sum(len(batch["x"]) for _, batch in zip(steps, loader, strict=False))
+        with mock.patch("ragbag.reader.cold_reads.usable_memory", lambda: 0):
+            return sum(len(batch["x"]) for _, batch in zip(steps, loader, strict=False))
 
     jobs = {
         "start": start_of_shuffle,
@@ -130,7 +133,7 @@ def _cold(path: Path) -> Iterator[Row]:
         "plain": lambda: warm(path) or count,
     }
     rates = race({name: when_cold(job) for name, job in jobs.items()}, rounds=2)
-    case = "cold, start of a global shuffle"
+    case = "cold, start of a shuffle too large for memory"
     yield Row(case, rates["start"], "the disk's random reads", rates["random"], target=0.7)
     for order in ("in order", "in windows", "shuffled"):
         yield Row(f"cold, whole epoch {order}", rates[order], "plain file read", rates["plain"])

@@ -88,12 +88,15 @@ def test_reads_in_order_or_in_an_announced_window_are_left_to_read_ahead(monkeyp
     assert disk.read(SCATTERED) == len(SCATTERED)
 
 
-@pytest.mark.parametrize(("size", "goes_on"), [(10**9, False), (10**11, True)])
-def test_a_long_shuffle_goes_on_asking_only_if_it_cannot_fit_in_memory(monkeypatch, size, goes_on):
+@pytest.mark.parametrize(
+    ("size", "is_in_epoch", "reads"), [(10**9, True, 8), (10**9, False, 17), (10**11, True, 30)]
+)
+def test_asking_ends_only_if_the_files_fit_in_memory_and_sooner_in_an_epoch(
+    monkeypatch, size, is_in_epoch, reads
+):
     disk = Disk(monkeypatch, is_cold=True, size=size)
-    asked = [disk.read(SCATTERED) for _ in range(30)]
-    assert asked[0] == len(SCATTERED)
-    assert asked[-1] == goes_on * len(SCATTERED)
+    disk.reads.is_in_epoch = is_in_epoch
+    assert [disk.read(SCATTERED) for _ in range(30)] == [1000] * reads + [0] * (30 - reads)
 
 
 @pytest.mark.parametrize("width", [1, 96, 768, 4096, 5000, 30_001])

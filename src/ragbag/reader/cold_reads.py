@@ -27,6 +27,10 @@ PAUSE_FACTOR, MAX_PAUSE_SECONDS = 200, 1.0
 DENSE = 6
 """To read one record in this many, it is quicker to let the system read all that lie between."""
 
+BYTES_FOR_EACH_REQUEST = 2**17
+"""An epoch will use every byte. So if the files fit in memory, it stops asking after one record for
+this many of their bytes, which has taken a small share of the time to read them whole."""
+
 WINDOWS_KEPT = 3
 
 # Only Linux counts for each thread. Elsewhere, another thread's reads just cause needless asking.
@@ -37,6 +41,9 @@ class ColdReads:
     """Threads share this with no lock. A race only means asking once more or once less."""
 
     def __init__(self) -> None:
+        self.is_in_epoch = True
+        """Whether the latest read was a step of a pass over the data, and not a look-up."""
+
         self._records = self._bytes = 0
         self._warm_records = self._cold_records = 0
         self._seconds_wasted = self._paused_until = 0.0
@@ -96,8 +103,11 @@ class ColdReads:
         return all((abs(expected - index) <= near).any() for index in some)
 
     def _is_best_read_whole(self) -> bool:
-        """Much has been read, so the rest is likely to follow, and it can all stay in memory."""
-        return DENSE * self._cold_records > self._records and self._fits_in_memory
+        """Whether the rest is likely to be wanted too, and it can all stay in memory."""
+        is_much = DENSE * self._cold_records > self._records or (
+            self.is_in_epoch and BYTES_FOR_EACH_REQUEST * self._cold_records > self._bytes
+        )
+        return is_much and self._fits_in_memory
 
     @functools.cached_property
     def _fits_in_memory(self) -> bool:

@@ -98,6 +98,7 @@ class FileSource(Origin):
         return self.list.count_all()
 
     def read(self, request: Request) -> list[Batch]:
+        self.shards.cold_reads.is_in_epoch = any(request.positions)
         pieces = self._pieces(request.indices)
         locator = pieces[0].locator
         if len(pieces) == 1:
