@@ -3,7 +3,8 @@ includes opening the file and computing its checksums; no peer has any. pyarrow 
 file of one chunk anew for each epoch. FFCV and Hugging Face datasets keep their mappings, and FFCV
 its compiled pipeline. Each peer runs with one thread and with one for each CPU, and the faster
 counts. Varying fields come as values and offsets, except beside FFCV: it gives them in rows of one
-length, so ragbag pads them there. Hugging Face datasets is cut off after a quarter of a second."""
+length, so ragbag pads them there. Hugging Face datasets is cut off after a quarter of a second.
+pyarrow takes arrays as lists and as binary; the faster counts, unless a row says "on lists"."""
 
 from __future__ import annotations
 
@@ -41,8 +42,9 @@ from benchmarks.workloads import BATCH, Workload
 TITLE = "Arrow"
 VERSIONS: dict[str, str] = {}
 
-PYARROW, HUGGING_FACE = "pyarrow take", "Hugging Face datasets"
-TARGETS = {PYARROW: 1, HUGGING_FACE: 2, "np.take": None, "FFCV": 2}
+PYARROW, PYARROW_LISTS = "pyarrow take", "pyarrow take, on lists"
+HUGGING_FACE = "Hugging Face datasets"
+TARGETS = {PYARROW: 1, HUGGING_FACE: 2, "FFCV": 2}
 SLOW_PEER_SECONDS = 0.25
 APPENDED_RECORDS = 100_000
 FEW_RECORDS, MANY_RECORDS = 10_000, 10_000_000
@@ -51,9 +53,9 @@ FEW_RECORDS, MANY_RECORDS = 10_000, 10_000_000
 def run() -> Iterator[Row]:
     by_peer = defaultdict(list)
     with Outside(FFCV, "benchmarks.peers.ffcv_arrays") as ffcv:
-        for name in (*workloads.NAMES, *workloads.SIZES):
+        for name in workloads.NAMES:
             reads = wanted(f"{name}, first shuffled epoch")
-            writes = name in workloads.NAMES and wanted(f"{name}, append extend")
+            writes = wanted(f"{name}, append extend")
             if not (reads or writes):
                 continue
             workload = workloads.make(name)
@@ -65,7 +67,7 @@ def run() -> Iterator[Row]:
                 yield _extending(workload)
         if ffcv and by_peer:
             VERSIONS["FFCV"] = ffcv.call("version")
-    for peer in (PYARROW, HUGGING_FACE, "FFCV"):
+    for peer in TARGETS:
         if rows := by_peer[peer]:
             case = f"Arrow, first shuffled epoch, mean of {len(rows)} workloads"
             yield geometric_mean(case, rows, target=2)
@@ -80,14 +82,15 @@ def _reading(workload: Workload, ffcv: Outside) -> Iterator[Row]:
     table = arrow_tables.read([their_file])
     hugging_face = arrow_tables.HuggingFace(table)
     peers = {
-        PYARROW: functools.partial(_newly_mapped, arrow_tables.Taken, their_file),
+        PYARROW: functools.partial(_newly_mapped, arrow_tables.TakenAsBytes, their_file),
+        PYARROW_LISTS: functools.partial(_newly_mapped, arrow_tables.Taken, their_file),
         HUGGING_FACE: lambda: fastest(
             arrow_tables.epoch(hugging_face, n, seconds=SLOW_PEER_SECONDS) for n in THREADS
         ),
     }
     if not workload.is_ragged:
         peers["np.take"] = functools.partial(_newly_mapped, arrow_tables.Memmap, their_file)
-    if ffcv and name in workloads.NAMES:
+    if ffcv:
         beton = prepared(f"ffcv/{name}.beton", lambda to: ffcv.call("write", name, to, CPUS))
         warm(beton)
         peers["FFCV"] = lambda: fastest(Timed(*ffcv.call("epoch", beton, n)) for n in THREADS)
@@ -96,18 +99,19 @@ def _reading(workload: Workload, ffcv: Outside) -> Iterator[Row]:
         path = folder / f"{name}.arrow"
         workload.write(path)
         os.sync()
-        _check(path, workload, [arrow_tables.Taken(table), hugging_face])
+        _check(path, workload, [arrow_tables.TakenAsBytes(table), hugging_face])
         file_size = path.stat().st_size / len(workload)
         ours = {"ours": jobs.new_epoch(path)}
         if workload.is_ragged:
             ours["padded"] = jobs.new_epoch(path, pad=True)
         rates = race(ours | peers, rounds=4)
+    rates[PYARROW] = max(rates[PYARROW], rates[PYARROW_LISTS])
 
     for peer in peers:
         is_padded = peer == "FFCV" and workload.is_ragged
         case = f"{name}, first shuffled epoch{', padded' * is_padded}"
         rate = rates["padded" if is_padded else "ours"]
-        yield Row(case, rate, peer, rates[peer], target=TARGETS[peer], bytes_each=size)
+        yield Row(case, rate, peer, rates[peer], target=TARGETS.get(peer), bytes_each=size)
     case, bound = f"{name}, file size against the values plus 5%", 1.05 * size
     yield Row(case, file_size, BOUND, bound, "bytes/record", target=1, smaller_is_better=True)
 

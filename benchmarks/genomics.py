@@ -161,7 +161,9 @@ def _beside_peer():
                 rows.append(row)
                 yield row
             if len(rows) == len(WINDOWS):
-                yield geometric_mean(f"genomes as {encoding}", rows, max(target, 2))
+                yield geometric_mean(
+                    f"Haplotypes as {encoding}, mean of 3 window sizes", rows, max(target, 2)
+                )
 
 
 _MEASURE = f"""

@@ -169,28 +169,20 @@ def _half(rng: Any, count: int) -> dict[str, Any]:
     return {"embedding": bits.view(np.float16)}
 
 
-def _bytes_of(size: int) -> Callable[[Any, int], dict[str, Any]]:
-    return lambda rng, count: {"x": rng.bit_generator.random_raw((count, size // 8)).view("u1")}
-
-
 _RECIPES: dict[str, tuple[Callable[[Any, int], dict[str, Any]], int]] = {
     "protein": (_protein, 1_000_000),
     "tabular": (_tabular, 500_000),
     "tokens": (_tokens, 200_000),
     "genotypes": (_genotypes, 200_000),
     "half": (_half, 200_000),
-    "96 bytes": (_bytes_of(96), 2_000_000),
-    "768 bytes": (_bytes_of(768), 500_000),
-    "150 kB": (_bytes_of(150_528), 4096),
 }
-NAMES, SIZES = tuple(_RECIPES)[:5], tuple(_RECIPES)[5:]
-"""The five workloads, and three more that are plain records of one size."""
+NAMES = tuple(_RECIPES)
 
 
 def make(name: str, *, scalars: bool = False) -> Workload:
     """A workload at the current scale. With `scalars`, tabular has 40 fields, as in TFRecord."""
     recipe, count = _RECIPES[name]
-    columns = recipe(np.random.default_rng(list(_RECIPES).index(name)), scaled(count))
+    columns = recipe(np.random.default_rng(NAMES.index(name)), scaled(count))
     if scalars and name == "tabular":
         split = {
             f"{group}_{number}": np.ascontiguousarray(values)

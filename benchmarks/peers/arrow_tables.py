@@ -75,6 +75,48 @@ class Taken:
         return _numpy_columns(self._batch.take(key))
 
 
+class TakenAsBytes:
+    """The same, with each list column viewed as binary, which `take` copies a record at a time."""
+
+    def __init__(self, table: Any) -> None:
+        (batch,) = table.to_batches()
+        self._names = batch.schema.names
+        self._dtypes = [_value_dtype(array) for array in batch.columns]
+        self._batch = pa.record_batch(list(map(_as_binary, batch.columns)), self._names)
+
+    def __len__(self) -> int:
+        return len(self._batch)
+
+    def __getitem__(self, key: Any) -> dict[str, Any]:
+        columns = map(_from_binary, self._batch.take(key).columns, self._dtypes)
+        return dict(zip(self._names, columns, strict=True))
+
+
+def _value_dtype(array: Any) -> Any:
+    return np.dtype(getattr(array.type, "value_type", array.type).to_pandas_dtype())
+
+
+def _as_binary(array: Any) -> Any:
+    size, values = _value_dtype(array).itemsize, array.buffers()[-1]
+    if isinstance(array, pa.FixedSizeListArray):
+        binary = pa.binary(size * array.type.list_size)
+        return pa.Array.from_buffers(binary, len(array), [None, values])
+    if isinstance(array, pa.LargeListArray):
+        offsets = pa.py_buffer(array.offsets.to_numpy() * size)
+        return pa.Array.from_buffers(pa.large_binary(), len(array), [None, offsets, values])
+    return array
+
+
+def _from_binary(array: Any, dtype: Any) -> Any:
+    if isinstance(array, pa.FixedSizeBinaryArray):
+        return np.frombuffer(array.buffers()[1], dtype).reshape(len(array), -1)
+    if isinstance(array, pa.LargeBinaryArray):
+        _, offsets, values = array.buffers()
+        lengths = np.diff(np.frombuffer(offsets, np.int64)) // dtype.itemsize
+        return Varying(np.frombuffer(values, dtype), lengths)
+    return array.to_numpy()
+
+
 def _numpy_columns(table: Any) -> dict[str, Any]:
     return dict(zip(table.schema.names, map(_numpy, table.columns), strict=True))
 
