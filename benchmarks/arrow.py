@@ -104,7 +104,7 @@ def _reading(workload: Workload, ffcv: Outside) -> Iterator[Row]:
         ours = {"ours": jobs.new_epoch(path)}
         if workload.is_ragged:
             ours["padded"] = jobs.new_epoch(path, pad=True)
-        rates = race(ours | peers, rounds=4)
+        rates = race(ours | peers)
     rates[PYARROW] = max(rates[PYARROW], rates[PYARROW_LISTS])
 
     for peer in peers:

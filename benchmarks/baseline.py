@@ -42,7 +42,7 @@ def run() -> Iterator[Row]:
             warm(path := prepared(f"baseline/{name}", functools.partial(other.call, "write")))
             sides = {"ours": ours, "other": other}
             runs = {key: side.contender(function, path, *arguments) for key, side in sides.items()}
-            rates = race(runs, rounds=5)
+            rates = race(runs, rounds=4)
             unit = "bases/s" if function == "haplotypes" else "records/s"
             yield Row(case, rates["ours"], "the other checkout", rates["other"], unit, LEAST_RATIO)
 

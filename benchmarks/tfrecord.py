@@ -80,7 +80,7 @@ def _reading(workload: Workload) -> Iterator[Row]:
         contenders[f"ours {pad}"] = jobs.new_epoch(path, {"fields": workload.fields}, pad=pad)
         batches = peer.pipeline([path], parse, size, shuffle=True)
         contenders[f"theirs {pad}"] = peer.epoch(batches, len(workload))
-    rates = race(contenders, rounds=4)
+    rates = race(contenders)
     best = max(rates[f"theirs {pad}"] for pad in pads)
     yield Row(case, rates["ours False"], "tf.data", best, target=5, bytes_each=size)
     yield Row(f"{case}, with indexing", rates["first"], "tf.data", best, bytes_each=size)
