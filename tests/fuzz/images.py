@@ -180,7 +180,7 @@ def resizes(folder):
 
 def rare_files(folder):
     """Valid but rare files of every kind, whole and damaged, decoded into guarded memory."""
-    seeds, arenas = list(rare_images().values()), [Arena(2**23) for _ in range(5)]
+    seeds, arenas = list(rare_images().values()), [Arena(2**23) for _ in range(7)]
     fields = [
         rb.Image(),
         rb.Image(8, orient=True),

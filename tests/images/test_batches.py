@@ -7,6 +7,7 @@ import PIL.Image
 import pytest
 
 import ragbag as rb
+from ragbag.errors import BadValueError
 from ragbag.images import jpeg
 from ragbag.images.decode import decode_images
 from ragbag.images.jobs import Jobs
@@ -57,3 +58,33 @@ def test_jpegs_are_decoded_where_pillows_libjpeg_cannot_be_used(monkeypatch, hid
     library[1] += 8  # the size of the decoder's state
     monkeypatch.setattr(jpeg, "kernel_library", lambda: None if hidden else library)
     assert np.array_equal(decode_images(rb.Image((64, 80)), files, NO_DRAWS), expected)
+
+
+def test_a_damaged_jpeg_is_an_error_or_has_the_pixels_that_pillow_gives():
+    rng, decoded = np.random.default_rng(0), 0
+    for number in range(300):
+        file = bytearray(noise("JPEG", 24, 40, progressive=bool(number % 2)))
+        file[rng.integers(2, len(file))] = rng.integers(256)
+        try:
+            ours = decode_images(rb.Image(), [bytes(file)], NO_DRAWS[:1])[0]
+        except BadValueError:
+            continue
+        assert np.array_equal(ours, np.asarray(PIL.Image.open(io.BytesIO(file)).convert("RGB")))
+        decoded += 1
+    assert 30 < decoded < 300
+
+
+@pytest.mark.parametrize(
+    ("name", "compression"),
+    [("a.arrow", None), ("a.arrow", "zstd"), ("a.tfrecord", None), ("a.parquet", None)],
+)
+def test_pictures_are_read_in_place_from_any_kind_of_file(tmp_path, name, compression):
+    pixels = np.random.default_rng(0).integers(4, size=(40, 2, 100, 120, 3), dtype=np.uint8)
+    columns, raw = {"left": pixels[:, 0], "right": pixels[:, 1]}, rb.Image(format="raw")
+    columns["number"] = np.arange(40)
+    rb.write(tmp_path / name, columns, {"left": raw, "right": raw}, compression=compression)
+    whole = rb.Image((100, 120))
+    ds = rb.open(tmp_path / name, {"left": whole, "right": whole, "number": None})
+    for batch in rb.Loader(ds, 8, shuffle=True):
+        found = np.stack([batch["left"], batch["right"]], 1)
+        assert np.array_equal(found, pixels[batch["number"].reshape(-1)])

@@ -8,6 +8,7 @@ blended as rows once more, and transposed back.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -40,35 +41,73 @@ def _blend(builder: Any, target: Any, source: Any, stride: Any, weights: Any, ta
     """Store the weighted sum of `taps` vectors that lie `stride` apart."""
     narrow, wide = ir.VectorType(I8, VECTOR), ir.VectorType(ir.IntType(16), VECTOR)
 
-    total = cgutils.alloca_once_value(builder, wide([ONE // 2] * VECTOR))
-    with cgutils.for_range(builder, taps) as loop:
-        row = builder.add(source, builder.mul(stride, loop.index))
+    def term(tap: Any) -> Any:
+        row = builder.add(source, builder.mul(stride, tap))
         values = builder.zext(builder.load(pointer(builder, row, narrow), align=1), wide)
-        weight = builder.load(builder.gep(pointer(builder, weights, I64), [loop.index]), align=1)
+        weight = builder.load(builder.gep(pointer(builder, weights, I64), [tap]), align=1)
         first = builder.insert_element(wide(None), builder.trunc(weight, wide.element), I32(0))
-        everywhere = builder.shuffle_vector(first, first, ir.VectorType(I32, VECTOR)(None))
-        builder.store(builder.add(builder.load(total), builder.mul(values, everywhere)), total)
+        return builder.mul(values, builder.shuffle_vector(first, first, _mask([0] * VECTOR)))
+
+    half = wide([ONE // 2] * VECTOR)
+    total = cgutils.alloca_once_value(builder, half)
+    # Enlarging always takes two taps, and for so few a loop would cost as much as the sums.
+    with builder.if_else(builder.icmp_signed("==", taps, I64(2))) as (pair, other):
+        with pair:
+            builder.store(builder.add(half, builder.add(term(I64(0)), term(I64(1)))), total)
+        with other, cgutils.for_range(builder, taps) as loop:
+            builder.store(builder.add(builder.load(total), term(loop.index)), total)
     result = builder.trunc(builder.lshr(builder.load(total), wide([BITS] * VECTOR)), narrow)
     builder.store(result, pointer(builder, target, narrow), align=1)
 
 
-@operation(4, types.void)
-def _transpose(builder: Any, target: Any, target_stride: Any, source: Any, stride: Any) -> None:
-    """A square of BAND by BAND bytes, by four perfect shuffles."""
-    line, half = ir.VectorType(I8, BAND), BAND // 2
-    zipped = [index for lane in range(BAND) for index in (lane, BAND + lane)]
-    masks = [ir.VectorType(I32, BAND)(part) for part in (zipped[:BAND], zipped[BAND:])]
+@operation(3, types.void)
+def _turn(builder: Any, target: Any, source: Any, stride: Any) -> None:
+    """Transpose BAND rows of VECTOR bytes, which lie `stride` apart, into VECTOR lines of BAND."""
+    wide, line = ir.VectorType(I8, VECTOR), ir.VectorType(I8, BAND)
+    rows = [builder.load(_at(builder, source, stride, row, wide), align=1) for row in range(BAND)]
+    for number, lines in enumerate(_transposed_squares(builder, rows)):
+        for first in range(0, VECTOR, BAND):
+            part = builder.shuffle_vector(lines, lines, _mask(range(first, first + BAND)))
+            builder.store(part, _at(builder, target, I64(BAND), first + number, line), align=1)
 
-    def places(start: Any, step: Any) -> list[Any]:
-        starts = [builder.add(start, builder.mul(step, I64(row))) for row in range(BAND)]
-        return [pointer(builder, each, line) for each in starts]
 
-    rows = [builder.load(place, align=1) for place in places(source, stride)]
+@operation(3, types.void)
+def _turn_back(builder: Any, target: Any, stride: Any, source: Any) -> None:
+    """The inverse of `_turn`."""
+    wide, line = ir.VectorType(I8, VECTOR), ir.VectorType(I8, BAND)
+    vectors = []
+    for number in range(BAND):
+        places = [_at(builder, source, I64(BAND), n, line) for n in range(number, VECTOR, BAND)]
+        parts = [builder.load(place, align=1) for place in places]
+        while len(parts) > 1:
+            both = _mask(range(2 * parts[0].type.count))
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [builder.shuffle_vector(*pair, both) for pair in pairs]
+        vectors += parts
+    for row, vector in enumerate(_transposed_squares(builder, vectors)):
+        builder.store(vector, _at(builder, target, stride, row, wide), align=1)
+
+
+def _transposed_squares(builder: Any, rows: list[Any]) -> list[Any]:
+    """Transpose each square of BAND by BAND bytes in BAND vectors, by four perfect shuffles."""
+    half, squares = BAND // 2, range(0, VECTOR, BAND)
+    masks = [
+        _mask(s + lane + other for s in squares for lane in lanes for other in (0, VECTOR))
+        for lanes in (range(half), range(half, BAND))
+    ]
     for _ in range(half.bit_length()):
         pairs = zip(rows[:half], rows[half:], strict=True)
         rows = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
-    for row, place in zip(rows, places(target, target_stride), strict=True):
-        builder.store(row, place, align=1)
+    return rows
+
+
+def _mask(lanes: Iterable[int]) -> Any:
+    chosen = list(lanes)
+    return ir.VectorType(I32, len(chosen))(chosen)
+
+
+def _at(builder: Any, start: Any, stride: Any, number: int, kind: Any) -> Any:
+    return pointer(builder, builder.add(start, builder.mul(stride, I64(number))), kind)
 
 
 def scratch_bytes(height: int, width: int, rows: int, columns: int) -> int:
@@ -116,16 +155,22 @@ def resize(
             for next_byte in range(0, used_columns * channels, VECTOR):
                 byte = min(next_byte, last_vector)
                 _blend(band + row * pitch + byte, start + byte, stride, entry + WORD, down_taps)
-        for byte in range(0, used_columns * channels, BAND):
-            _transpose(turned + byte * BAND, BAND, band + byte, pitch)
+        for byte in range(0, used_columns * channels, VECTOR):
+            _turn(turned + byte * BAND, band + byte, pitch)
         for column in range(columns):  # each store spills into the next pixel, which mends it
             entry = across + WORD * column * (1 + taps)
             start = turned + word_at(entry, 0) * pixel_bytes
             _blend(blended + column * pixel_bytes, start, pixel_bytes, entry + WORD, taps)
-        for byte in range(0, row_bytes, BAND):
-            _transpose(band + byte, pitch, blended + byte * BAND, BAND)
+        band_target = target + band_top * row_bytes
+        if band_rows == BAND and row_bytes >= VECTOR:
+            for next_byte in range(0, row_bytes, VECTOR):
+                byte = min(next_byte, row_bytes - VECTOR)
+                _turn_back(band_target + byte, row_bytes, blended + byte * BAND)
+            continue
+        for byte in range(0, row_bytes, VECTOR):  # whole vectors would not fit the target
+            _turn_back(band + byte, pitch, blended + byte * BAND)
         for row in range(band_rows):
-            copy_bytes(target + (band_top + row) * row_bytes, band + row * pitch, row_bytes)
+            copy_bytes(band_target + row * row_bytes, band + row * pitch, row_bytes)
 
 
 @inline
