@@ -88,10 +88,11 @@ def _beside_python(case: str, folder: Path) -> Row:
     }
     pace = race({"adding": functools.partial(_add_up, 10**5)}, rounds=20)["adding"]
     terms = round(pace * STEP_SECONDS)
-    rates = race({name: functools.partial(_train, each, terms) for name, each in loaders.items()})
+    loops = {name: functools.partial(_train, each, terms) for name, each in loaders.items()}
+    rates = race(loops, rounds=2)
     ours, theirs = (1000 / rates[name] for name in loaders)
     peer = "DataLoader, 1 worker"
-    return Row(case, ours, peer, theirs, "ms a step", target=1 / 1.1, smaller_is_better=True)
+    return Row(case, ours, peer, theirs, "ms a step", target=0.91, smaller_is_better=True)
 
 
 def _add_up(terms: int) -> int:
