@@ -63,3 +63,9 @@ def test_text_before_the_first_name_is_refused(tmp_path, content):
     (tmp_path / "a.fa").write_bytes(content)
     with pytest.raises(rb.CorruptFileError, match="before the first line that begins with '>'"):
         rb.open(tmp_path / "a.fa")
+
+
+def test_a_header_that_was_joined_to_a_sequence_is_refused(tmp_path):
+    (tmp_path / "a.fasta").write_bytes(CLEAN[:-1] + CLEAN)
+    with pytest.raises(rb.CorruptFileError, match=r"a\.fasta', record 2.*line break"):
+        rb.open(tmp_path / "a.fasta")

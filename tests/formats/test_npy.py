@@ -74,3 +74,11 @@ def test_a_file_of_the_wrong_size(saved, change):
     path.write_bytes(change(path.read_bytes()))
     with pytest.raises(rb.CorruptFileError, match=r"a\.npy': it is cut short"):
         rb.open(path)
+
+
+def test_times_in_different_units_are_not_joined(tmp_path):
+    for number, unit in enumerate(["D", "D", "s"]):
+        np.save(tmp_path / f"{number}.npy", np.array(["1970-01-03"], f"datetime64[{unit}]"))
+    assert rb.open(tmp_path / "[01].npy")["value"].tolist() == [2, 2]
+    with pytest.raises(rb.SchemaError, match=r"2\.npy.*datetime64\[s\].*datetime64\[D\]"):
+        rb.open(tmp_path)

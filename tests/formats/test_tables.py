@@ -133,3 +133,34 @@ def test_older_and_rarer_arrow_files(tmp_path):
     feather.write_feather(table, tmp_path / "first.feather", version=1)
     for name in ("old.arrow", "first.feather"):
         assert rb.open(tmp_path / name)[:]["x"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("kind", ["float64", "int32", "bool"])
+@pytest.mark.parametrize("fields", [None, {"a": rb.Text()}, {"a": rb.Json()}])
+def test_the_type_of_a_column_of_nulls_has_no_say(shard, kind, fields):
+    text = '"x"' if fields == {"a": rb.Json()} else "x"
+    files = [shard(a=pa.array([None] * 3, kind)), shard(a=[text, None])]
+    assert rb.open(files, fields)["a"] == [None, None, None, "x", None]
+    assert rb.open(files[::-1], fields)["a"] == ["x", None, None, None, None]
+
+
+def test_text_that_is_all_null_joins_numbers(shard):
+    files = [shard(a=pa.array([None], "string"), b=[1]), shard(a=[0.5], b=[2])]
+    np.testing.assert_array_equal(rb.open(files)["a"], [np.nan, 0.5])
+    assert rb.open(files)["b"].tolist() == [1, 2]
+    files[1] = shard(a=[[1, 2]], b=[2])
+    filled = rb.open(files, {"a": rb.Tensor("int64", (None,), default=[7])})
+    assert [record["a"].tolist() for record in filled] == [[7], [1, 2]]
+
+
+def test_one_value_among_nulls_gives_a_type_its_say(shard):
+    files = [shard(a=pa.array([None], "float64")), shard(a=[None, 0.5]), shard(a=["x"])]
+    with pytest.raises(rb.SchemaError, match="in earlier records"):
+        rb.open(files)
+
+
+def test_nested_columns_that_are_refused_are_pointed_to_json(shard):
+    with pytest.raises(rb.SchemaError, match=r"missing.*'chat'.*rb\.Json"):
+        rb.open(shard(chat=[[{"role": "user"}], None]))
+    with pytest.raises(rb.SchemaError, match=r"others have it.*'chat'.*rb\.Json"):
+        rb.open([shard(chat=[[{"role": "user"}]]), shard(chat=[[{"role": "user", "tool": 1}]])])

@@ -28,14 +28,22 @@ class Fasta(Format):
     def index(self, data: Array, file: File) -> Places:
         """Sequences are copied without their line breaks, so that they can be cut and measured."""
         headers, letters = [np.zeros((0, 5), np.int64)], 0
+        strays: list[int] = []
         for lines in _steps(data):
             headers.append(lines.headers() + np.array([*[lines.offset] * 4, letters]))
+            strays.extend(lines.offset + lines.stray_marks()[:1])
             letters += int(np.count_nonzero(lines.is_letter))
         name, name_end, description, end, starts = np.concatenate(headers).T
         if (starts[0] if len(starts) else letters) > 0:
             raise CorruptFileError(
                 f"{place(file.name, 0)}: there is text before the first line that begins with '>', "
                 "so this is not FASTA. Remove that text, or save the file as plain UTF-8."
+            )
+        if strays:
+            raise CorruptFileError(
+                f"{place(file.name, int(name.searchsorted(strays[0])) - 1)}: there is a '>' within "
+                "a line of the sequence, as when files are joined and one lacks its last line "
+                "break. Make that '>' begin a line."
             )
         sequences = (lines.data[lines.is_letter] for lines in _steps(data))
         return {
@@ -56,6 +64,10 @@ class _Lines:
         self._header_ends = (self._starts + sizes)[self._is_header]
         self._in_header = np.repeat(self._is_header, sizes)
         self.is_letter = np.repeat(~self._is_header & (firsts != COMMENT), sizes) & (data > SPACE)
+
+    def stray_marks(self) -> Int64Array:
+        """Where a '>' is among the letters."""
+        return np.flatnonzero(self.is_letter & (self.data == HEADER))
 
     def headers(self) -> Int64Array:
         """For each: where its name and its description start and end, and the letters before it."""

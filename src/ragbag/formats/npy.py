@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ragbag.errors import BadValueError, CorruptFileError, SchemaError, UndecodableError, place
-from ragbag.reader.format import Format, Places, Spans, Strided
+from ragbag.reader.format import Format, Index, Spans, Strided
 from ragbag.schema import Bytes, Tensor, Text
 from ragbag.schema.dtypes import Array, is_supported
 from ragbag.storage.files import File
@@ -28,7 +28,7 @@ class Npy(Format):
     def recognises(self, head: bytes) -> bool:
         return head.startswith(np.lib.format.MAGIC_PREFIX)
 
-    def index(self, data: Array, file: File) -> Places:
+    def index(self, data: Array, file: File) -> Index:
         """A structured array has a field for each member."""
         try:
             array = np.atleast_1d(array_in(data))
@@ -37,7 +37,9 @@ class Npy(Format):
         except BadValueError as error:
             raise SchemaError(f"{place(file.name)}: {error}") from None
         columns = {name: array[name] for name in array.dtype.names or ()} or {FIELD: array}
-        return {name: _places(name, column, data, file) for name, column in columns.items()}
+        places = {name: _places(name, column, data, file) for name, column in columns.items()}
+        times = {name: each.dtype.name for name, each in columns.items() if each.dtype.kind in "Mm"}
+        return Index(places, type_names=times)
 
 
 def array_in(data: Array) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import collections
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
@@ -53,6 +54,8 @@ class SameColumns:
     file: str
     columns: Mapping[str, Stored]
     records: int = 0
+    null_records: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    """For each column, how many of the records have no value."""
 
 
 class ColumnBackend(Backend):
@@ -90,6 +93,7 @@ class ColumnBackend(Backend):
         self.kinds[number].records += summary.count
         for name, counts in summary.facts.get("nulls", {}).items():
             self._nulls.setdefault(name, []).append((file.name, Nulls(*counts)))
+            self.kinds[number].null_records[name] += Nulls(*counts).records
         return number
 
     def locators(self) -> list[Locator]:
@@ -128,7 +132,7 @@ class ColumnBackend(Backend):
 
     def _readings(self, name: str, wanted: Field | None, kinds: list[SameColumns]) -> list[Reading]:
         """How each kind of file is read, so that all give the same field."""
-        stored = [self.stored_field(name, wanted, kind) for kind in kinds]
+        stored = self.stored_fields(name, wanted, kinds)
         typed = [field for field in stored if field != Nothing()]
         field = wanted or _widest(name, kinds, stored)
         if typed:
@@ -151,6 +155,11 @@ class ColumnBackend(Backend):
             readings.append(dataclasses.replace(found, field=field))
         return readings
 
+    def stored_fields(
+        self, name: str, wanted: Field | None, kinds: list[SameColumns]
+    ) -> list[Field]:
+        return [self.stored_field(name, wanted, kind) for kind in kinds]
+
     def stored_field(self, name: str, wanted: Field | None, kind: SameColumns) -> Field:
         """The type of a column in one kind of file, or Nothing if that has no values for it."""
         column = kind.columns.get(name)
@@ -158,6 +167,8 @@ class ColumnBackend(Backend):
             is_elsewhere = any(name in other.columns for other in self.kinds)
             may_lack = is_elsewhere and (self.absent_is_null or not kind.records)
             if not may_lack and (wanted is None or wanted.default is None):
+                if is_elsewhere:
+                    raise _only_in_some_files(name, kind.file)
                 raise unknown_field(name, kind.columns, kind.file)
             return Nothing()
         if column.field is None:
@@ -188,7 +199,20 @@ class ColumnBackend(Backend):
             raise SchemaError(
                 f"{place(first, field=name)}: {total:,} {are} missing (null){others}. "
                 + default_needed(field)
+                + _advice_if_nested(name)
             )
+
+
+def _only_in_some_files(name: str, file: str) -> SchemaError:
+    return SchemaError(
+        f"{place(file, field=name)}: there is no such field in this file, though others have it. "
+        f"Declare it with a default=, or leave it out, in fields=.{_advice_if_nested(name)}"
+    )
+
+
+def _advice_if_nested(name: str) -> str:
+    column, is_member, _ = name.partition("/")
+    return f" Or, if {column!r} is a nested column, declare it as rb.Json()." if is_member else ""
 
 
 def unfilled_nulls(field: Field, nulls: Nulls) -> int:

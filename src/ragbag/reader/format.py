@@ -88,6 +88,9 @@ class Index:
     skipped: Sequence[str] = ()
     """With on_corrupt="skip", a message for each damaged place that was left out."""
 
+    type_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The format's own names for the types that their fields do not tell apart, as of times."""
+
 
 class Format(abc.ABC):
     """A file format. Subclass it, and call `register()` on an instance.

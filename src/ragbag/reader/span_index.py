@@ -35,8 +35,12 @@ def store_index(index: Index, data: Array, file: str, emit: Emit) -> Summary:
         raise UsageError(f"{place(file)}: its format gave fields of {sorted(counts)} records.")
     writer = _Writer(data, file, emit)
     places = {name: writer.add(name, each) for name, each in index.places.items()}
+    columns = {
+        name: [format_field(each.field), index.type_names.get(name, "")]
+        for name, each in index.places.items()
+    }
     facts = {
-        "columns": json.dumps({n: format_field(each.field) for n, each in index.places.items()}),
+        "columns": json.dumps(columns),
         "places": places,
         "nulls": writer.nulls,
         "metadata": index.metadata,

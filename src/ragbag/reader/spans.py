@@ -33,7 +33,7 @@ from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.schema.notation import parse_field
 from ragbag.storage.files import File, Summary
 
-INDEX_VERSION = 1
+INDEX_VERSION = 2
 SMALL_BYTES = 2**17
 """A local file this small is indexed at each open, which is quicker than finding an index."""
 
@@ -201,7 +201,10 @@ def _is_small(file: File) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _parse_columns(text: str) -> dict[str, IndexedColumn]:
-    return {name: IndexedColumn(parse_field(field)) for name, field in json.loads(text).items()}
+    return {
+        name: IndexedColumn(parse_field(field), type_name)
+        for name, (field, type_name) in json.loads(text).items()
+    }
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -29,8 +30,9 @@ from ragbag.reader.decode import Reading, reading
 from ragbag.reader.fields import ColumnBackend, SameColumns
 from ragbag.schema import Bytes, Field, Json, List, Tensor
 from ragbag.schema.dtypes import is_integer
-from ragbag.schema.fields import leaf_of
+from ragbag.schema.fields import Nothing, leaf_of
 from ragbag.schema.media import Media
+from ragbag.schema.merge import widen_dtypes
 from ragbag.storage.files import File, Summary
 
 SUMMARY_VERSION = 3
@@ -48,6 +50,8 @@ class ArrowBackend(ColumnBackend):
         self.may_start_early = any(file.is_remote for file in files)
         self._summariser = Summariser()
         self._is_sealed = True
+        self._only_nulls: set[tuple[str, Field | None]] = set()
+        """Columns to read as if they were absent, in the files in which they have this type."""
 
     def contents(self, file: File, progress: Progress) -> tuple[Contents, bool]:
         """Also says whether the file had to be decoded."""
@@ -115,6 +119,24 @@ class ArrowBackend(ColumnBackend):
             if not name.startswith(PANDAS_INDEX) or all(name in kind.columns for kind in kinds)
         ]
 
+    def stored_fields(
+        self, name: str, wanted: Field | None, kinds: list[SameColumns]
+    ) -> list[Field]:
+        """A column of nulls may have any type: pandas gives it float64, and Polars text."""
+        stored = super().stored_fields(name, wanted, kinds)
+        if not self.has_nulls(name):
+            return stored
+        pairs = list(zip(kinds, stored, strict=True))
+        with_values = {own for kind, own in pairs if kind.null_records[name] < kind.records}
+        with_values.discard(Nothing())
+        for number, (kind, own) in enumerate(pairs):
+            column = kind.columns.get(name)
+            is_at_odds = with_values and not any(widen_dtypes(own, each) for each in with_values)
+            if is_at_odds and column and own is not BY_PYARROW:
+                self._only_nulls.add((name, column.field))
+                stored[number] = Nothing()
+        return stored
+
     def stored_field(self, name: str, wanted: Field | None, kind: SameColumns) -> Field:
         column = kind.columns.get(name)
         if column is not None and column.type_name == MAP:
@@ -164,6 +186,13 @@ class ArrowBackend(ColumnBackend):
 
     def shard(self, loaded: Contents, locator: Locator) -> Shard:
         assert isinstance(locator, ArrowLocator)
+        if self._only_nulls:
+            loaded = copy.copy(loaded)
+            loaded.columns = {
+                name: column
+                for name, column in loaded.columns.items()
+                if (name, column.field) not in self._only_nulls
+            }
         return locator.shard_maker.shard(loaded)
 
     def has_checksums(self, summary: Summary) -> bool:

@@ -121,6 +121,8 @@ class ParquetBackend(ArrowBackend):
                     nulls[name] = Nulls(count)
                 elif count != 0:
                     doubtful.add(path[0])
+        for name in footer.null_columns(declared or footer.columns):  # whose type has no say
+            nulls[name] = Nulls(footer.metadata.num_rows)
         size = sum(size for _, size in groups) * sum(map(shares.__getitem__, doubtful))
         is_quick = not file.is_remote and size * len(self.files) <= NULL_SEARCH_BYTES
         if doubtful and is_quick and footer.metadata.num_rows:

@@ -67,6 +67,15 @@ class Footer:
         decoded = [[rows, size + growth * rows // sample_rows] for rows, size in groups]
         return decoded, {name: round(size / total, 9) for name, size in sizes.items()}
 
+    def null_columns(self, names: Collection[str]) -> Iterator[str]:
+        """Those of these top-level columns of scalars that hold only nulls."""
+        groups = self.row_groups()
+        for leaf, (name, *members) in enumerate(self.paths if groups else ()):
+            if members or name not in names or not self.counted_nulls(leaf, groups[:1]):
+                continue
+            if self.counted_nulls(leaf, groups) == self.metadata.num_rows:
+                yield name
+
     def counted_nulls(self, leaf: int, groups: list[Any]) -> int | None:
         """None if a row group does not say. In a list, empty lists are counted too."""
         total = 0
