@@ -186,7 +186,7 @@ def test_numbers_in_another_notation_are_named(opened):
 
 def test_a_column_is_read_without_any_sequence(opened, monkeypatch):
     ds = opened("chr,start,end,gene_id,distance,s0,1001,s1\n1,0,5,A,7,1,2,3\n", jitter=1)
-    monkeypatch.delattr("ragbag.genomics.reading.sequences.Format.render")
+    monkeypatch.delattr("ragbag.genomics.reading.sequences.SequenceOptions.render")
     assert (ds["distance"].tolist(), ds["target"].tolist()) == ([7, 7], [1, 3])
     assert "1001" not in ds.schema
 

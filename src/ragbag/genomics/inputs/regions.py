@@ -148,7 +148,9 @@ def _coordinates(table: Table, contigs: ContigNames) -> tuple[int, int, int]:
 def _positions(table: Table, column: int) -> Int64Array:
     cells = table.columns[column]
     if is_text(cells):
-        is_plain = np.strings.isdecimal(cells) & (np.strings.str_len(cells) <= 12)
+        # NumPy's tests overlook NUL characters at a string's end, so a digit is put after them.
+        is_plain = np.strings.isdecimal(np.strings.add(cells, "0"))
+        is_plain &= (cells != "") & (np.strings.str_len(cells) <= 12)
         positions = np.where(is_plain, cells, "0").astype(np.int64)
         for row in np.flatnonzero(~is_plain).tolist():
             positions[row] = _position(table, row, cells[row])
