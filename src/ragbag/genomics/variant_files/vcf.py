@@ -20,7 +20,7 @@ from ragbag.genomics.kernels import bcf_records as bcf
 from ragbag.genomics.store.reference import Reference
 from ragbag.genomics.variant_files.bgzf import DAMAGE, PLACE_BITS, BlockFile
 from ragbag.genomics.variant_files.sites import Sites, Slice, out_of_order
-from ragbag.genomics.variant_files.vcf_chunks import Chunk, MalformedError, Parser
+from ragbag.genomics.variant_files.vcf_chunks import Chunk, MalformedError, VcfParser
 from ragbag.genomics.variant_files.vcf_header import Header, read_header
 from ragbag.schema.dtypes import Int64Array
 
@@ -94,10 +94,10 @@ class VcfFile:
                 skipped -= len(piece)
         return None
 
-    def _parser(self, begin: int, end: int | None, **options: Any) -> Parser:
-        return Parser(self._header, self._sample_count, self._bytes.read(begin, end), **options)
+    def _parser(self, begin: int, end: int | None, **options: Any) -> VcfParser:
+        return VcfParser(self._header, self._sample_count, self._bytes.read(begin, end), **options)
 
-    def _chunks(self, parser: Parser, after: str) -> Iterator[Chunk]:
+    def _chunks(self, parser: VcfParser, after: str) -> Iterator[Chunk]:
         try:
             for chunk in parser.chunks():
                 after = _name(chunk.contig(-1), chunk.sites.rows["position"][-1])

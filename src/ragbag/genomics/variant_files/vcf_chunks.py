@@ -50,7 +50,7 @@ class Chunk:
         return self.contigs[int(self.contig_numbers[row])]
 
 
-class Parser:
+class VcfParser:
     """One pass over some pieces of a file, the first of which begins with a record."""
 
     def __init__(
