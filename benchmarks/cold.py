@@ -48,7 +48,7 @@ def run() -> Iterator[Row]:
     rows = [_first_epoch(size) for size in FIRST_EPOCHS if wanted(f"first epoch, {size} bytes")]
     yield from rows
     if len(rows) == len(FIRST_EPOCHS):
-        yield geometric_mean("Arrow, first shuffled epoch, geometric mean", rows, 2)
+        yield geometric_mean("Arrow, first shuffled epoch, mean of 3 record sizes", rows, 2)
     if wanted("cold") and IO_COUNTS.exists():
         with scratch() as folder:
             yield from _cold(_write(folder, COLD_RECORD_BYTES, scaled(COLD_RECORDS)))
