@@ -162,6 +162,14 @@ def test_every_way_of_writing_gives_the_same_files(tmp_path, folder):
         assert stored(tmp_path / f"{name}.arrow") == expected, name
 
 
+def test_the_pictures_of_a_hugging_face_dataset_stay_upright(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    files = datasets.Dataset.from_dict({"image": [saved(scene(120, 160), "JPEG", 6)]})
+    pictures = files.cast_column("image", datasets.Image())
+    rb.write(path := tmp_path / "a.arrow", pictures, {"image": rb.Image(max_side=40)})
+    assert rb.open(path)[0]["image"].shape == (40, 30, 3)
+
+
 def test_convert_never_blends_a_mask(tmp_path):
     numbers, source, target = classes(90, 120), tmp_path / "a.arrow", tmp_path / "b.arrow"
     columns = {"image": [scene(90, 120)], "mask": [numbers]}

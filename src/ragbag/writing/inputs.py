@@ -16,7 +16,7 @@ from ragbag.batch.columns import Batch, column_bytes
 from ragbag.dataset.calls import Calls
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import SchemaError, UsageError
-from ragbag.schema import Tensor
+from ragbag.schema import Field, Tensor
 from ragbag.schema.media import Media
 from ragbag.schema.merge import Declared
 from ragbag.source import Request
@@ -55,6 +55,10 @@ class Input(abc.ABC):
     def fields(self) -> Declared:
         """Those that are known before any record is read."""
         return {}
+
+    def native_field(self, name: str) -> Field | None:
+        """How the input itself reads a field, for the options that a declaration leaves open."""
+        return self.fields().get(name)
 
     def metadata(self) -> dict[str, Any] | None:
         return None

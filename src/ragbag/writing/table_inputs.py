@@ -98,6 +98,12 @@ class HuggingFaceInput(StreamInput):
         super().__init__(pa.RecordBatchReader.from_batches(dataset.features.arrow_schema, batches))
         self.count = len(dataset)
 
+    def native_field(self, name: str) -> Field | None:
+        feature = self._features.get(name)
+        while hasattr(feature, "feature"):  # a list
+            feature = feature.feature
+        return Image(orient=True) if type(feature).__name__ == "Image" else None
+
     def metadata(self) -> dict[str, Any] | None:
         features = self._features.items()
         names = {name: list(each.names) for name, each in features if hasattr(each, "names")}

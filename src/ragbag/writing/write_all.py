@@ -67,11 +67,11 @@ def write(
         batch_size = whole_number("batch_size", batch_size, 1)
     declared = parse_fields(fields) or {}
     given = _input_for(records, declared, has_transform=transform is not None, workers=workers)
-    own = given.fields()
-    declared = {name: _as_oriented(field, own.get(name)) for name, field in declared.items()}
+    declared = {name: _as_oriented(given, name, field) for name, field in declared.items()}
     if transform is not None:
         batch_size = batch_size or BATCH_SIZE
     else:
+        own = given.fields()
         declared = {name: declared.get(name) or own.get(name) for name in own | declared}
         batch_size = batch_size if isinstance(given, DatasetInput) else None
         workers = _workers_for_copying(given, declared, workers)
@@ -91,10 +91,11 @@ def write(
     return len(writer)
 
 
-def _as_oriented(field: Field | None, own: Field | None) -> Field | None:
+def _as_oriented(given: Input, name: str, field: Field | None) -> Field | None:
     """Pictures that the input turns upright stay so, unless their declaration says otherwise."""
-    is_picture = field is not None and isinstance(leaf_of(field), Image)
-    return with_native_options(field, own) if field and is_picture else field
+    if field is None or not isinstance(leaf_of(field), Image):
+        return field
+    return with_native_options(field, given.native_field(name))
 
 
 def _workers_for_copying(given: Input, declared: Declared, workers: int) -> int:
