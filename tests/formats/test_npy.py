@@ -82,3 +82,12 @@ def test_times_in_different_units_are_not_joined(tmp_path):
     assert rb.open(tmp_path / "[01].npy")["value"].tolist() == [2, 2]
     with pytest.raises(rb.SchemaError, match=r"2\.npy.*datetime64\[s\].*datetime64\[D\]"):
         rb.open(tmp_path)
+
+
+def test_inputs_and_labels_are_not_taken_for_shards(tmp_path):
+    for name, width in [("X_train", 3), ("y_train", 1), ("part-1", 3), ("part-2", 1)]:
+        np.save(tmp_path / f"{name}.npy", np.ones((2, width)))
+    with pytest.raises(rb.SchemaError, match=r"y_train\.npy.*X_train\.npy.*rb\.zip"):
+        rb.open(tmp_path / "*_train.npy")
+    assert len(rb.open(tmp_path / "*_train.npy", {"value": rb.Tensor("float64", (None,))})) == 4
+    assert rb.open(tmp_path / "part-*.npy")["value"].lengths.tolist() == [3, 3, 1, 1]

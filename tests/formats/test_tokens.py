@@ -80,3 +80,11 @@ def test_opening_a_huge_value_does_not_copy_it(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**27
+
+
+def test_a_shard_that_has_lost_its_index_is_not_read_as_bare_values(tmp_path):
+    for name in ("a0", "a1"):
+        write_megatron(tmp_path / name, SEQUENCES)
+    (tmp_path / "a1.idx").unlink()
+    with pytest.raises(rb.Error, match=r"a1\.bin.*no \.idx.*other files"):
+        rb.open(tmp_path, TOKENS)

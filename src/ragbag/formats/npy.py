@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import io
 import math
+import re
 import sys
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ragbag.errors import BadValueError, CorruptFileError, SchemaError, UndecodableError, place
+from ragbag.reader.backend import ReadOptions
+from ragbag.reader.fields import SameColumns
 from ragbag.reader.format import Format, Index, Spans, Strided
-from ragbag.schema import Bytes, Tensor, Text
+from ragbag.reader.spans import SpanBackend
+from ragbag.schema import Bytes, Field, Tensor, Text
 from ragbag.schema.dtypes import Array, is_supported
 from ragbag.storage.files import File
 
@@ -106,3 +110,32 @@ def _in_c_order(column: Array, dtype: Any) -> Iterator[Array]:
 
 
 FORMAT = Npy()
+
+
+class NpyBackend(SpanBackend):
+    def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
+        super().__init__(FORMAT, files, options)
+
+    def stored_fields(
+        self, name: str, wanted: Field | None, kinds: list[SameColumns]
+    ) -> list[Field]:
+        """Arrays of one length, with other names and shapes, are likely inputs and their labels."""
+        stored = super().stored_fields(name, wanted, kinds)
+        shapes = [field.shape if isinstance(field, Tensor) else () for field in stored]
+        for kind, shape in zip(kinds, shapes, strict=True) if name == FIELD and not wanted else ():
+            is_as_long = kind.records == kinds[0].records
+            if is_as_long and shape != shapes[0] and _stem(kind.file) != _stem(kinds[0].file):
+                raise SchemaError(
+                    f"{place(kind.file)}: its rows have the shape {shape}, but those of "
+                    f"{place(kinds[0].file)} have {shapes[0]}. If they are fields of the same "
+                    "records, open each, rename its field and use rb.zip(). If they are more "
+                    "records, declare the field in fields=, with None for the axes that differ."
+                )
+        return stored
+
+
+def _stem(path: str) -> str:
+    return re.sub(r"\d+", "", path.rpartition("/")[2].partition(".npy")[0])
+
+
+BACKEND = NpyBackend

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Sequence
 
 import numpy as np
 
 from ragbag.errors import CorruptFileError, NotFoundError, SchemaError, UndeclaredError, place
-from ragbag.reader.backend import ReadOptions
+from ragbag.progress import Progress
+from ragbag.reader.backend import Found, ReadOptions
 from ragbag.reader.format import Format, Index, Places, Spans, Strided
 from ragbag.reader.spans import SpanBackend
 from ragbag.schema import Tensor
@@ -93,9 +95,21 @@ class TokensBackend(SpanBackend):
     def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
         super().__init__(FORMAT, files, options)
 
+    @functools.cached_property
+    def _has_any_index(self) -> bool:
+        return any(map(index_beside, self.files))
+
     def variant(self, file: File) -> str:
         index = index_beside(file)
         return f"{super().variant(file)}|{index.key if index else self.options.fields!r}"
+
+    def look(self, file: File, progress: Progress) -> Found:
+        if self._has_any_index and not index_beside(file):  # it would pass for bare values
+            raise NotFoundError(
+                f"{place(file.name)} has no .idx beside it, though other files have theirs. "
+                "Fetch that too or, if it holds bare values, open it apart and use rb.concat()."
+            )
+        return super().look(file, progress)
 
     def index(self, data: Array, file: File) -> Index:
         (name, field), *others = (self.options.fields or {FIELD: None}).items()
