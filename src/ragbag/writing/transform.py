@@ -75,7 +75,8 @@ def _as_stored(column: Any, given: Deferred, field: Field) -> Any:
     if column is given and given.read_stored:
         return Blobs.joined(field, given.read_stored())
     column = value_of(column)
-    is_column = isinstance(column, list | np.ndarray | Ragged) and getattr(column, "ndim", 1) > 0
+    rank: int = getattr(column, "ndim", 1)
+    is_column = isinstance(column, list | np.ndarray | Ragged) and rank > 0
     if not (is_column and given.is_read):
         return column
     if given.read_stored is None:
