@@ -116,6 +116,21 @@ def test_a_filter_must_give_a_mask(ds, function):
         ds.filter(function)
 
 
+def test_a_filter_may_not_look_at_what_is_drawn_anew_in_each_epoch(ds):
+    noisy = ds.map(lambda batch, rng: batch | {"u": rng.random(len(batch["label"]))}, random=True)
+    assert len(noisy.filter(lambda batch: batch["label"] < 9)) == 9
+    with pytest.raises(rb.SchemaError, match="drawn anew"):
+        noisy.filter(lambda batch: batch["u"] < 0.5)
+
+
+def test_empty_lists_take_the_form_of_the_others(ds):
+    def lists(record):
+        return {"words": ["a"] * (record["label"] % 2), "reals": [0.5] * (record["label"] % 2)}
+
+    batch = ds.map(lists, batched=False)[[0, 2]]
+    assert batch["words"] == [[], []] and batch["reals"].dtype == np.float64
+
+
 def test_zip_joins_fields_and_pads_each_side(ds, pictures):
     both = rb.zip(
         [ds, pictures[["image"]], ds[["x"]].rename({"x": "y"}).select(slice(None, None, -1))]

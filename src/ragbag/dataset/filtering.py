@@ -18,23 +18,36 @@ from ragbag.source import Request, Source, expect
 BATCH_BYTES = 2 * 2**20
 MAX_BATCH_RECORDS = 2**16
 GROWTH = 4
+TWICE_TRIED_RECORDS = 256
 
 
 def kept_records(source: Source, function: Callable[..., Any], *, batched: bool) -> Int64Array:
     """The indices that the function keeps. The seed is fixed, so all ranks keep the same ones."""
     calls, total = Calls(source, function, batched=batched), len(source)
+
+    def mask_of(request: Request) -> tuple[Array, int]:
+        """The mask, and the bytes that were read for it."""
+        ((batch, result),) = calls.results(request)
+        if not batched and isinstance(result, list):
+            result = list(map(bool, result))
+        size = sum(column_bytes(each.column) for each in batch.values() if each.is_read)
+        return _checked_mask(result, len(request.indices)), size
+
     is_fetched = (placement := source.facts.placement()) and placement.room is not None
     keep, start, count = np.empty(total, bool), 0, 2
     with Progress("filtering", total, "records") as progress:
         while count := min(count, total - start):
             stop = start + count
             request = Request(np.arange(start, stop), (0, count), positions=(start,))
-            ((batch, result),) = calls.results(request)
-            is_each = not batched and isinstance(result, list)
-            keep[start:stop] = list(map(bool, result)) if is_each else _checked_mask(result, count)
+            keep[start:stop], size = mask_of(request)
+            is_tried_twice = source.facts.is_random and start < TWICE_TRIED_RECORDS
+            if is_tried_twice and (mask_of(request.replace(seed=1))[0] != keep[start:stop]).any():
+                raise SchemaError(
+                    "a filter chooses records once, but what it looks at is drawn anew in every "
+                    "epoch. Filter before the random map or crop, or write its results first."
+                )
             progress.advance(count)
-            size = 1 + sum(column_bytes(each.column) for each in batch.values() if each.is_read)
-            fitting = max(1, BATCH_BYTES * count // size)
+            fitting = max(1, BATCH_BYTES * count // (size + 1))
             start, count = stop, min(GROWTH * count, MAX_BATCH_RECORDS, fitting)
             if is_fetched and calls.used:  # the next file or row group is got meanwhile
                 expect(calls.reader.latest, np.array([min(total - 1, start + GROWTH * count)]))

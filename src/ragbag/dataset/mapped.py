@@ -53,6 +53,7 @@ class Mapped(View):
         """For each result that has been seen to be an input, that input's name."""
         self._fields: dict[str, tuple[Field, bool]] | None = None
         self._shapes: dict[str, Shape] | None = None
+        self._sampled_dtypes: dict[str, Any] = {}
 
     @property
     def schema(self) -> Schema:
@@ -79,7 +80,7 @@ class Mapped(View):
     def over(self, inner: Source) -> Source:
         view = Mapped(inner, self._function, **self._options)
         view._fields, view._shapes, view._passed_on = self._fields, self._shapes, self._passed_on
-        view._calls.used = self._calls.used
+        view._calls.used, view._sampled_dtypes = self._calls.used, self._sampled_dtypes
         return view
 
     def route(self, indices: Int64Array) -> Iterable[Route]:
@@ -134,9 +135,13 @@ class Mapped(View):
 
     def _settled(self, name: str, column: Any, request: Request) -> Any:
         """A result as a column of the same form in every batch."""
-        column = self._as_column(name, column)
+        given, column = column, self._as_column(name, column)
         if not isinstance(column, Ragged):
             return column
+        if _has_lists(given) and not len(column.values):  # empty lists do not show their type
+            if name not in self._sampled_shapes():
+                return given
+            column = column.with_values(column.values.astype(self._sampled_dtypes[name]))
         shape = (None,) if self._is_batched else self._sampled_shapes().get(name, (None,))
         if (dense := as_dense(column, shape)) is not None:
             return dense
@@ -182,6 +187,7 @@ class Mapped(View):
                     is_list = isinstance(result[0], list)  # a tokenizer's vary, though cut alike
                     found = record_shape_of(column, self._shape_before(name))
                     shapes[name] = (None,) if is_list else found
+                    self._sampled_dtypes[name] = column.dtype
             self._shapes = shapes
         return self._shapes
 
