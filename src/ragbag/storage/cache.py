@@ -187,7 +187,7 @@ def uncached(build: Callable[[Entry], None]) -> Array:
 def _load(path: Path, *, is_use: bool = True) -> Array | None:
     stop_if_exiting()
     try:
-        if not make_private(path.parent):
+        if not (path.exists() and make_private(path.parent)):  # looking makes no folder
             return None
         with path.open("rb", buffering=0) as file:
             lock(file.fileno(), fcntl.LOCK_SH)
