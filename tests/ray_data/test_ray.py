@@ -1,4 +1,4 @@
-"""Ray Data and Ray Train, on a real local cluster."""
+"""Ray Data, Ray Train and cohort builds, on one real local cluster."""
 
 import os
 import runpy
@@ -7,9 +7,11 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from genomics.cohorts import Cohort, dense_cohort, everyone
 from storage.records import checked_ids, ids_in, names_in, records, shards_in
 
 import ragbag as rb
+from ragbag.genomics.building import planning
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "ray_train.py"
 
@@ -101,3 +103,17 @@ def test_a_failed_job_publishes_nothing(ray, tmp_path):
 def test_the_example_trains(ray, torch, tmp_path):
     runpy.run_path(str(EXAMPLE))["main"](str(tmp_path))
     assert len(rb.open(tmp_path / "data")) == 2000
+
+
+def test_a_cohorts_parts_are_built_by_ray(ray, tmp_path, monkeypatch):
+    contigs, variants = {}, []
+    for name in "123":
+        contigs[name], lines = dense_cohort(name, sites=100)
+        variants += [name + line[1:] for line in lines]
+    here = Cohort(tmp_path, contigs, variants)
+    monkeypatch.setattr(planning, "MIN_PART_BYTES", 1)
+    assert rb.genomics.build(here.vcf, here.fasta, tmp_path / "ray", workers="ray") == here.report
+    regions = [(name, 0, 1600) for name in contigs]
+    assert everyone(tmp_path / "ray", regions) == everyone(here.store, regions)
+    with pytest.raises(rb.Error, match="not phased"):
+        Cohort(tmp_path / "bad", "ACGT", ["1 2 C T 0/1"], workers="ray")
