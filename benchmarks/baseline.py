@@ -1,6 +1,6 @@
 """This checkout beside another, which `RAGBAG_BENCH_BASELINE` names, to show what a change costs.
 Each runs in a process of its own, on the same files, which the other checkout wrote. Every epoch is
-shuffled and opens its file anew. The target leaves a tenth for noise."""
+shuffled and opens its file anew."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from benchmarks.harness import DATA, ROOT, Outside, Row, Timed, prepared, race, 
 TITLE = "Beside another checkout"
 
 BASELINE = "RAGBAG_BENCH_BASELINE"
-LEAST_RATIO, PICTURES = 0.9, 2048
+LEAST_RATIO, PICTURES = 0.95, 2048
 TOKEN_OPTIONS = {
     "padded": {"pad": True},
     "to torch": {"to": "torch"},
@@ -42,7 +42,7 @@ def run() -> Iterator[Row]:
             warm(path := prepared(f"baseline/{name}", functools.partial(other.call, "write")))
             sides = {"ours": ours, "other": other}
             runs = {key: side.contender(function, path, *arguments) for key, side in sides.items()}
-            rates = race(runs, rounds=4)
+            rates = race(runs, rounds=8)
             unit = "bases/s" if function == "haplotypes" else "records/s"
             yield Row(case, rates["ours"], "the other checkout", rates["other"], unit, LEAST_RATIO)
 

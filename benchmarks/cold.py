@@ -6,6 +6,7 @@ of a record's size, thousands at a time."""
 
 from __future__ import annotations
 
+import dataclasses
 import gc
 import os
 import time
@@ -48,7 +49,8 @@ def run() -> Iterator[Row]:
     rows = [_first_epoch(size) for size in FIRST_EPOCHS if wanted(f"first epoch, {size} bytes")]
     yield from rows
     if len(rows) == len(FIRST_EPOCHS):
-        yield geometric_mean("Arrow, first shuffled epoch, mean of 3 record sizes", rows, 2)
+        mean = geometric_mean("Arrow, first shuffled epoch, mean of 3 record sizes", rows, 2)
+        yield dataclasses.replace(mean, headline=False)
     if wanted("cold") and IO_COUNTS.exists():
         with scratch() as folder:
             yield from _cold(_write(folder, COLD_RECORD_BYTES, scaled(COLD_RECORDS)))
