@@ -18,7 +18,7 @@ absent = ["torch", "tensorflow", "google", "jax", "PIL", "s3fs", "gcsfs", "aioht
 assert not any(map(importlib.util.find_spec, absent))  # so no URL below can be reached
 
 readme = (Path(__file__).parents[2] / "README.md").read_text()
-exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1])
+exec(re.search(r"(?<!<!-- not run -->\n)```python\n(.*?)```", readme, re.DOTALL)[1])
 
 
 def ragbag(arguments):
