@@ -74,8 +74,8 @@ def test_an_epoch_begins_with_a_small_window(path, decodes, monkeypatch):
 
 
 def test_remote_files_are_read_by_ranges(path, decodes, cache, monkeypatch):
-    fetched, read = [], RemoteFile.read
-    monkeypatch.setattr(RemoteFile, "read", lambda *a: fetched.append(a[2]) or read(*a))
+    fetched, fetch = [], RemoteFile._fetch
+    monkeypatch.setattr(RemoteFile, "_fetch", lambda *a: fetched.append(a[2] - a[1]) or fetch(*a))
     monkeypatch.setattr(RemoteFile, "map", None)
     fsspec.filesystem("memory").put(str(path), url := f"memory://{cache.name}/a.parquet")
     ds = rb.open(url, ["id"])
@@ -84,7 +84,7 @@ def test_remote_files_are_read_by_ranges(path, decodes, cache, monkeypatch):
     assert sum(fetched) < path.stat().st_size // 20
     fetched.clear()
     assert rb.open(url, ["id"])[:]["id"].tolist() == list(range(ROWS))
-    assert sum(fetched) <= 2**16
+    assert not fetched
 
 
 @pytest.mark.parametrize("through", [lambda ds: ds, lambda ds: pickle.loads(pickle.dumps(ds))])

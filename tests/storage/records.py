@@ -65,6 +65,8 @@ def entries_in(cache):
 
 def bytes_in(cache):
     total, folder = 0, own_folder_in(cache)
+    if not folder.exists():
+        return 0
     with taking_turns(folder):  # or an entry and the one that evicts it could both be counted
         for name in entries_in(cache):
             with contextlib.suppress(FileNotFoundError):
