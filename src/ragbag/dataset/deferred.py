@@ -160,16 +160,23 @@ class FieldReader:
         self.source = self.latest = source
         """`latest` is the form of the source that was last read, and so is likely to be next."""
         self._narrowed: dict[frozenset[str], Source] = {}
+        self._usual: frozenset[frozenset[str]] = frozenset()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FieldReader, (self.source,)
 
     def with_only(self, names: Collection[str]) -> Source:
         key = frozenset(names)
-        if key not in self._narrowed:
+        if (source := self._narrowed.get(key)) is None:
             in_order = [name for name in self.source.schema if name in key]
-            self._narrowed.setdefault(key, self.source.rebuilt(Change(in_order)))
-        return self._narrowed[key]
+            source = self._narrowed.setdefault(key, self.source.rebuilt(Change(in_order)))
+        return source
+
+    def _keep_only_usual(self, names: frozenset[str]) -> None:
+        """Sources that served single fields before these were known hold room in the cache."""
+        if names not in self._usual:
+            self._usual = usual = self._usual | {names}
+            self._narrowed = {key: s for key, s in self._narrowed.copy().items() if key in usual}
 
     def read(self, request: Request, names: Collection[str] | None) -> list[dict[str, Deferred]]:
         """Unpadded batches with every field, of which `names` are in memory. None means all."""
@@ -184,6 +191,7 @@ class FieldReader:
             ]
         reads, schema = _Reads(self, request.replace(defers=False)), self.source.schema
         if at_once := [name for name in schema if names is None or name in names]:
+            self._keep_only_usual(frozenset(at_once))
             self.latest = reads.read(at_once)
         batches = []
         for number in range(len(request.bounds) - 1):

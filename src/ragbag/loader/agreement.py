@@ -152,8 +152,10 @@ class Agreement:
         if not (notes := _notes_for(ranks) if may_drift else None):
             return
         run.is_compared = True
-        if not (name := self._agreed_name(notes) or self._unpaired_name):
-            name = self._unpaired_name = _numbered(str(key_of(scheduler.identity, self._batching)))
+        # Every loader takes a number, or ranks that saw the agreement late would count otherwise.
+        if not self._unpaired_name:
+            self._unpaired_name = _numbered(str(key_of(scheduler.identity, self._batching)))
+        name = self._agreed_name(notes) or self._unpaired_name
         loop = key_of(self._jumps, run.start.epoch, run.start.stages)
         theirs = notes.first_value(f"{name}/{loop}", [run.delivered, run.start.window])
         if theirs[1] != run.start.window:
