@@ -26,6 +26,7 @@ from ragbag.writing.transform import batch_of_records, copied, joined, with_stor
 MAX_COPY_RECORDS = 2**18
 PROGRESS_RECORDS = 64
 LIST_RECORDS = 1024
+TASKS_IN_CACHE = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,6 +95,10 @@ class DatasetInput(Input):
         self._dataset, self.count = dataset, len(dataset)
         self._seed = secrets.randbits(63)  # outside a Loader, random draws are fresh each time
         self._calls: Calls | None = None
+        if (placement := dataset.source.facts.placement()) and placement.room is not None:
+            # Workers that are far apart would evict the files that the others have fetched ahead.
+            fitting = self.count * placement.room // (1 + int(placement.sizes.sum()))
+            self.most_at_once = max(1, min(self.most_at_once, fitting // TASKS_IN_CACHE))
 
     def fields(self) -> Declared:
         guessed, schema = self._dataset.source.facts.guessed_fields(), self._dataset.schema
