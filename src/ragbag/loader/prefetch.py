@@ -121,7 +121,7 @@ def _next_size(task: Task, threads: int) -> tuple[int, int]:
     # Small records may be followed by files of huge ones, of which a long task would need many.
     growth = min(growth, MAX_POSSIBLE_BYTES / (task.possible_bytes + 1))
     is_copying = task.makes_objects and nbytes / seconds > COPYING_RATE
-    bytes_ahead = MAX_OBJECT_BYTES_AHEAD if is_copying else MAX_BYTES_AHEAD
+    bytes_ahead = min(MAX_BYTES_AHEAD, MAX_OBJECT_BYTES_AHEAD if is_copying else MAX_BYTES_AHEAD)
     ahead = min(task.most_ahead, bytes_ahead * steps // nbytes)
     depth = max(1, min(TASKS_FOR_EACH_THREAD * threads + 1, ahead))
     return max(1, min(MAX_TASK_STEPS, round(steps * growth), ahead // depth)), depth
