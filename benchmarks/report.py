@@ -29,6 +29,7 @@ RESULTS = ROOT / "benchmarks" / "results.json"
 """The published rows, kept so that one suite can be run again alone."""
 
 FIRST_SUITES = ("tfrecord", "arrow", "sequences", "parquet", "text", "tar", "images", "folders")
+CHART_LINK = f"![ragbag's speed as a multiple of each peer's](docs/{CHART.name})"
 NOTHING_PUBLISHED = "No figures are published. `make bench` measures and publishes them."
 LIBRARIES = (
     *("ragbag", "numpy", "numba", "pyarrow", "torch", "tensorflow", "tensorflow-cpu"),
@@ -77,6 +78,7 @@ def publish(name: str, result: dict[str, Any] | None) -> None:
     headlines = [row for row in rows if row.headline and row.ratio]
     machines = "; ".join(sorted({each["machine"] for each in results.values()}))
     _fill(PAGE, "summary", _summary(rows, machines))
+    _fill(README, "chart", CHART_LINK if headlines else "")
     _fill(README, "headlines", _headlines(headlines, machines))
     if headlines:
         _draw(headlines)
@@ -101,9 +103,8 @@ def _fill(path: Path, part: str, text: str) -> None:
 def _headlines(rows: list[Row], machines: str) -> str:
     if not rows:
         return NOTHING_PUBLISHED
-    chart = f"![ragbag's speed as a multiple of each peer's](docs/{CHART.name})"
     cells = [[row.case, row.peer, _times(row.ratio)] for row in rows]
-    return f"{chart}\n\n{_table(['Load', 'Beside', 'Ratio'], cells)}\n\nMeasured on {machines}."
+    return f"{_table(['Load', 'Beside', 'Ratio'], cells)}\n\nMeasured on {machines}."
 
 
 def _summary(rows: list[Row], machines: str) -> str:
@@ -211,19 +212,23 @@ def _draw(rows: list[Row]) -> None:
 
     # Text stays text and ids are seeded, so that the file is small and changes only with the rows.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "ragbag", "font.size": 9})
-    figure = Figure((8, 0.6 + 0.36 * len(rows)), layout="constrained")
+    # It has one line for each row, so that it fits on the README's first screen. Its background
+    # stays white, so that it can be read on a dark page too.
+    figure = Figure((8.4, 0.45 + 0.19 * len(rows)), layout="constrained")
     axes = figure.subplots()
     ratios = [row.ratio or 1 for row in rows]
-    bars = axes.barh(range(len(rows)), [ratio - 1 for ratio in ratios], 0.6, 1, color="#00798c")
-    axes.bar_label(bars, [_times(ratio) for ratio in ratios], padding=3)
-    axes.set_yticks(range(len(rows)), [f"{row.case}\nbeside {row.peer}" for row in rows])
-    axes.set(xscale="log", xlabel="ragbag's speed as a multiple of the peer's")
-    axes.set_xlim(min([1, *ratios]) / 1.5, max([1, *ratios]) * 2)
-    axes.set_xticks([tick for tick in (1, 2, 5, 10, 20, 50, 100) if tick < axes.get_xlim()[1]])
-    axes.xaxis.set_major_formatter("{x:g}x")
-    axes.xaxis.set_minor_formatter("")
-    axes.axvline(1, color="black", linewidth=0.8)
+    colours = ["#00798c" if ratio >= 1 else "#d1495b" for ratio in ratios]
+    axes.barh(range(len(rows)), [ratio - 1 for ratio in ratios], 0.7, left=1, color=colours)
+    for place, (row, ratio) in enumerate(zip(rows, ratios, strict=True)):
+        label, bar_end = f"{_times(ratio)} {row.peer}", (max(ratio, 1), place)
+        axes.annotate(label, bar_end, (4, 0), textcoords="offset points", va="center_baseline")
+    axes.set_yticks(range(len(rows)), [row.case for row in rows])
+    axes.set_xscale("log")
+    axes.set_xlim(min([1, *ratios]) / 1.1, max([1, *ratios]) * 5)
     axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.xaxis.set_visible(False)
     axes.tick_params(axis="y", length=0)
-    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.spines[:].set_visible(False)
+    figure.suptitle("ragbag's speed as a multiple of each peer's (log scale)", weight="bold")
     figure.savefig(CHART, metadata={"Date": None, "Creator": None})
