@@ -7,7 +7,58 @@ exclude_docs: |
   __pycache__/
 not_in_nav: repository/
 
+nav:
+  - Home: index.md
+  - tutorial.md
+  - Guides:
+      - reading.md
+      - finding-files.md
+      - preparing.md
+      - writing.md
+      - folders.md
+      - loading.md
+      - training.md
+      - transformers.md
+      - images.md
+      - audio.md
+      - scale.md
+      - command-line.md
+  - Formats:
+      - parquet.md
+      - text.md
+      - media-folders.md
+      - webdataset.md
+      - tfrecord.md
+      - tfds.md
+      - arrays.md
+      - your-own-format.md
+  - Genomics:
+      - genomics.md
+      - genomics-targets.md
+      - genomics-cohorts.md
+      - genomics-store.md
+  - Coming from:
+      - Hugging Face datasets: from-hugging-face.md
+      - tf.data: from-tf-data.md
+      - The tfrecord package: from-tfrecord.md
+      - FFCV: from-ffcv.md
+  - Reference:
+      - API at a glance: api.md
+      - reference.md
+      - reference-genomics.md
+      - reference-ray.md
+      - reference-transformers.md
+      - limits.md
+      - formats.md
+      - performance.md
+      - repository/CHANGELOG.md
+  - Development:
+      - repository/CONTRIBUTING.md
+      - architecture.md
+      - kernels.md
+
 validation:
+  omitted_files: warn
   absolute_links: warn
   anchors: warn
   unrecognized_links: warn
@@ -15,7 +66,11 @@ validation:
 theme:
   name: material
   font: false  # the theme would fetch its fonts from Google
-  features: [content.code.copy, navigation.sections]
+  features: [content.code.copy, navigation.footer, navigation.sections]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate}
+extra_css: [site.css]
 
 markdown_extensions:
   - pymdownx.superfences

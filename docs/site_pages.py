@@ -4,31 +4,26 @@ These are the README, any other file of the repository that a page links to, and
 that is made from the docstrings.
 """
 
-import importlib
-import inspect
 import posixpath
 import re
 from pathlib import Path
 
+import griffe
 from mkdocs.structure.files import File
-
-from ragbag.schema import Field
 
 ROOT = Path(__file__).resolve().parents[1]
 CODE_OR_LINK = re.compile(r"```.*?```|\]\((?!\w+:)([^)#\s]+)", re.DOTALL)
 PICTURES = (".svg", ".png")
-REFERENCES = {"ragbag": "reference.md", "ragbag.genomics": "reference-genomics.md"}
-
-
-def on_config(config):
-    """The pages stand in the order in which the README's list of them gives them."""
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    pages = sorted(ROOT.glob("docs/*.md"), key=lambda page: readme.rfind(f"docs/{page.name}"))
-    config.nav = [
-        {"Home": "index.md"},
-        {"Manual": [page.name for page in pages]},
-        {"Reference": list(REFERENCES.values())},
-    ]
+EXAMPLES_ASSUME = (
+    "The examples assume `import ragbag as rb`, `import numpy as np` and "
+    "`from pathlib import Path`."
+)
+REFERENCES = {
+    "ragbag": "reference.md",
+    "ragbag.genomics": "reference-genomics.md",
+    "ragbag.ray": "reference-ray.md",
+    "ragbag.transformers": "reference-transformers.md",
+}
 
 
 def on_files(files, config):
@@ -40,8 +35,11 @@ def on_files(files, config):
         if old := files.get_file_from_path(address_of(path)):
             files.remove(old)
         files.append(File.generated(config, address_of(path), content=content_of(path, waiting)))
-    for module, address in REFERENCES.items():
-        files.append(File.generated(config, address, content=reference_of(module)))
+    # The source is read and not imported, so that building the site needs none of the extras.
+    package = griffe.load("ragbag", search_paths=[ROOT / "src"])
+    for name, address in REFERENCES.items():
+        content = reference_of(package.modules_collection[name])
+        files.append(File.generated(config, address, content=content))
 
 
 def address_of(path):
@@ -76,25 +74,28 @@ def content_of(path, linked):
     return CODE_OR_LINK.sub(relink, text)
 
 
-def reference_of(module_name):
-    module, prefix = importlib.import_module(module_name), module_name.replace("ragbag", "rb")
-    bare = "members: false, show_root_heading: false, show_root_toc_entry: false"
-    parts = [f"# {prefix}", f"::: {module_name}\n    options: {{{bare}}}"]
-    for name in sorted(module.__all__, key=lambda name: (name[0].isupper(), name)):
-        members = members_for_users(getattr(module, name))
+def reference_of(module):
+    """The Markdown that tells mkdocstrings to show each of a module's public names."""
+    prefix = module.path.replace("ragbag", "rb")
+    parts = [f"# {prefix}", EXAMPLES_ASSUME]
+    if ">>>" in module.docstring.value:  # an example that the other examples build on
+        bare = "members: false, show_root_heading: false, show_root_toc_entry: false"
+        parts.append(f"::: {module.path}\n    options: {{{bare}}}")
+    for name in sorted(module.exports, key=lambda name: (name[0].isupper(), name)):
+        members = members_for_users(module[name])
         options = f"heading: {prefix}.{name}, toc_label: {name}, members: {members or 'false'}"
         options += f", inherited_members: {members}"
-        parts.append(f"::: {module_name}.{name}\n    options: {{{options}}}")
+        parts.append(f"::: {module.path}.{name}\n    options: {{{options}}}")
     return "\n\n".join(parts)
 
 
 def members_for_users(owner):
     """Its properties, and the methods that have an example. A field's members are internal."""
-    if not inspect.isclass(owner) or issubclass(owner, Field):
+    if not owner.is_class or any(base.name == "Field" for base in owner.mro()):
         return []
     return [
         name
-        for name, member in inspect.getmembers(owner, lambda member: member.__doc__)
-        if isinstance(member, property) or (inspect.isroutine(member) and ">>>" in member.__doc__)
-        if name[0] != "_"
+        for name, member in owner.all_members.items()
+        if name[0] != "_" and member.docstring
+        if "property" in member.labels or ">>>" in member.docstring.value
     ]
