@@ -1,13 +1,13 @@
-"""`help()` on each public name explains every argument, and shows an example that runs."""
+"""`help()` on each public name explains every argument, and shows an example that runs.
 
-import doctest
+The names of `rb.ray` are checked in ray_data/test_ray.py, which has a cluster to run them on.
+"""
+
 import inspect
-import re
-from pathlib import Path
 from unittest import mock
 
-import numpy as np
 import pytest
+from docstrings import check_arguments, run_examples
 
 import ragbag as rb
 from ragbag.reader.format import USERS_FORMATS
@@ -39,30 +39,19 @@ PUBLIC = dict(public_names())
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_every_argument_is_explained(name):
-    value = PUBLIC[name]
-    is_made_by_ragbag = name.endswith(("Error", "Report"))
-    arguments = set() if is_made_by_ragbag else set(inspect.signature(value).parameters)
-    section = re.search(r"^Args:\n((?:    .*\n?)+)", inspect.getdoc(value), re.MULTILINE)
-    entries = re.findall(r"^    ([\w, ]+): \S", section[1] if section else "", re.MULTILINE)
-    assert {each for entry in entries for each in entry.split(", ")} == arguments - {"self"}
-
-
-def run_examples(name, value):
-    names, report = {"rb": rb, "np": np, "Path": Path}, []
-    test = doctest.DocTestParser().get_doctest(value.__doc__, names, name, None, None)
-    assert test.examples, f"{name} has no example"
-    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.NORMALIZE_WHITESPACE)
-    runner.run(test, out=report.append)
-    if re.search("MissingExtraError|ModuleNotFoundError", "".join(report)):
-        pytest.skip("needs an extra")
-    assert not report, "".join(report)
-
-
-@pytest.mark.parametrize("name", PUBLIC)
-def test_the_example_runs(name, tmp_path, monkeypatch):
+def test_help(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if not name.endswith(("Error", "Report")):  # only ragbag makes these
+        check_arguments(PUBLIC[name])
     if name.startswith("rb.genomics"):
-        run_examples("rb.genomics", rb.genomics)
+        run_examples(rb.genomics)
     with mock.patch.dict(USERS_FORMATS):
-        run_examples(name, PUBLIC[name])
+        run_examples(PUBLIC[name])
+
+
+def test_help_of_the_trainer(tmp_path, monkeypatch):
+    pytest.importorskip("accelerate")
+    pytest.importorskip("transformers")
+    monkeypatch.chdir(tmp_path)
+    check_arguments(rb.transformers.Trainer)
+    run_examples(rb.transformers.Trainer)

@@ -7,6 +7,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from docstrings import check_arguments, run_examples
 from genomics.cohorts import Cohort, dense_cohort, everyone
 from storage.records import checked_ids, ids_in, names_in, records, shards_in
 
@@ -117,3 +118,11 @@ def test_a_cohorts_parts_are_built_by_ray(ray, tmp_path, monkeypatch):
     assert everyone(tmp_path / "ray", regions) == everyone(here.store, regions)
     with pytest.raises(rb.Error, match="not phased"):
         Cohort(tmp_path / "bad", "ACGT", ["1 2 C T 0/1"], workers="ray")
+
+
+def test_help_on_each_public_name(ray, tmp_path, monkeypatch):
+    for name in rb.ray.__all__:
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        check_arguments(getattr(rb.ray, name))
+        run_examples(getattr(rb.ray, name))

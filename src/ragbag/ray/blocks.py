@@ -54,7 +54,16 @@ def from_block(block: Any) -> Batch:
 def as_batch(batch: Mapping[str, Any], schema: Schema) -> Batch:
     """A NumPy batch from Ray as a Loader would give it, with Ragged for the varying fields.
 
-    Columns that `schema` does not name stay as they are.
+    Args:
+        batch: a dict of NumPy arrays, as Ray's `iter_batches` gives.
+        schema: the fields of the dataset that was read. Other columns stay as they are.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", [{"tokens": [1, 2]}, {"tokens": [3]}])
+        >>> ds = rb.open("a.arrow")
+        >>> batch = rb.ray.as_batch(rb.ray.read(ds).take_batch(2), ds.schema)
+        >>> sorted(batch["tokens"].lengths.tolist())
+        [1, 2]
     """
     return {name: _as_column(column, schema.get(name)) for name, column in batch.items()}
 

@@ -18,10 +18,22 @@ from ragbag.writing.writer import BaseWriter, Writer
 
 
 class Datasink(ray.data.Datasink[tuple[int, WrittenShards]]):
-    """One job on a folder, for `write_datasink`. The options are those of `rb.Writer`.
+    """A sink for Ray's `write_datasink`, which writes one folder of shards.
 
     Each attempt at a task stores shards under names of its own, and the driver commits only those
     of the attempts that Ray accepted. So a retry duplicates nothing, and a failure shows nothing.
+
+    Args:
+        path: a folder or URL that every node can reach.
+        fields: the types of some or all of the fields. The rest are inferred from the records.
+        overwrite: whether to replace what is at the path.
+        options: the other arguments of `rb.Writer`.
+
+    Examples:
+        >>> import ray
+        >>> ray.data.from_items([{"n": 7}]).write_datasink(rb.ray.Datasink("shards/"))
+        >>> rb.open("shards/")["n"]
+        array([7])
     """
 
     def __init__(
@@ -69,7 +81,20 @@ def write(
     overwrite: bool = False,
     **options: Any,
 ) -> int:
-    """Write a `ray.data.Dataset` to a folder, in its order, and return the number of records."""
+    """Write a Ray dataset to a folder of shards, in its order, and return the number of records.
+
+    Args:
+        path: a folder or URL that every node can reach.
+        dataset: a `ray.data.Dataset`.
+        fields: the types of some or all of the fields. The rest are inferred from the records.
+        overwrite: whether to replace what is at the path.
+        options: the other arguments of `rb.Writer`.
+
+    Examples:
+        >>> import ray
+        >>> rb.ray.write("shards/", ray.data.from_items([{"n": 7}, {"n": 8}]))
+        2
+    """
     sink, execution = (
         Datasink(path, fields, overwrite, **options),
         dataset.context.execution_options,

@@ -23,7 +23,18 @@ MAX_BLOCK_RECORDS = 2**20
 
 
 class Datasource(ray.data.Datasource):
-    """Any ragbag dataset or view, for `ray.data.read_datasource`."""
+    """A source for `ray.data.read_datasource`, for when you need that function's own options.
+
+    Args:
+        dataset: any ragbag dataset or view.
+
+    Examples:
+        >>> import ray
+        >>> _ = rb.write("a.arrow", {"n": [1, 2, 3]})
+        >>> source = rb.ray.Datasource(rb.open("a.arrow"))
+        >>> ray.data.read_datasource(source, override_num_blocks=1).take_all()
+        [{'n': 1}, {'n': 2}, {'n': 3}]
+    """
 
     def __init__(self, dataset: Dataset) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -79,6 +90,17 @@ def _opened(pickled: bytes) -> Dataset:
 
 
 def read(path: Any, fields: FieldsArgument = None, **options: Any) -> Any:
-    """A `ray.data.Dataset` of a ragbag dataset, or of what `rb.open` gives for these arguments."""
+    """Open data as a `ray.data.Dataset`.
+
+    Args:
+        path: a ragbag dataset or view, or a path that `rb.open` takes.
+        fields: with a path, the fields to read, as for `rb.open`.
+        options: with a path, the other arguments of `rb.open`.
+
+    Examples:
+        >>> _ = rb.write("a.arrow", {"n": [1, 2, 3]})
+        >>> rb.ray.read("a.arrow").count()
+        3
+    """
     dataset = path if isinstance(path, Dataset) else open_dataset(path, fields, **options)
     return ray.data.read_datasource(Datasource(dataset))

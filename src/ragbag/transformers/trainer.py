@@ -36,6 +36,18 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             those of `to="transformers"`, padded with the tokenizer's or the model's pad token.
         others, options: as for transformers. `train_dataset` and `eval_dataset` may each be an
             `rb.Dataset`, or an `rb.Loader` with `to="transformers"` to pack or to use a budget.
+
+    Examples:
+        >>> import transformers
+        >>> _ = rb.write("a.arrow", [{"input_ids": [1, 2, 3], "labels": [1, 2, 3]}] * 4)
+        >>> config = transformers.GPT2Config(vocab_size=9, n_embd=8, n_layer=1, n_head=1)
+        >>> args = transformers.TrainingArguments("run", max_steps=2, report_to=[])
+        >>> model = transformers.GPT2LMHeadModel(config)
+        >>> trainer = rb.transformers.Trainer(model, args, train_dataset=rb.open("a.arrow"))
+        >>> result = trainer.train()  # doctest: +ELLIPSIS
+        {'train_runtime': ...}
+        >>> result.global_step
+        2
     """
 
     def __init__(
