@@ -1,6 +1,7 @@
 import collections
 import errno
 import gc
+import os
 import threading
 import tracemalloc
 
@@ -10,7 +11,6 @@ import pytest
 from support import assert_records, assert_same
 
 import ragbag as rb
-from ragbag.storage.publish import PendingFile
 
 
 @pytest.fixture(params=["data.arrow", "data.parquet", "data.tfrecord"])
@@ -281,13 +281,13 @@ def test_overwriting_keeps_a_private_file_private(path):
 
 
 def test_a_failed_write_of_the_last_piece_publishes_nothing(path, monkeypatch):
-    def write_at(self, position, data):
-        if memoryview(data).nbytes > 2**18:
+    def pwrite(descriptor, data, position):
+        if len(data) > 2**18:
             raise OSError(errno.ENOSPC, "No space left on device")
-        sound(self, position, data)
+        return sound(descriptor, data, position)
 
-    sound = PendingFile.write_at
-    monkeypatch.setattr(PendingFile, "write_at", write_at)
+    sound = os.pwrite
+    monkeypatch.setattr(os, "pwrite", pwrite)
     with pytest.raises(rb.Error, match="No space"):
         rb.write(path, {"x": [np.random.default_rng(0).bytes(2**20)]})
     assert not list(path.parent.iterdir())

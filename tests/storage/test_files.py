@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 
+import numpy as np
 import pytest
 
 import ragbag as rb
@@ -104,3 +105,22 @@ def test_a_disk_without_links_or_flushing_on_macos(tmp_path, monkeypatch):
     rb.write(f"{tmp_path}/b/", wide(3))
     assert ids_in(tmp_path / "a.arrow") == ids_in(tmp_path / "b") == [0, 1, 2]
     assert names_in(tmp_path) == ["a.arrow", "b"]
+
+
+def test_a_pending_file_writes_whole_blocks_and_loses_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(publish, "BLOCK_BYTES", block := 64)
+    writes, pwrite = [], os.pwrite
+    monkeypatch.setattr(
+        os, "pwrite", lambda f, d, at: writes.append((at, len(d))) or pwrite(f, d, at)
+    )
+    rng, pending = np.random.default_rng(0), publish.PendingFile(tmp_path)
+    pieces = [rng.bytes(size) for size in (*rng.integers(200, size=300), 0, 64, 128, 1)]
+    for piece in pieces:
+        assert pending.write(piece) == len(piece)
+    assert writes and all(at % block == size % block == 0 for at, size in writes)
+    expected = b"".join(pieces)
+    assert pending.map_flushed().tobytes() == expected[: len(expected) // block * block]
+    pending.write_at(len(expected) - 1, b"!")
+    pending.write(b"more" * block)
+    pending.publish(tmp_path / "whole", overwrite=False)
+    assert (tmp_path / "whole").read_bytes() == expected[:-1] + b"!" + b"more" * block

@@ -36,7 +36,7 @@ class Sink(abc.ABC):
 
     def start_file(self) -> None:
         self.file = PendingFile(self.folder)
-        self.file.flush_early()
+        self.file.sync_early()
 
     @abc.abstractmethod
     def write(self, columns: Batch, schema: Schema) -> None: ...

@@ -84,19 +84,17 @@ class Entry(PendingFile):
         stop_if_exiting()
         return super().write(data)
 
-    def write_at(self, position: int, data: bytes | memoryview) -> None:
-        needed = position + memoryview(data).nbytes
+    def _store(self, position: int, data: memoryview) -> None:
+        needed = position + len(data)
         if needed > self._reserved:
             self.reserve(max(needed, min(int(needed * GROWTH), cache_limit())))
-        super().write_at(position, data)
+        super()._store(position, data)
 
     def resize(self, size: int) -> None:
         """Cut the entry short, or take in what `write_at` has put past its end."""
+        self.flush()
         os.ftruncate(self.fileno(), size)
         self.size = size
-
-    def map(self) -> Array:
-        return map_descriptor(self.fileno())
 
 
 def cached(
@@ -128,10 +126,10 @@ def cached(
 
 
 def _publish(entry: Entry, path: Path, claim: int) -> Array:
-    size = os.fstat(entry.fileno()).st_size
+    size = entry.path.stat().st_size
     entry.resize(size + TRAILER_BYTES)
     stored = entry.map()
-    PendingFile.write_at(entry, size, trailer_of(path, stored[:size]))  # it has its room already
+    os.pwrite(entry.fileno(), trailer_of(path, stored[:size]), size)  # it has its room already
     # The cache may have been deleted. No listing must fall between the claim and the entry.
     with contextlib.suppress(FileNotFoundError, FileExistsError), taking_turns(path.parent):
         path.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import json
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,6 @@ from ragbag.formats.write_thread import WriteThread
 from ragbag.kernels.crc import checksum
 from ragbag.schema import Schema
 from ragbag.schema.dtypes import Array
-from ragbag.storage.mapping import map_file
 from ragbag.storage.publish import PendingFile
 
 PADDED_MAGIC_BYTES = 8
@@ -47,6 +47,7 @@ class _ArrowPart(FilePart):
         self._rows: list[int] = []
         self._nodes: list[list[tuple[int, ...]]] = []
         self._sums: list[bytes] = []
+        self._unindexed: collections.deque[tuple[int, int]] = collections.deque()
         self._thread = WriteThread()
 
     def write(self, columns: Batch) -> None:
@@ -62,9 +63,14 @@ class _ArrowPart(FilePart):
         self._writer.write_batch(pa.record_batch(arrays, self._arrow))
 
         self._rows.append(len(arrays[0]))
-        self._thread.submit(
-            self.file.size - start, self._index_batch, map_file(self.file.path), start
-        )
+        self._unindexed.append((start, self.file.size))
+        self._index_batches(self.file.map_flushed())
+
+    def _index_batches(self, data: Array) -> None:
+        """Index those that lie wholly in `data`."""
+        while self._unindexed and self._unindexed[0][1] <= len(data):
+            start, stop = self._unindexed.popleft()
+            self._thread.submit(stop - start, self._index_batch, data[:stop], start)
 
     def _index_batch(self, data: Array, start: int) -> None:
         """Note a batch's nodes and sums. pyarrow chose where the buffers go, so it is asked."""
@@ -73,6 +79,7 @@ class _ArrowPart(FilePart):
         self._sums.append(seal.sums_of(data, node_table(self._nodes[-1:])))
 
     def finish(self) -> None:
+        self._index_batches(self.file.map())
         self._thread.finish()
         nodes, sums, start = node_table(self._nodes), b"".join(self._sums), self.file.size
         text = seal.format_manifest(
@@ -82,7 +89,7 @@ class _ArrowPart(FilePart):
             self._rows,
             nodes,
             sums,
-            map_file(self.file.path),
+            self.file.map(),
         )
         no_rows = pa.record_batch([pa.nulls(0, field.type) for field in self._arrow], self._arrow)
         notes = {seal.MANIFEST_KEY: text + SUMS_PLACEHOLDER, seal.SUMS_KEY: b"sums:" + sums}
@@ -90,12 +97,12 @@ class _ArrowPart(FilePart):
         self._writer.close()
 
         # Only now is it known where these lie, so their places are patched in.
-        tail = map_file(self.file.path)[start:].tobytes()
+        tail = self.file.map()[start:].tobytes()
         manifest_start = start + tail.index(text + SUMS_PLACEHOLDER)
         manifest = text + b"@%016x" % (start + tail.index(b"sums:" + sums) + len(b"sums:"))
         self.file.write_at(manifest_start, manifest)
         seal_start = start + tail.rindex(seal.format_seal())
-        framing = seal.framing_checksum(map_file(self.file.path), nodes, seal_start)
+        framing = seal.framing_checksum(self.file.map(), nodes, seal_start)
         self.file.write_at(
             seal_start, seal.format_seal(manifest_start, len(manifest), checksum(manifest), framing)
         )
@@ -110,7 +117,7 @@ class _ArrowPart(FilePart):
             field = self.schema[name]
             return wider._array(name, conform(flat_column(array, field), field, wider.schema[name]))
 
-        reader = pa.ipc.open_file(pa.py_buffer(map_file(self.file.path)))
+        reader = pa.ipc.open_file(pa.py_buffer(self.file.map()))
         for batch in map(reader.get_batch, range(len(self._rows))):
             wider._write_arrays([widened(name, batch[name]) for name in wider.schema])
 

@@ -25,7 +25,6 @@ from ragbag.formats.sink import WriteOptions, plain_metadata
 from ragbag.formats.write_thread import WriteThread
 from ragbag.limits import MAX_PARQUET_VALUE_BYTES
 from ragbag.schema import Schema
-from ragbag.storage.mapping import map_file
 from ragbag.storage.publish import PendingFile
 
 CODECS = ("zstd", "snappy", "gzip", "lz4", "brotli", "none")
@@ -69,7 +68,7 @@ class _ParquetPart(FilePart):
         self._writer.is_open = False
 
     def copy_to(self, wider: _ParquetPart) -> None:
-        file = parquet.ParquetFile(pa.BufferReader(pa.py_buffer(map_file(self.file.path))))
+        file = parquet.ParquetFile(pa.BufferReader(pa.py_buffer(self.file.map())))
         for table in map(file.read_row_group, range(file.num_row_groups)):
             for batch in table.to_batches():
                 wider.write(

@@ -15,7 +15,6 @@ from ragbag.storage.credentials import without_credentials
 from ragbag.storage.failures import RefusedError
 from ragbag.storage.files import File
 from ragbag.storage.location import Listing, Location
-from ragbag.storage.mapping import map_file
 from ragbag.storage.publish import PendingFile, exists
 from ragbag.storage.remote.client import Client
 from ragbag.storage.remote.file import remote_file
@@ -145,7 +144,7 @@ class RemoteLocation(Location):
             pending.discard()
 
     def _holds(self, pending: PendingFile) -> bool:
-        ours, stored = map_file(pending.path), self.file()
+        ours, stored = pending.map(), self.file()
         return stored.size == len(ours) and stored.map().data == ours.data
 
     def refuse_existing(self) -> None:
