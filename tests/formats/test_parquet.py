@@ -12,8 +12,9 @@ from pyarrow import parquet
 
 import ragbag as rb
 from ragbag.formats.arrow import decoded
-from ragbag.formats.parquet import backend, row_groups
+from ragbag.formats.parquet import backend, footer, row_groups
 from ragbag.loader import window_shuffle
+from ragbag.storage.files import local_file
 from ragbag.storage.remote.file import RemoteFile
 
 ROWS, GROUP = 4000, 100
@@ -134,6 +135,40 @@ def test_partitions_are_fields(tmp_path):
     assert rb.open(tmp_path, ["year"])[:]["year"].tolist() == [9, 10, 10]
     with pytest.raises(rb.SchemaError, match=r"field 'zip'.*(null|no int8)"):
         rb.open(tmp_path, {"zip": rb.Tensor("int8")})
+
+
+def test_listed_files_and_folders_have_their_partitions(tmp_path):
+    table = pa.table({"x": [1, 2], "year": [9, 10], "zip": ["a", "a"]})
+    parquet.write_to_dataset(table, root := tmp_path / "run=1" / "news", ["year", "zip"])
+    files = sorted(root.rglob("*.parquet"), reverse=True)
+    for paths in (files, [root / "year=9", root / "year=10"], [f.with_name("*") for f in files]):
+        assert list(rb.open(paths)) == table.to_pylist()
+    assert list(rb.open(files[:1])) == table.to_pylist()[:1]
+
+
+def test_threads_share_one_reading_of_a_footer(path, cache, monkeypatch):
+    fsspec.filesystem("memory").put(str(path), url := f"memory://{cache.name}/a.parquet")
+    rb.open(url)
+    reads, read = [], footer._read_footer
+    monkeypatch.setattr(backend, "PART_BYTES", 1)
+    monkeypatch.setattr(footer, "_read_footer", lambda file: reads.append(file) or read(file))
+    assert rb.open(url)[::GROUP]["id"].tolist() == list(range(0, ROWS, GROUP))
+    assert len(reads) == 1
+
+
+def test_a_footers_numbers_are_those_that_pyarrow_reads(tmp_path):
+    table = table_of(40).append_column(
+        "s", pa.array([None, {"a": 0.5, "b": None}] * 20, pa.struct({"a": "f8", "b": "i1"}))
+    )
+    options = {"write_statistics": ["id", "s.a", "s.b"], "use_dictionary": ["a.b"]}
+    sorting = [parquet.SortingColumn(0)]
+    parquet.write_table(table, tmp_path / "a.parquet", 2, sorting_columns=sorting, **options)
+    found = footer.Footer(local_file(tmp_path / "a.parquet"))
+    assert found.null_counts == [0, None, None, 20, 40]
+    for (group, leaf), ours in np.ndenumerate(found.chunks):
+        theirs = found.metadata.row_group(group).column(leaf).to_dict()
+        for name in ours.dtype.names[:-1]:
+            assert ours[name] == (footer.ABSENT if theirs[name] is None else theirs[name])
 
 
 def test_hugging_faces_class_names_are_metadata(tmp_path):

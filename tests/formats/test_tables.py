@@ -121,6 +121,21 @@ def test_pandas_hidden_index_does_not_keep_shards_apart(shard):
     assert list(rb.open(paths)) == [{"x": x} for x in (1, 2, 3, 4, 4, 1, 3)]
 
 
+def test_a_named_index_of_pandas_is_a_field_though_only_its_range_is_stored(shard, monkeypatch):
+    monkeypatch.setattr("ragbag.formats.parquet.backend.PART_BYTES", 1)
+    monkeypatch.setitem(WRITERS, "parquet", lambda *given: parquet.write_table(*given, 2))
+    frame = pd.DataFrame({"x": list("abcde")}, pd.RangeIndex(30, 15, -3, name="id"))
+    tables = [pa.Table.from_pandas(each) for each in (frame, frame.iloc[[3, 0, 2]])]
+    assert [table.column_names for table in tables] == [["x"], ["x", "id"]]
+    paths, ids = list(map(shard, tables)), [30, 27, 24, 21, 18, 21, 30, 24]
+    assert list(rb.open(paths)) == [{"x": x, "id": n} for x, n in zip("abcdedac", ids, strict=True)]
+    assert rb.open(paths)["id"].tolist() == ids
+    assert rb.open(paths, {"id": rb.Tensor("int8")})[::-1]["id"].tolist() == ids[::-1]
+    assert list(rb.open(shard(tables[0][1:])).schema) == ["x"]  # the note is of the whole frame
+    rb.write(copy := paths[0].with_name("copy.arrow"), tables[0])
+    assert rb.open(copy)["id"].tolist() == ids[:5]
+
+
 def test_older_and_rarer_arrow_files(tmp_path):
     words = pa.array([["a"], ["b"]], pa.list_(pa.dictionary(pa.int8(), pa.string())))
     table = pa.table({"x": [1, 2], "d": pa.DictionaryArray.from_arrays([1, 0], words)})

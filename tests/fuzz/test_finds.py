@@ -61,6 +61,7 @@ def test_a_negative_size_in_a_stored_shape_is_not_replaced_with_a_guess(tmp_path
     [
         (b"\x1c\x15\x04\x19", b"\x1c\x15\x00\x19"),  # the chunk's type: INT64 to BOOLEAN
         (b"\x19\x26\x00\x06\x00", b"\x19\x16\x86\x00\x00"),  # two definition levels to one
+        (b"\x18\x08\x01" + bytes(7) + b"\x11", b"\x18\x01\x01" + b"\x11" * 8),  # a short minimum
     ],
 )
 def test_a_damaged_parquet_chunk_does_not_abort_the_process(tmp_path, sound, damaged):
@@ -69,7 +70,7 @@ def test_a_damaged_parquet_chunk_does_not_abort_the_process(tmp_path, sound, dam
     assert found
     path.write_bytes(before + damaged + after)
     with pytest.raises(rb.CorruptFileError, match=r"a\.parquet"):
-        rb.open(path)
+        rb.open(path)[:]
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from ragbag.formats.catalog import CATALOG
 from ragbag.formats.registry import Registered, formats_of
 from ragbag.reader.backend import ReadOptions
 from ragbag.reader.checking import sound_records
+from ragbag.reader.partitions import with_partitions_above
 from ragbag.reader.shared_index import with_summaries
 from ragbag.schema.merge import FieldsArgument, parse_fields
 from ragbag.source import Source
@@ -77,6 +78,8 @@ def open_with(
     formats = formats_of(files, skip_corrupt=options.skip_corrupt)
     if isinstance(path, str | os.PathLike):
         _refuse_mixture(files, formats)
+    else:
+        files = list(map(with_partitions_above, files))
     if index is not None:
         backends = {each: each.backend(files, ReadOptions()) for each in set(formats)}
         own = [backends[format] for format in formats]

@@ -18,12 +18,19 @@ from ragbag.storage.files import File
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 _WHOLE_NUMBER = re.compile("0|-?[1-9][0-9]{0,17}")
+_LAST_PARTITIONS = re.compile("(?<=/)([^/=]+=[^/]*/)+$")
 
 
 class Partition(NamedTuple):
     field: Field
     values: Any
     """A column, with a value for each file."""
+
+
+def with_partitions_above(file: File) -> File:
+    """For a list of paths, which shows no root: the partitions right above each path count too."""
+    above = "=" in file.name and _LAST_PARTITIONS.search(file.name.removesuffix(file.relative))
+    return file.replace(relative=above[0] + file.relative) if above else file
 
 
 def partition_texts(files: Sequence[File]) -> dict[str, list[str | None]]:

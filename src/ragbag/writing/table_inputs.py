@@ -14,6 +14,7 @@ from ragbag.batch.flat import conform, copy_flat
 from ragbag.batch.nested import Nested
 from ragbag.errors import BadValueError, SchemaError, place
 from ragbag.formats.arrow.interchange.to_arrow import noted_metadata
+from ragbag.formats.arrow.pandas_index import RangeIndex, range_index_of
 from ragbag.images.encode import field_of_picture
 from ragbag.images.pillow import open_picture
 from ragbag.schema import Audio, Field, Image, Tensor
@@ -62,6 +63,8 @@ class StreamInput(_TableInput):
         self.count = len(frame) if hasattr(frame, "__len__") else None
         is_reader = isinstance(frame, pa.RecordBatchReader)  # whose errors then keep their types
         self._reader = frame if is_reader else pa.RecordBatchReader.from_stream(frame)
+        if self.count and (index := range_index_of(self._reader.schema, self.count)):
+            self._reader = _with_index(self._reader, index)
 
     def metadata(self) -> dict[str, Any] | None:
         return noted_metadata(self._reader.schema)
@@ -85,6 +88,17 @@ class StreamInput(_TableInput):
             rows = max(1, CHUNK_BYTES * len(batch) // (batch.nbytes + 1))
             for start in range(0, len(batch), rows):
                 yield (part := batch.slice(start, rows)), len(part)
+
+
+def _with_index(reader: Any, index: RangeIndex) -> Any:
+    def batches() -> Iterator[Any]:
+        first = 0
+        for batch in reader:
+            yield batch.append_column(index.name, pa.array(index.values(first, len(batch))))
+            first += len(batch)
+
+    schema = reader.schema.append(pa.field(index.name, pa.int64()))
+    return pa.RecordBatchReader.from_batches(schema, batches())
 
 
 class HuggingFaceInput(StreamInput):

@@ -21,6 +21,7 @@ from ragbag.formats.arrow.media_columns import (
     only_paths,
 )
 from ragbag.formats.arrow.objects import BY_PYARROW, as_lists
+from ragbag.formats.arrow.pandas_index import RANGE
 from ragbag.formats.arrow.seal import damage_in, sealed_contents
 from ragbag.formats.arrow.summary import Summariser, columns_in
 from ragbag.progress import Progress, Unseen
@@ -35,7 +36,7 @@ from ragbag.schema.media import Media
 from ragbag.schema.merge import widen_dtypes
 from ragbag.storage.files import File, Summary
 
-SUMMARY_VERSION = 3
+SUMMARY_VERSION = 4
 QUICK_BYTES = 8 * 2**20
 """Even if a local file this small has to be decompressed, threads would gain little."""
 
@@ -220,6 +221,6 @@ class ArrowBackend(ColumnBackend):
 def _fields(
     columns: Mapping[str, ArrowColumn], names: Mapping[str, object]
 ) -> dict[str, Field | None]:
-    """Without the paths of media, which the summaries of version 1 lack."""
+    """Without the paths of media and pandas' ranges, which the summaries of version 1 lack."""
     found = {name: columns[name] for name in names if name in columns}
-    return {name: column.field for name, column in found.items() if column.type_name != FILE_PATH}
+    return {name: c.field for name, c in found.items() if c.type_name not in (FILE_PATH, RANGE)}

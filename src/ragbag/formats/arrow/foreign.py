@@ -14,6 +14,7 @@ from ragbag.errors import CorruptFileError, Error, SchemaError, place
 from ragbag.formats.arrow.columns import ArrowColumn, columns_of
 from ragbag.formats.arrow.contents import NO_FILE, Contents, NotInPlaceError, node_table, nodes_of
 from ragbag.formats.arrow.notes import metadata_of
+from ragbag.formats.arrow.pandas_index import range_index_of, with_index
 from ragbag.formats.arrow.plain import plain_batches, plain_schema
 from ragbag.formats.arrow.seal import MAGIC, REMEDY, footer_start
 from ragbag.formats.arrow.stream import OPTIONS, as_stream
@@ -44,8 +45,14 @@ def foreign_contents(data: Array, file: File, progress: Progress) -> Contents:
     digest = sampled_digest(data)
     with worded(file):
         with contextlib.suppress(NotInPlaceError):
-            return contents_in_place(data, digest)
-        return contents_in_place(cached(f"{file.key}|arrow", "data", decode, is_whole), digest)
+            return _contents_and_index(data, digest)
+        return _contents_and_index(cached(f"{file.key}|arrow", "data", decode, is_whole), digest)
+
+
+def _contents_and_index(data: Array, digest: str) -> Contents:
+    schema, batches = _open(data)
+    contents = contents_of_batches(schema, batches, data, digest)
+    return with_index(contents, range_index_of(schema, contents.rows.sum()))
 
 
 def write_batches(copy: Entry, schema: Any, batches: Iterable[Any], progress: Progress) -> None:
@@ -119,10 +126,7 @@ def _open(data: Array) -> tuple[Any, Iterator[Any]]:
 
 
 def contents_in_place(data: Array, digest: str) -> Contents:
-    schema, batches = _open(data)
-    contents = contents_of_batches(schema, batches, data, digest)
-    contents.all_batches = functools.cache(lambda: list(_open(data)[1]))
-    return contents
+    return contents_of_batches(*_open(data), data, digest)
 
 
 def contents_of_batches(
@@ -136,9 +140,11 @@ def contents_of_batches(
         batch.validate()  # that each buffer is large enough; the kernel checks what they hold
         rows.append(batch.num_rows)
         nodes.append(nodes_of(batch, data, viewed))
-    data = NO_FILE if data is None else data
-    counts = np.array(rows, np.int64)
-    return Contents(data, columns, counts, node_table(nodes), digest, metadata, viewed=viewed)
+    table = np.array(rows, np.int64), node_table(nodes)
+    if data is None:
+        return Contents(NO_FILE, columns, *table, digest, metadata, viewed=viewed)
+    again = functools.cache(lambda: list(_open(data)[1]))
+    return Contents(data, columns, *table, digest, metadata, viewed=viewed, all_batches=again)
 
 
 @functools.lru_cache(maxsize=16)

@@ -12,15 +12,17 @@ from ragbag.formats.arrow.decoded import contents_in_memory, decoded_contents
 from ragbag.formats.arrow.foreign import recognises as is_arrow
 from ragbag.formats.arrow.foreign import worded
 from ragbag.formats.arrow.media_columns import FILE_BYTES, FILE_PATH
+from ragbag.formats.arrow.pandas_index import with_index
 from ragbag.formats.arrow.summary import columns_in, count_nulls, format_columns
 from ragbag.formats.parquet import row_groups
-from ragbag.formats.parquet.footer import MAGIC, Footer, holding_columns
+from ragbag.formats.parquet.footer import MAGIC, Footer, RecentFooters, holding_columns
 from ragbag.formats.parquet.version_1 import as_version_1
 from ragbag.kernels.crc import sampled_digest
 from ragbag.progress import Progress
 from ragbag.reader import index_cache
 from ragbag.reader.backend import Found, Part, ReadOptions
 from ragbag.reader.fields import Nulls, unfilled_nulls
+from ragbag.schema.merge import Declared
 from ragbag.storage.cache import refuse_oversized
 from ragbag.storage.files import File, Summary
 
@@ -31,8 +33,6 @@ PART_BYTES = 2 * 2**20
 
 NULL_SEARCH_BYTES = 64 * 2**20
 """What is decoded at opening, at most, to count the nulls that footers leave in doubt."""
-
-KEPT_FOOTER_BYTES = 32 * 2**20
 
 
 class RowGroups(NamedTuple):
@@ -51,8 +51,7 @@ class ParquetBackend(ArrowBackend):
         super().__init__(files, options)
         self.may_start_early = False  # a footer is quick to read, and a file is several parts
         self.starts_small = not options.as_version_1
-        self._footers: dict[str, Footer] = {}
-        self._footer_bytes = 0
+        self._footers = RecentFooters()
         self._groups: dict[int, tuple[Summary, list[RowGroups]]] = {}
 
     def is_quick(self, file: File) -> bool:
@@ -62,7 +61,7 @@ class ParquetBackend(ArrowBackend):
         if not _is_parquet(file):
             return super().look(file, progress)
         options = self.options
-        variant = f"parquet 2|{options.fields!r}|{options.as_version_1}"
+        variant = f"parquet 3|{options.fields!r}|{options.as_version_1}"
         with worded(file, "Parquet"):
             if file.is_remote or options.as_version_1:
                 summary = index_cache.cached_scan(file, variant, lambda _: self._summary(file))[1]
@@ -71,65 +70,29 @@ class ParquetBackend(ArrowBackend):
         progress.advance(file.size)
         return Found(summary)
 
-    def _footer(self, file: File) -> Footer:
-        footer = self._footers.get(file.key) or Footer(file)
-        if file.key not in self._footers and self._footer_bytes < KEPT_FOOTER_BYTES:
-            self._footers[file.key], self._footer_bytes = footer, self._footer_bytes + footer.size
-        return footer
-
     def _summary(self, file: File) -> Summary:
-        footer = self._footer(file)
+        footer = self._footers.of(file)
         groups, shares = footer.estimates()
+        size = sum(size for _, size in groups)
+        nulls, doubtful = _nulls_by_footer(footer, self.options.fields or {})
+        doubtful_bytes = size * sum(shares[name] for name in doubtful) * len(self.files)
+        if doubtful and not file.is_remote and doubtful_bytes <= NULL_SEARCH_BYTES:
+            schema, batches = row_groups.decode(file, footer, range(len(groups)), doubtful)
+            nulls |= count_nulls(contents_in_memory(schema, list(batches), ""))
         facts = {
             "columns": format_columns(footer.columns),
             "is_decoded": True,
             "checksums": False,
             "metadata": footer.notes,
-            "nulls": self._nulls_in(file, footer, groups, shares),
+            "nulls": nulls,
             "parquet": True,
             "row_groups": groups,
             "shares": shares,
         }
-        rows, size = (sum(group[column] for group in groups) for column in (0, 1))
-        summary = Summary(rows, footer.digest, size, facts)
-        return (
-            as_version_1(file, summary, self.options.fields)
-            if self.options.as_version_1
-            else summary
-        )
-
-    def _nulls_in(
-        self, file: File, footer: Footer, groups: list[list[int]], shares: dict[str, float]
-    ) -> dict[str, Nulls]:
-        """Of the wanted columns in which a null could matter, where that is quick to learn."""
-        declared, nulls, doubtful = self.options.fields or {}, {}, set()
-        matter = [
-            name
-            for name, column in footer.columns.items()
-            if column.field and (name in declared or not declared)
-            if any(unfilled_nulls(f, Nulls(1)) for f in (column.field, declared.get(name)) if f)
-        ]
-        files = [n for n, c in footer.columns.items() if c.type_name.startswith(FILE_BYTES)]
-        matter += [name for name in files if name in declared or not declared]  # may be only paths
-        names, stored = holding_columns(shares, matter), footer.row_groups() if matter else []
-        for leaf, path in enumerate(footer.paths):
-            if path[0] in names and footer.leaves[leaf].max_definition_level:
-                count = footer.counted_nulls(leaf, stored)
-                is_file = path[-1] == "bytes" and "/".join(path[:-1]) in files
-                name = "/".join(path[:-1] if is_file else path)
-                if count and name in footer.columns:  # so it lies in no list
-                    nulls[name] = Nulls(count)
-                elif count != 0:
-                    doubtful.add(path[0])
-        for name in footer.null_columns(declared or footer.columns):  # whose type has no say
-            nulls[name] = Nulls(footer.metadata.num_rows)
-        size = sum(size for _, size in groups) * sum(map(shares.__getitem__, doubtful))
-        is_quick = not file.is_remote and size * len(self.files) <= NULL_SEARCH_BYTES
-        if doubtful and is_quick and footer.metadata.num_rows:
-            chosen = [name for name in names if name in doubtful]
-            schema, batches = row_groups.decode(file, footer, range(len(groups)), chosen)
-            nulls |= count_nulls(contents_in_memory(schema, list(batches), ""))
-        return nulls
+        summary = Summary(sum(footer.rows), footer.digest, size, facts)
+        if self.options.as_version_1:
+            return as_version_1(file, summary, self.options.fields)
+        return summary
 
     def _groups_of(self, summary: Summary) -> list[RowGroups]:
         if id(summary) not in self._groups:
@@ -151,7 +114,7 @@ class ParquetBackend(ArrowBackend):
         if "row_groups" not in summary.facts and not _is_parquet(file):
             return super().load(file, summary, part)
         with worded(file, "Parquet"):
-            footer = self._footer(file)
+            footer = self._footers.of(file)
             if "row_groups" in summary.facts:
                 numbers, digest = self._groups_of(summary)[part].numbers, footer.digest
             else:  # as version 1 knew it, in a loader's state or in a shared index
@@ -167,7 +130,7 @@ class ParquetBackend(ArrowBackend):
         is_same = all(name in known and known[name].field == each for name, each in found.items())
         if not is_same or contents.rows.sum() != self.parts(summary)[part].records:
             raise file.changed()
-        return contents
+        return with_index(contents, footer.index, sum(footer.rows[: numbers.start]))
 
     def describe(self, summary: Summary) -> dict[str, Any]:
         return super().describe(summary) | (
@@ -182,6 +145,37 @@ class ParquetBackend(ArrowBackend):
             for number in range(footer.metadata.num_row_groups):
                 for batch in row_groups.decode(file, footer, [number], footer.schema.names)[1]:
                     batch.validate(full=True)
+
+
+def _nulls_by_footer(footer: Footer, declared: Declared) -> tuple[dict[str, Nulls], list[str]]:
+    """The nulls that matter in the wanted fields, and the columns whose nulls only decoding shows.
+
+    They matter if the field has no value for them, if they may be media that have only a path, or
+    if there is nothing else in the column, whose type then has no say among several files.
+    """
+    wanted = {n: c for n, c in footer.columns.items() if n in declared or not declared}
+    media = {name for name, column in wanted.items() if column.type_name.startswith(FILE_BYTES)}
+    unfilled = {
+        name
+        for name, column in wanted.items()
+        if column.field
+        if any(
+            unfilled_nulls(each, Nulls(1)) for each in (column.field, declared.get(name)) if each
+        )
+    }
+    nulls, doubtful, rows = {}, [], sum(footer.rows)
+    columns = set(holding_columns(footer.schema.names, unfilled | media))
+    for path, leaf, count in zip(footer.paths, footer.leaves, footer.null_counts, strict=True):
+        if count == 0 or not (rows and leaf.max_definition_level):
+            continue
+        is_media = path[-1] == "bytes" and "/".join(path[:-1]) in media
+        name = "/".join(path[:-1] if is_media else path)  # which is no field if it lies in a list
+        is_all_null = count == rows and len(path) == 1 and name in wanted
+        if count and (is_all_null or (path[0] in columns and name in footer.columns)):
+            nulls[name] = Nulls(count)
+        elif path[0] in columns:
+            doubtful.append(path[0])
+    return nulls, list(dict.fromkeys(doubtful))
 
 
 def _is_parquet(file: File) -> bool:

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
+import collections
+import functools
 import itertools
-import mmap
-from collections.abc import Collection, Iterator
-from typing import Any
+import os
+import threading
+from collections.abc import Collection
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
 from ragbag.errors import LimitError
+from ragbag.formats.arrow import pandas_index
 from ragbag.formats.arrow.foreign import understood
 from ragbag.formats.arrow.plain import plain_schema
+from ragbag.formats.parquet import kernels
 from ragbag.kernels.crc import checksum
+from ragbag.kernels.memory import address_of
+from ragbag.kernels.status import OK
 from ragbag.limits import MAX_DESCRIPTION_BYTES
+from ragbag.schema.dtypes import Array
 from ragbag.storage.files import File
 
 MAGIC, ENCRYPTED_MAGIC = b"PAR1", b"PARE"
@@ -23,71 +30,102 @@ TRAILER_BYTES = 8  # the footer's size, then the magic again
 TAIL_BYTES = 2**16
 """Most footers fit in this, and then one request is enough."""
 
+KEPT_BYTES = 32 * 2**20
+
 VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4}
 """What each value takes at least once it is decoded. The other types take 8."""
 
+# The numbers that parquet.thrift gives to the fields that lead to each value.
+CHUNK_PATH = (4, 1)  # row_groups, then columns
+CHUNK_MEMBERS = {
+    "num_values": (3, 5),
+    "total_uncompressed_size": (3, 6),
+    "total_compressed_size": (3, 7),
+    "data_page_offset": (3, 9),
+    "dictionary_page_offset": (3, 11),
+    "null_count": (3, 12, 3),
+}
+ABSENT = -1
+
 
 class Footer:
+    """A leaf is a column that holds values, and so no other columns. Leaves go by their numbers."""
+
     def __init__(self, file: File) -> None:
         data = _read_footer(file)
         self.size, self.digest = len(data), f"{file.size}:footer {checksum(data)}"
         reader = parquet.ParquetFile(pa.BufferReader(data))
         self.metadata, self.schema = reader.metadata, reader.schema_arrow
-        _check_chunks(self.metadata, file.size)
-        self.columns, self.notes = understood(plain_schema(self.schema).serialize().to_pybytes())
         self.leaves = list(reader.schema)
         self.paths: list[list[str]] = reader.reader.column_paths
-        """For each leaf, the names from its top-level column down. Unlike `path`, not joined."""
+        """For each leaf, the names from its top-level column down."""
 
-    def row_groups(self) -> list[Any]:
-        return list(map(self.metadata.row_group, range(self.metadata.num_row_groups)))
+        self.chunks = _chunks_in(data, self.metadata.num_row_groups, len(self.leaves))
+        """For each row group and leaf, the CHUNK_MEMBERS, which may be ABSENT."""
 
-    def chunks(self, group: Any, names: Collection[str]) -> Iterator[Any]:
-        """A row group's column chunks that hold these top-level columns."""
-        return (group.column(leaf) for leaf, path in enumerate(self.paths) if path[0] in names)
+        groups = list(map(self.metadata.row_group, range(self.metadata.num_row_groups)))
+        self.rows: list[int] = [group.num_rows for group in groups]
+        self.sizes: list[int] = [group.total_byte_size for group in groups]
+        if min(self.rows + self.sizes, default=0) < 0:
+            raise pa.ArrowInvalid("a row group has a negative size")
+        self.columns, self.notes = understood(plain_schema(self.schema).serialize().to_pybytes())
+        self.index = pandas_index.range_index_of(self.schema, sum(self.rows))
+        if self.index:
+            self.columns = self.columns | {self.index.name: pandas_index.COLUMN}
+
+    def leaves_of(self, names: Collection[str]) -> list[int]:
+        """The leaves within these top-level columns."""
+        wanted = set(names)
+        return [leaf for leaf, path in enumerate(self.paths) if path[0] in wanted]
 
     def estimates(self) -> tuple[list[list[int]], dict[str, float]]:
         """Each row group's rows and decoded bytes, and each top-level column's share of those.
 
-        Asking about every column of every group would be slow, so the largest speaks for all.
+        The largest row group stands for all in how its columns compare, and in how much they grow.
         """
-        groups = [[group.num_rows, group.total_byte_size] for group in self.row_groups()]
-        if any(rows < 0 or size < 0 for rows, size in groups):
-            raise pa.ArrowInvalid("a row group has a negative size")
+        groups = list(zip(self.rows, self.sizes, strict=True))
         sizes = dict.fromkeys(self.schema.names, 0)
         if not groups:
             return [], dict.fromkeys(sizes, 0.0)
-        sample = self.metadata.row_group(groups.index(max(groups)))
-        for leaf, path in enumerate(self.paths):
-            chunk = sample.column(leaf)
-            least = chunk.num_values * VALUE_BYTES.get(chunk.physical_type, 8)
-            sizes[path[0]] += max(least, chunk.total_uncompressed_size, 0)
-        total, sample_rows = sum(sizes.values()) + 1, max(sample.num_rows, 1)
-        growth = max(total - sample.total_byte_size, 0)
-        decoded = [[rows, size + growth * rows // sample_rows] for rows, size in groups]
+        sample_rows, sample_size = largest = max(groups)
+        chunks = self.chunks[groups.index(largest)][["num_values", "total_uncompressed_size"]]
+        for path, leaf, (count, size) in zip(self.paths, self.leaves, chunks.tolist(), strict=True):
+            sizes[path[0]] += max(count * VALUE_BYTES.get(leaf.physical_type, 8), size, 0)
+        total = sum(sizes.values()) + 1
+        growth = max(total - sample_size, 0)
+        decoded = [[rows, size + growth * rows // max(sample_rows, 1)] for rows, size in groups]
         return decoded, {name: round(size / total, 9) for name, size in sizes.items()}
 
-    def null_columns(self, names: Collection[str]) -> Iterator[str]:
-        """Those of these top-level columns of scalars that hold only nulls."""
-        groups = self.row_groups()
-        for leaf, (name, *members) in enumerate(self.paths if groups else ()):
-            if members or name not in names or not self.counted_nulls(leaf, groups[:1]):
-                continue
-            if self.counted_nulls(leaf, groups) == self.metadata.num_rows:
-                yield name
+    @functools.cached_property
+    def null_counts(self) -> list[int | None]:
+        """Of each leaf, or None if a row group does not say. Empty lists are counted too."""
+        counts = self.chunks["null_count"]
+        totals = np.where((counts < 0).any(axis=0), ABSENT, counts.sum(axis=0))
+        return [None if total < 0 else total for total in totals.tolist()]
 
-    def counted_nulls(self, leaf: int, groups: list[Any]) -> int | None:
-        """None if a row group does not say. In a list, empty lists are counted too."""
-        total = 0
-        for group in groups:
-            chunk = group.column(leaf)
-            if chunk.physical_type != self.leaves[leaf].physical_type:  # pyarrow would abort
-                raise pa.ArrowInvalid("a column chunk is not of its column's type")
-            statistics = chunk.statistics
-            if statistics is None or not statistics.has_null_count:
-                return None
-            total += statistics.null_count
-        return total
+
+class RecentFooters:
+    """The footers that were last used. Of the threads that want one, only the first reads it."""
+
+    def __init__(self) -> None:
+        self._kept: collections.OrderedDict[str, Footer] = collections.OrderedDict()
+        self._locks: dict[tuple[int, str], threading.Lock] = {}
+        self._bytes = 0
+
+    def _lock(self, name: str) -> threading.Lock:
+        """A forked process has locks of its own, as the thread that held one is not in it."""
+        return self._locks.setdefault((os.getpid(), name), threading.Lock())
+
+    def of(self, file: File) -> Footer:
+        with self._lock(file.key):
+            footer = self._kept.get(file.key) or Footer(file)
+            with self._lock("kept"):
+                self._bytes += 0 if file.key in self._kept else footer.size
+                self._kept[file.key] = footer
+                self._kept.move_to_end(file.key)
+                while self._bytes > max(KEPT_BYTES, footer.size):
+                    self._bytes -= self._kept.popitem(last=False)[1].size
+        return footer
 
 
 def holding_columns(names: Collection[str], fields: Collection[str] | None) -> list[str]:
@@ -98,17 +136,20 @@ def holding_columns(names: Collection[str], fields: Collection[str] | None) -> l
     return [name for name in names if name in paths]
 
 
-def _check_chunks(metadata: Any, size: int) -> None:
-    """Raise OSError for a column chunk whose description is damaged or encrypted.
+def _chunks_in(footer: bytes, groups: int, leaves: int) -> Array:
+    def packed(*numbers: int) -> int:
+        return int.from_bytes(bytes(numbers), "big")
 
-    pyarrow's `RowGroupMetaData.column` aborts the process on one. Planning a read makes the same
-    checks, and raises. The read is of a closed source, so it stops there, with ArrowInvalid.
-    """
-    source = pa.BufferReader(pa.py_buffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)))
-    reader = parquet.ParquetFile(source, metadata=metadata, pre_buffer=True)
-    source.close()
-    with contextlib.suppress(pa.ArrowInvalid):
-        next(reader.iter_batches(use_threads=False), None)
+    if groups * leaves <= len(footer):  # each chunk takes a byte at least
+        data, stack = np.frombuffer(footer, np.uint8), np.empty(kernels.MAX_DEPTH, kernels.LEVEL)
+        paths = np.array([packed(*CHUNK_PATH, *path) for path in CHUNK_MEMBERS.values()])
+        chunks = np.full((groups, leaves), ABSENT, [(name, np.int64) for name in CHUNK_MEMBERS])
+        wanted = packed(*CHUNK_PATH), address_of(paths), len(paths)
+        table = address_of(chunks), chunks.size
+        status = kernels.read_table(address_of(data), len(data), *wanted, *table, address_of(stack))
+        if status == OK:
+            return chunks
+    raise pa.ArrowInvalid("its footer does not describe each column of each row group")
 
 
 def _read_footer(file: File) -> bytes:

@@ -36,18 +36,17 @@ def decode(
     file: File, footer: Footer, numbers: Sequence[int], names: list[str]
 ) -> tuple[Any, Iterator[Any]]:
     """The schema, with no dictionaries, and the batches."""
-    groups = list(map(footer.metadata.row_group, numbers))
-    data = _bytes_of(file, footer, groups, names)
-    leaves = [leaf for leaf, path in enumerate(footer.paths) if path[0] in names]
+    leaves = footer.leaves_of(names)
+    data = _bytes_of(file, footer, numbers, leaves)
     types = {leaf: footer.leaves[leaf].physical_type for leaf in leaves}
     for leaf in (leaf for leaf, kind in types.items() if kind == "INT96"):
         _refuse_wrapping(file, footer, data, numbers, leaf)
-    rows, size = sum(g.num_rows for g in groups), sum(g.total_byte_size for g in groups)
+    rows, size = sum(footer.rows[n] for n in numbers), sum(footer.sizes[n] for n in numbers)
     most_rows = STRING_BATCH_ROWS if "BYTE_ARRAY" in types.values() else BATCH_ROWS
     step = min(most_rows, 1 + BATCH_BYTES * rows // (size + 1))
-    schema = pa.schema(
-        [each for each in footer.schema if each.name in names], footer.schema.metadata
-    )
+    wanted = set(names)
+    fields = [each for each in footer.schema if each.name in wanted]
+    schema = pa.schema(fields, footer.schema.metadata)
 
     def batches() -> Iterator[Any]:
         reader, given = _reader(footer, data), 0
@@ -67,12 +66,12 @@ def _reader(footer: Footer, data: Any, **options: Any) -> Any:
     return parquet.ParquetFile(source, metadata=footer.metadata, **options).reader
 
 
-def _bytes_of(file: File, footer: Footer, groups: list[Any], names: list[str]) -> Any:
+def _bytes_of(file: File, footer: Footer, numbers: Sequence[int], leaves: list[int]) -> Any:
     """A buffer as long as the file, in which at least the wanted chunks are the file's."""
-    is_small = file.size <= WHOLE_DOWNLOAD_BYTES and len(names) == len(footer.schema)
+    is_small = file.size <= WHOLE_DOWNLOAD_BYTES and len(leaves) == len(footer.leaves)
     if is_small or not file.is_remote:
         return file.map()
-    chunks = (chunk for group in groups for chunk in footer.chunks(group, names))
+    chunks = footer.chunks[list(numbers)][:, leaves].ravel()
     ranges: list[list[int]] = []
     for start, stop in sorted(map(_range_of, chunks)):
         if not 0 <= start <= stop <= file.size + HEADER_SLACK_BYTES:
@@ -89,10 +88,9 @@ def _bytes_of(file: File, footer: Footer, groups: list[Any], names: list[str]) -
 
 
 def _range_of(chunk: Any) -> tuple[int, int]:
-    start = chunk.data_page_offset
-    if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < start:
-        start = chunk.dictionary_page_offset
-    return start, start + chunk.total_compressed_size + HEADER_SLACK_BYTES
+    start, dictionary = int(chunk["data_page_offset"]), int(chunk["dictionary_page_offset"])
+    start = dictionary if 0 < dictionary < start else start
+    return start, start + int(chunk["total_compressed_size"]) + HEADER_SLACK_BYTES
 
 
 def _refuse_wrapping(
@@ -110,7 +108,7 @@ def _refuse_wrapping(
         )
     is_far = compute.greater_equal(compute.abs(times.cast(pa.int64())), MOST_MILLISECONDS)
     if (row := compute.index(is_far, True).as_py()) >= 0:
-        before = sum(group.num_rows for group in footer.row_groups()[: numbers[0]])
+        before = sum(footer.rows[: numbers[0]])
         where = place(file.name, before + row if is_flat else None, footer.paths[leaf][0])
         raise SchemaError(
             f"{where}: an INT96 time lies outside the years 1678 to 2261, which are all that int64 "
