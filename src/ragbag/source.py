@@ -133,6 +133,9 @@ class Facts:
     spans_records: bool = False
     """Whether a record may hold parts of several stored ones, of which `route` names only one."""
 
+    is_sample: bool = False
+    """Whether a mix holds only some of its datasets' records, and later epochs go on to others."""
+
     origins: int = 1
     """How many origins a read may have to ask, each at a fixed cost."""
 
@@ -156,17 +159,21 @@ class Change:
     names: Sequence[str] | None = None
     """Only these fields are needed. The result has them, and others only if it cannot avoid it."""
 
-    mixes: Callable[[Any], Source] | None = None
-    """Gives what takes the place of each mix, as for a later epoch.
+    epoch: int = 0
+    """Give the records that a Loader reads in this epoch, in which each mix has moved on."""
 
-    A view that depends on which record stands where, such as a selection, leaves its mixes be.
-    """
+    mixes: Callable[[Any], Source] | None = None
+    """Gives what takes the place of each mix, as after a change of weights."""
 
     as_version_1: bool = False
     """Files get the fingerprint and placement that loader states of version 1 knew them by."""
 
     def replace(self, **changes: Any) -> Change:
         return dataclasses.replace(self, **changes)
+
+    def keeping_records(self) -> Change:
+        """What is passed on by a view that depends on which record stands where."""
+        return self.replace(epoch=0, mixes=None)
 
 
 class Route(NamedTuple):
@@ -200,6 +207,10 @@ class Source(abc.ABC):
     def route(self, indices: Int64Array) -> Iterable[Route]:
         """The origins that these records come from."""
 
+    @abc.abstractmethod
+    def expect(self, indices: Int64Array) -> None:
+        """A hint that these records will be read soon. It must not block."""
+
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
         """The size of a field's one varying axis in each record. Files answer without copying."""
         request = Request.for_batch(indices).replace(needed=frozenset([name]))
@@ -225,7 +236,7 @@ class Origin(Source):
         return place(record=index, field=field)
 
     def expect(self, indices: Int64Array) -> None:
-        """A hint that these records will be read soon. It must not block."""
+        """Only files have a use for the hint."""
 
     def locate(self, gather: Gather, indices: Int64Array, rows: Int64Array | None) -> bool:
         """Put records into those rows, if the facts have a layout. False if room ran out."""
@@ -245,12 +256,6 @@ def where(source: Source, index: int, field: str | None = None) -> str:
     routes = list(source.route(np.array([index])))
     origin, indices, _ = next((each for each in routes if field in each.origin.schema), routes[0])
     return origin.where(int(indices[0]), field)
-
-
-def expect(source: Source, indices: Int64Array) -> None:
-    """Tell the origins of these records that they will be read soon."""
-    for route in source.route(indices):
-        route.origin.expect(route.indices)
 
 
 def gather_across(source: Source, layout: Layout, request: Request) -> list[Batch]:

@@ -178,7 +178,7 @@ def divided(model, other, choices):
     train, held_out = (records_in(part[:]) for part in parts)
     assert sorted(train + held_out) == sorted(model.records)
     assert not {max(n, -1 - n) for n, _ in train} & {max(n, -1 - n) for n, _ in held_out}
-    return Model(parts[0], train)
+    return Model(parts[0], train, model.pool and model.pool - set(held_out))
 
 
 def pickled(model, other, choices):
@@ -191,7 +191,8 @@ def has_odd_sum(batch):
 
 def filtered(model, other, choices):
     records = [(n, tokens) for n, tokens in model.records if sum(tokens) % 2]
-    return Model(model.dataset.filter(has_odd_sum), records) if records else model
+    pool = model.pool and {(n, tokens) for n, tokens in model.pool if sum(tokens) % 2}
+    return Model(model.dataset.filter(has_odd_sum), records, pool) if records else model
 
 
 def renamed(model, other, choices):
@@ -200,7 +201,18 @@ def renamed(model, other, choices):
 
 
 def zipped(model, other, choices):
-    return Model(rb.zip([model.dataset[["id"]], model.dataset[["tokens"]]]), model.records)
+    fixed = model.dataset.select(slice(None)) if model.pool else model.dataset
+    return Model(rb.zip([fixed[["id"]], fixed[["tokens"]]]), model.records)
+
+
+def read_late(batch):
+    """It asks for the ids in only some batches, so those are read apart from the tokens."""
+    tokens = batch["tokens"]
+    return batch | {"id": batch["id"] + 0} if tokens.lengths.sum() % 4 == 0 else batch
+
+
+def mapped_lazily(model, other, choices):
+    return model._replace(dataset=model.dataset.map(read_late))
 
 
 def drop_first(record):
@@ -223,20 +235,24 @@ def as_records(batch):
 
 def windowed(model, other, choices):
     length, stride = choices.randint(3, 6), choices.randint(2, 4)
-    records = [
-        (n, tokens[start : start + length])
-        for n, tokens in model.records
-        for start in range(0, len(tokens) - length + 1, stride)
-    ]
+
+    def windows_of(records):
+        return [
+            (n, tokens[start : start + length])
+            for n, tokens in records
+            for start in range(0, len(tokens) - length + 1, stride)
+        ]
+
+    records = windows_of(model.records)
     if not records or model.dataset.source.facts.is_random:
         return model
     paired = model.dataset.map(with_id_for_each_token)
     windows = paired.windows(list(FIELDS), length, stride=stride, across=False)
-    return Model(windows.map(as_records), records)
+    return Model(windows.map(as_records), records, model.pool and {*windows_of(model.pool)})
 
 
 VIEWS = [selected, mapped, joined, mixed, mixed, divided, divided, pickled]
-VIEWS += [filtered, renamed, zipped, mapped_by_record, windowed]
+VIEWS += [filtered, renamed, zipped, mapped_by_record, mapped_lazily, windowed]
 
 
 def draw_model(files, choices, depth):
@@ -318,13 +334,23 @@ def run_epoch(model, options, epoch, choices):
     return seen, jobs
 
 
+def check_indexing(model, choices):
+    dataset, records = model.dataset, model.records
+    assert records_in(dataset[:]) == records
+    assert [(each["id"], tuple(each["tokens"])) for each in dataset] == records
+    assert dataset["id"].tolist() == [n for n, _ in records]
+    indices = choices.choices(range(-len(records), len(records)), k=choices.randint(1, 9))
+    assert records_in(dataset[indices]) == [records[index] for index in indices]
+    assert tuple(dataset[["tokens"]][indices[0]]["tokens"]) == records[indices[0]][1]
+
+
 @pytest.mark.parametrize("first", range(0, CASES, 50))
 def test_loader_gives_what_the_model_holds(files, first):
     for seed in range(first, first + 50):
         print("seed", seed)
         choices = random.Random(seed)
         model = draw_model(files, choices, choices.randint(0, 4))
-        assert records_in(model.dataset[:]) == model.records
+        check_indexing(model, choices)
         shuffle, epoch = choices.choice([False, True, "window"]), choices.choice([0, 0, 1, 7])
         options = {"shuffle": shuffle, "seed": choices.randrange(9)}
         if shuffle is True and choices.random() < 0.3:

@@ -108,6 +108,58 @@ def test_mix_goes_on_inside_another_dataset(around):
     assert times_of([n for _ in range(8) for n in flat(loader)], 0, 160).min() >= 1
 
 
+def only_ids(batch):
+    return {"id": batch["id"]}
+
+
+def windows_as_ids(dataset):
+    windows = dataset.windows("tokens", 1, across=False)
+    return windows.map(lambda batch: {"id": batch["tokens"][:, 0] - 1})
+
+
+@pytest.mark.parametrize("size", [50, SIZES["budget"]], ids=["records", "budget"])
+@pytest.mark.parametrize(
+    ("view", "wanted"),
+    [
+        (lambda m: m.filter(lambda b: b["id"] % 3 > 0), [n for n in range(160) if n % 3]),
+        (
+            lambda m: m.filter(lambda b: b["id"] > 9).map(unchanged).filter(lambda b: b["id"] < 99),
+            range(10, 99),
+        ),
+        (lambda m: rb.mix([m.filter(lambda b: b["id"] < 99)], [1]), range(99)),
+        (lambda m: rb.concat([m, m]).filter(lambda b: b["id"] < 99), range(99)),
+    ],
+)
+def test_mix_goes_on_under_a_filter_and_keeps_its_length(view, wanted, size):
+    filtered = view(rb.mix([dataset(0, 160)], [1], size=40))
+    loader = rb.Loader(filtered, size, shuffle=True)
+    epochs = [flat(loader) for _ in range(24)]
+    assert sorted(epochs[0]) == sorted(filtered["id"].tolist())
+    assert set(map(len, epochs)) == {len(filtered)}
+    assert set(itertools.chain(*epochs)) == set(wanted)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        windows_as_ids,
+        lambda m: m.filter(lambda batch: batch["tokens"].lengths > 0)[["id"]],
+        lambda m: rb.mix([m], [1]).map(only_ids),
+    ],
+)
+def test_mix_goes_on_under_views_that_read_only_some_fields(view):
+    loader = rb.Loader(view(rb.mix([dataset(0, 160)], [1], size=40)), 500)
+    assert {n for _ in range(16) for n in flat(loader)} == set(range(160))
+
+
+def test_zip_refuses_a_mix_whose_records_would_lose_their_partners():
+    sample, partners = rb.mix([numbers(99)], [1], size=9), numbers(9).rename({"id": "other"})
+    with pytest.raises(rb.Error, match="Zip the datasets first"):
+        rb.zip([partners, sample.map(unchanged)])
+    loader = rb.Loader(rb.zip([partners, sample.select(slice(None))]), 9)
+    assert flat(loader) == flat(loader) == sample["id"].tolist()
+
+
 def test_selections_and_weights_keep_to_the_records_that_they_were_chosen_for():
     mixed = rb.mix([numbers(1000)], [1], size=100)
     is_even = mixed[:]["id"] % 2 == 0
@@ -163,6 +215,21 @@ def test_after_new_weights_no_record_repeats_before_its_dataset_is_through(size,
         assert len(set(first_pass)) == len(first_pass)
         if size == 16 and not shuffle:
             assert first_pass == sorted(first_pass)
+
+
+@pytest.mark.parametrize("view", [lambda m: m.map(only_ids), lambda m: m[["id"]]])
+@pytest.mark.parametrize("weights", [[1, 3], [0, 1]])
+def test_new_weights_give_the_same_records_whichever_fields_are_read(tmp_path, view, weights):
+    rb.write(tmp_path / "a.arrow", {"id": np.arange(100), "other": np.arange(100)})
+    halves = rb.open(tmp_path / "a.arrow").split([0.5, 0.5])
+
+    def after_change(view):
+        before, after = (rb.Loader(view(rb.mix(halves, w, size=40)), 10) for w in ([1, 1], weights))
+        take([before], 2)
+        after.load_state_dict(before.state_dict())
+        return take([after], 9)
+
+    assert after_change(view) == after_change(lambda mixed: mixed)
 
 
 def test_each_pass_after_new_weights_has_an_order_of_its_own():

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ragbag as rb
-from loader.sources import numbers, sentences
+from loader.sources import flat, numbers, sentences
 from ragbag.dataset import repeats, split
 
 
@@ -86,11 +86,22 @@ def test_parts_share_no_stored_record(folder, view, monkeypatch):
     assert ids_of(pickle.loads(pickle.dumps(parts))) == taken
 
 
-def test_parts_of_a_mix_keep_their_records_in_every_epoch(folder):
-    mixed = rb.mix([rb.open(folder / "0.arrow"), rb.open(folder / "1.arrow")], [1, 1], size=300)
-    for part in mixed.split([0.8, 0.2]):
-        loader = rb.Loader(part, 300)
-        assert ids_of([part] * 3) == [batch["id"].tolist() for _ in range(3) for batch in loader]
+def test_largest_part_of_a_mix_goes_on_through_all_that_the_others_lack(folder):
+    mixed = rb.mix([rb.open(folder / "0.arrow"), rb.open(folder)], [1, 1], size=400)
+    held_out, train = pickle.loads(pickle.dumps(mixed.split([0.2, 0.8])))
+    loader = rb.Loader(held_out, 400)
+    assert ids_of([held_out] * 3) == [flat(loader) for _ in range(3)]
+    loader = rb.Loader(train, 400)
+    epochs = [flat(loader) for _ in range(40)]
+    assert epochs[:1] == ids_of([train]) and set(map(len, epochs)) == {len(train)}
+    assert set(np.ravel(epochs)) == set(range(1000)) - set(held_out["id"])
+
+
+def test_split_sees_the_repeats_in_fields_that_a_map_has_left_unread(folder):
+    twice = rb.open(folder / "1.arrow").select(np.arange(200) // 2).rename({"id": "twice"})
+    both = rb.zip([rb.open(folder / "0.arrow").select(range(200)), twice])
+    mapped = both.map(lambda batch: {"id": batch["id"]})
+    assert mapped[:] and ids_of(mapped.split([0.5, 0.5])) == ids_of(both.split([0.5, 0.5]))
 
 
 def test_windows_of_one_record_stay_together_and_those_across_records_are_refused():

@@ -80,7 +80,15 @@ def side_by_side(datasets: Iterable[Dataset]) -> Dataset:
         >>> rb.zip([rb.open("x.arrow"), rb.open("y.arrow")])[:]
         {'x': array([1, 2]), 'y': ['a', 'b']}
     """
-    return Dataset(Zipped(_sources(datasets)))
+    sources = _sources(datasets)
+    for number, source in enumerate(sources):
+        if source.facts.is_sample:
+            raise UsageError(
+                f"dataset {number} is a mix that holds only a sample of its datasets, and goes on "
+                "to other records in each epoch, which would lose their partners. Zip the datasets "
+                "first and then mix them or, to keep this sample, pass mixed.select(slice(None))."
+            )
+    return Dataset(Zipped(sources))
 
 
 def _sources(datasets: Iterable[Dataset]) -> list[Source]:

@@ -42,6 +42,7 @@ class Concatenated(Source):
             "is_random": any(each.is_random for each in facts),
             "has_map": any(each.has_map for each in facts),
             "spans_records": any(each.spans_records for each in facts),
+            "is_sample": any(each.is_sample for each in facts),
             "can_slice": all(each.can_slice for each in facts),
             "origins": sum(each.origins for each in facts),
             "layout": _shared_layout([each.layout for each in facts]),
@@ -88,6 +89,10 @@ class Concatenated(Source):
         for number, inner, rows in self._by_part(indices):
             for origin, found, within in self.parts[number].route(inner):
                 yield Route(origin, found, rows if within is None else rows[within])
+
+    def expect(self, indices: Int64Array) -> None:
+        for number, inner, _ in self._by_part(indices):
+            self.parts[number].expect(inner)
 
     def _by_part(self, indices: Int64Array) -> Iterator[tuple[int, Int64Array, Int64Array]]:
         """For each part that has some: its number, their indices in it, and their rows here."""

@@ -16,7 +16,7 @@ import numpy as np
 from ragbag.batch.columns import Batch, column_bytes
 from ragbag.batch.record import Record, only_record, records_of
 from ragbag.batch.tensors import to_numpy
-from ragbag.dataset.filtering import kept_records
+from ragbag.dataset.filtering import filtered
 from ragbag.dataset.mapped import Mapped
 from ragbag.dataset.named import with_names
 from ragbag.dataset.preview import html_table
@@ -214,7 +214,7 @@ class Dataset:
             >>> rb.open("a.arrow").filter(lambda batch: batch["n"] > 2)["n"]
             array([3, 4])
         """
-        return Dataset(Selected(self.source, kept_records(self.source, fn, batched=batched)))
+        return Dataset(filtered(self.source, fn, batched=batched))
 
     def map(
         self,

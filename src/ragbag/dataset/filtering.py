@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +11,12 @@ import numpy as np
 from ragbag.batch.columns import column_bytes
 from ragbag.batch.tensors import is_tensor, to_numpy
 from ragbag.dataset.calls import Calls
+from ragbag.dataset.remade import for_every_epoch
+from ragbag.dataset.views import Selected
 from ragbag.errors import SchemaError
 from ragbag.progress import Progress
-from ragbag.schema.dtypes import Array, Int64Array
-from ragbag.source import Request, Source, expect
+from ragbag.schema.dtypes import Array
+from ragbag.source import Request, Source
 
 BATCH_BYTES = 2 * 2**20
 MAX_BATCH_RECORDS = 2**16
@@ -21,8 +24,13 @@ GROWTH = 4
 TWICE_TRIED_RECORDS = 256
 
 
-def kept_records(source: Source, function: Callable[..., Any], *, batched: bool) -> Int64Array:
-    """The indices that the function keeps. The seed is fixed, so all ranks keep the same ones."""
+def filtered(source: Source, function: Callable[..., Any], *, batched: bool) -> Source:
+    keep = functools.partial(_kept, function=function, batched=batched)
+    return for_every_epoch(keep(source), source, keep)
+
+
+def _kept(source: Source, function: Callable[..., Any], *, batched: bool) -> Selected:
+    """The records that the function keeps. The seed is fixed, so all ranks keep the same ones."""
     calls, total = Calls(source, function, batched=batched), len(source)
 
     def mask_of(request: Request) -> tuple[Array, int]:
@@ -50,8 +58,8 @@ def kept_records(source: Source, function: Callable[..., Any], *, batched: bool)
             fitting = max(1, BATCH_BYTES * count // (size + 1))
             start, count = stop, min(GROWTH * count, MAX_BATCH_RECORDS, fitting)
             if is_fetched and calls.used:  # the next file or row group is got meanwhile
-                expect(calls.reader.latest, np.array([min(total - 1, start + GROWTH * count)]))
-    return np.flatnonzero(keep)
+                calls.reader.latest.expect(np.array([min(total - 1, start + GROWTH * count)]))
+    return Selected(source, np.flatnonzero(keep))
 
 
 def _checked_mask(result: Any, count: int) -> Array:

@@ -29,7 +29,7 @@ from ragbag.errors import SchemaError, place
 from ragbag.schema import Field, Json, List, Schema, Shape, Tensor
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.media import Media
-from ragbag.source import Change, Facts, Request, Route, Source
+from ragbag.source import Change, Facts, Request, Source
 
 SAMPLE_RECORDS = 2
 SAMPLE_LENGTHS = SAMPLE_SHAPES = 64
@@ -83,8 +83,8 @@ class Mapped(View):
         view._calls.used, view._sampled_dtypes = self._calls.used, self._sampled_dtypes
         return view
 
-    def route(self, indices: Int64Array) -> Iterable[Route]:
-        return self._calls.reader.latest.route(indices)
+    def expect(self, indices: Int64Array) -> None:
+        self._calls.reader.latest.expect(indices)
 
     def read(self, request: Request) -> list[Batch]:
         is_copy = request.encoded or request.keeps_files

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import copy
 import hashlib
 import itertools
 from collections.abc import Sequence
@@ -72,6 +72,8 @@ class Mixed(View):
         """The number of each part among the datasets."""
         self.joined = joined or Concatenated([datasets[number] for number in self.used])
         super().__init__(self.joined)
+        for number, part in zip(self.used, self.joined.parts, strict=True):
+            self.datasets[number] = part
         self.interleaving = Interleaving([counts[number] for number in self.used])
 
     @cached_property
@@ -105,12 +107,22 @@ class Mixed(View):
     def rebuilt(self, change: Change) -> Source:
         if change.mixes:
             return change.mixes(self)
-        used, datasets = [self.datasets[number] for number in self.used], self.datasets.copy()
-        for number, dataset in zip(self.used, rebuilt_alike(used, change), strict=True):
+        if change.epoch:
+            return self._in_epoch(change.epoch)
+        # A dataset that gives no records changes too, as a saved state may have drawn from it.
+        names, datasets = self.schema.keys(), self.datasets.copy()
+        alike = {n: each for n, each in enumerate(datasets) if each.schema.keys() == names}
+        for number, dataset in zip(alike, rebuilt_alike([*alike.values()], change), strict=True):
             datasets[number] = dataset
-        return self if datasets == self.datasets else Mixed(datasets, self.counts, self._epoch)
+        if datasets == self.datasets:
+            return self
+        mix = copy.copy(self)  # which keeps the draws, whatever a subclass has made of them
+        mix.inner = mix.joined = self.joined.with_parts([datasets[n] for n in self.used])
+        mix.datasets = datasets
+        vars(mix).pop("_placement", None)
+        return mix
 
-    def in_epoch(self, epoch: int) -> Mixed:
+    def _in_epoch(self, epoch: int) -> Mixed:
         """The mix as that epoch of a Loader reads it. Itself, if that has the same records."""
         pairs = list(zip(map(len, self.joined.parts), self.interleaving.counts, strict=True))
         # A part that is itself a mix moves on once all of its records have come.
@@ -127,7 +139,15 @@ class Mixed(View):
     @property
     def facts(self) -> Facts:
         inner = self.inner.facts
-        return inner.replace(fingerprint=self._fingerprint, placement=lambda: self._placement)
+        return inner.replace(
+            fingerprint=self._fingerprint,
+            placement=lambda: self._placement,
+            is_sample=inner.is_sample or self._leaves_records_out,
+        )
+
+    @cached_property
+    def _leaves_records_out(self) -> bool:
+        return bool((np.diff(self.joined.starts) > self.interleaving.counts).any())
 
     def _fingerprint(self) -> str:
         parts = self.inner.facts.fingerprint()
@@ -156,7 +176,7 @@ class Mixed(View):
 
 def source_in_epoch(source: Source, epoch: int) -> Source:
     """A source as that epoch of a Loader reads it, with each mix gone on to other records."""
-    return source.rebuilt(Change(mixes=functools.partial(Mixed.in_epoch, epoch=epoch)))
+    return source.rebuilt(Change(epoch=epoch))
 
 
 def whole_mix(source: Source) -> Mixed | None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ragbag.schema.dtypes import Int64Array
+from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.source import Origin, Route, Source
 
 CHUNK_RECORDS = 2**18
@@ -66,6 +66,17 @@ def _is_in_stored_order(source: Source, numbers: StoredNumbers) -> bool:
             return False
         latest[id(origin)] = indices[-1]
     return not numbers.has_file_twice
+
+
+def shares_with(source: Source, others: Iterable[Source]) -> Array:
+    """For each record, whether it has a stored record in common with any of the others."""
+    numbers, shares = StoredNumbers(), np.zeros(len(source), bool)
+    held = [numbers.of(route) for other in others for _, route in _routes(other)]
+    distinct = np.unique(np.concatenate([[-1], *held]))
+    for indices, route in _routes(source):
+        stored = numbers.of(route)
+        shares[indices] |= distinct[distinct.searchsorted(stored, "right") - 1] == stored
+    return shares
 
 
 def repeat_groups(source: Source) -> Int64Array | None:

@@ -6,6 +6,7 @@ the same stored record share one key, so that no stored record is in two parts.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,8 @@ import numpy as np
 
 from ragbag.arguments import whole_number
 from ragbag.batch.ragged import offsets_of
-from ragbag.dataset.repeats import repeat_groups
+from ragbag.dataset.remade import for_every_epoch
+from ragbag.dataset.repeats import repeat_groups, shares_with
 from ragbag.dataset.shares import apportion, exact_numbers
 from ragbag.dataset.views import Selected
 from ragbag.errors import UsageError
@@ -46,7 +48,7 @@ def _part(source: Source, seed: int, sizes: list[int], number: int) -> SplitPart
     return _parts(source, seed, sizes)[number]
 
 
-def split(source: Source, sizes: Iterable[float], seed: int) -> list[SplitPart]:
+def split(source: Source, sizes: Iterable[float], seed: int) -> list[Source]:
     shares, seed = exact_numbers("sizes", sizes), whole_number("seed", seed, 0)
     total = sum(shares)
     if total != len(source) and not math.isclose(total, 1, rel_tol=FLOAT32_SLACK):
@@ -60,7 +62,16 @@ def split(source: Source, sizes: Iterable[float], seed: int) -> list[SplitPart]:
             "Split the dataset first, and cut windows from each part. If it is one long record, "
             "take two ranges of the windows with select()."
         )
-    return _parts(source, seed, apportion(len(source), shares))
+    parts: list[Source] = [*_parts(source, seed, apportion(len(source), shares))]
+    # Of a mix's sample, the largest part goes on to the records that the sample left out.
+    largest = shares.index(max(shares))
+    others = functools.partial(_apart_from, parts[:largest] + parts[largest + 1 :])
+    parts[largest] = for_every_epoch(parts[largest], source, others)
+    return parts
+
+
+def _apart_from(others: list[Source], source: Source) -> Selected:
+    return Selected(source, np.flatnonzero(~shares_with(source, others)))
 
 
 def _parts(source: Source, seed: int, sizes: list[int]) -> list[SplitPart]:

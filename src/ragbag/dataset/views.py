@@ -43,12 +43,15 @@ class View(Source):
     def route(self, indices: Int64Array) -> Iterable[Route]:
         return self.inner.route(self.translate(indices))
 
+    def expect(self, indices: Int64Array) -> None:
+        self.inner.expect(self.translate(indices))
+
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
         return self.inner.lengths(name, self.translate(indices))
 
     def rebuilt(self, change: Change) -> Source:
         keeps_indices = type(self).translate is View.translate
-        inner = self.inner.rebuilt(change if keeps_indices else change.replace(mixes=None))
+        inner = self.inner.rebuilt(change if keeps_indices else change.keeping_records())
         return self if inner is self.inner else self.over(inner)
 
     def over(self, inner: Source) -> Source:
@@ -76,7 +79,9 @@ class Selected(View):
     @property
     def facts(self) -> Facts:
         return self.inner.facts.replace(
-            fingerprint=lambda: self._fingerprint, placement=lambda: self._placement
+            fingerprint=lambda: self._fingerprint,
+            placement=lambda: self._placement,
+            is_sample=False,
         )
 
     def over(self, inner: Source) -> Source:

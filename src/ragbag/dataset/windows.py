@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import itertools
 from collections.abc import Mapping
@@ -16,6 +17,7 @@ from ragbag.batch.pad import check_fill
 from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.batch.slices import slice_records
 from ragbag.dataset.mapped import has_lengths, measure_by_reading, with_lists_as_arrays
+from ragbag.dataset.remade import for_every_epoch
 from ragbag.dataset.views import View
 from ragbag.dataset.window_index import Pieces, WindowIndex
 from ragbag.errors import BadValueError, SchemaError, UsageError, place
@@ -29,7 +31,7 @@ CHUNK_RECORDS = 2**16
 
 def cut_windows(
     source: Source, length: int, stride: int | None, separator: Any, *, across: bool
-) -> Windows:
+) -> Source:
     length = whole_number("a window's length", length, 1)
     stride = length if stride is None else whole_number("stride", stride, 1)
     source = with_lists_as_arrays(source, source.schema)
@@ -40,6 +42,13 @@ def cut_windows(
                 "lacks. In fields=, declare it as an rb.Tensor with None for that axis."
             )
     separators = _checked_separators(source.schema, separator)
+    cut = functools.partial(_cut, length, stride, separators, across=across)
+    return for_every_epoch(cut(source), source, cut)
+
+
+def _cut(
+    length: int, stride: int, separators: dict[str, Array], source: Source, *, across: bool
+) -> Windows:
     starts = _lengths_after_zero(source)
     starts[1:] += bool(separators)
     return Windows(source, WindowIndex(starts, length, stride, across=across), separators)
@@ -112,6 +121,7 @@ class Windows(View):
             fingerprint=self._fingerprint,
             placement=self._placement,
             spans_records=inner.spans_records or self._index.across,
+            is_sample=False,
             can_slice=False,
             layout=None,
         )

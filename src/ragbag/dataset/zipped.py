@@ -106,12 +106,15 @@ class Zipped(Source):
         for number in self._read:
             yield from self._sides[number].route(indices)
 
+    def expect(self, indices: Int64Array) -> None:
+        for number in self._read:
+            self._readers[number].latest.expect(indices)
+
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
         return self._sides[self._side_of[name]].lengths(name, indices)
 
     def rebuilt(self, change: Change) -> Source:
-        # If a mix on one side moved on, its records would no longer stand beside their partners.
-        change, sides, read = change.replace(mixes=None), self._sides.copy(), []
+        change, sides, read = change.keeping_records(), self._sides.copy(), []
         for number, side in enumerate(self._sides):
             names = [name for name in change.names or () if self._side_of[name] == number]
             sides[number] = side.rebuilt(change.replace(names=names or None))

@@ -13,7 +13,7 @@ from ragbag.loader.window_shuffle import (
     window_bytes,
 )
 from ragbag.schema.dtypes import Int64Array
-from ragbag.source import Source, expect, is_counted
+from ragbag.source import Source, is_counted
 
 Announcement = tuple[int, Int64Array]
 """The number of a window, and records that show all its files."""
@@ -58,7 +58,7 @@ class FetchAhead:
         return None if is_alone else windows.size(reached)
 
     def _announce(self, window: int, sample: Int64Array) -> None:
-        expect(self._source, sample)
+        self._source.expect(sample)
         if placement_of(self._source).room is not None:
             self.latest = (*self.latest[-1:], (window, sample))
         self._announced.add(window)

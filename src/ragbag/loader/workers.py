@@ -12,7 +12,7 @@ from ragbag.batch import allowance
 from ragbag.batch.columns import Batch
 from ragbag.dataset.views import View
 from ragbag.loader.fetch_ahead import Announcement, FetchAhead
-from ragbag.source import Request, Source, expect
+from ragbag.source import Request, Source
 from ragbag.turns import add_seconds, take_seconds
 from ragbag.workers import WorkerPool
 
@@ -41,7 +41,7 @@ class _Worker:
         for window, sample in call.announcements:
             if window not in self._windows_seen:
                 self._windows_seen.add(window)
-                expect(self._source, sample)
+                self._source.expect(sample)
         take_seconds()
         limit = allowance.Allowance(call.allowed_bytes)
         with limit:
