@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 EXTRAS := torch,jax,transformers,images,audio,genomics,ray,s3,gcs,azure,hub,sftp,http
 
-.PHONY: demo test test-checked lint fuzz bench docs test-install test-versions test-arm
+.PHONY: demo test test-checked lint fuzz bench docs test-install test-extras test-versions test-arm
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
@@ -33,6 +33,9 @@ docs: $(VENV)/.docs
 test-install:
 	PYTHON=$(PYTHON) sh tests/install/clean.sh
 
+test-extras: $(VENV)/.all
+	$(BIN)/python -m pytest tests/install/extras.py
+
 test-versions:
 	sh tests/install/versions.sh $(VERSIONS)
 
@@ -50,5 +53,5 @@ $(VENV)/.all: $(VENV)/.core
 	touch $@
 
 $(VENV)/.docs: $(VENV)/.core
-	$(BIN)/python -m pip install --quiet --editable ".[genomics]" --group docs
+	$(BIN)/python -m pip install --quiet --group docs
 	touch $@

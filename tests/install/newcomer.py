@@ -8,14 +8,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
+import uses
 
 import ragbag as rb
 
 assert "site-packages" in rb.__file__
 assert Path(rb.__file__).with_name("py.typed").exists()
 absent = ["torch", "tensorflow", "google", "jax", "PIL", "s3fs", "gcsfs", "aiohttp"]
-assert not any(map(importlib.util.find_spec, absent))  # so no URL below can be reached
+assert not any(map(importlib.util.find_spec, absent))
 
 readme = (Path(__file__).parents[2] / "README.md").read_text()
 exec(re.search(r"(?<!<!-- not run -->\n)```python\n(.*?)```", readme, re.DOTALL)[1])
@@ -35,23 +35,20 @@ assert record == {"tokens": [0, 1, 2], "score": 3}, record
 timed = ragbag("bench train.arrow --seconds 0.05")
 assert "1,000 records" in timed and re.search(r"shuffled, padded +[1-9]", timed), timed
 
-dataset = rb.open("train.arrow")
 port = socket.socket()
 port.bind(("127.0.0.1", 0))
-needs_an_extra = {
-    "torch": lambda: rb.Loader(dataset, 1, to="torch"),
-    "jax": lambda: rb.Loader(dataset, 1, to="jax"),
-    "images": lambda: rb.write("x.arrow", [np.zeros((2, 2, 3), "uint8")], {"x": rb.Image()}),
-    "audio": lambda: rb.write("x.arrow", [np.zeros(2)], {"x": rb.Audio(8000)}),
-    "genomics": lambda: rb.genomics.build("train.arrow", "train.arrow", "cohort"),
-    "ray": lambda: rb.ray.read("train.arrow"),
-    "s3": lambda: rb.open("s3://bucket/data.arrow"),
-    "gcs": lambda: rb.open("gs://bucket/data.arrow"),
-    "http": lambda: rb.open(f"http://127.0.0.1:{port.getsockname()[1]}/data.arrow"),
+host = f"127.0.0.1:{port.getsockname()[1]}"
+stores = {
+    "s3": ("s3://bucket/", {"endpoint_url": f"http://{host}", "anon": True}),
+    "gcs": ("gs://bucket/", {"endpoint_url": f"http://{host}", "token": "anon"}),
+    "azure": ("az://container/", {"connection_string": f"BlobEndpoint=http://{host}"}),
+    "hub": ("hf://datasets/user/name/", {"endpoint": f"http://{host}"}),
+    "sftp": (f"sftp://{host}/", {}),
+    "http": (f"http://{host}/", {}),
 }
-for extra, use in needs_an_extra.items():
+for extra, use in (uses.LOCAL | uses.REMOTE).items():
     try:
-        use()
+        use(*stores.get(extra, ()))
     except rb.Error as error:
         assert f'pip install ".[{extra}]"' in str(error), error
     else:
