@@ -1,6 +1,11 @@
+import datetime
+import decimal
+import io
 import json
+import os
 import re
 import shutil
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -9,7 +14,8 @@ import pytest
 from pyarrow import parquet
 
 import ragbag as rb
-from ragbag.cli import lengths
+from ragbag.cli import files, lengths
+from ragbag.cli.opening import parse_storage_options
 
 
 def flip(path, *offsets):
@@ -228,3 +234,62 @@ def test_salvaging_nothing_is_a_failure(ragbag, tmp_path):
     result = ragbag("convert", tmp_path / "a.tfrecord", tmp_path / "out.arrow", "--skip-corrupt")
     assert (result.code, (tmp_path / "out.arrow").exists()) == (1, False)
     assert "no sound record" in result.err
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """A folder of six pictures, whose paths have 7 characters."""
+    image = pytest.importorskip("PIL.Image")
+    (tmp_path / "photos/a").mkdir(parents=True)
+    for number in range(6):
+        image.new("RGB", (20, 30)).save(tmp_path / f"photos/a/{number}.png")
+    return tmp_path / "photos"
+
+
+def test_info_gives_the_files_and_bytes_of_a_folder_of_pictures(ragbag, photos, monkeypatch):
+    size = sum(path.stat().st_size for path in photos.rglob("*.png"))
+    assert f" {size} bytes in 6 files" in ragbag("info", photos).out
+    assert json.loads(ragbag("info", photos, "--json").out)["lengths"]["path"][0]["max"] == 7
+    monkeypatch.setattr(files, "SIZED_FILES", 2)
+    assert f"about {size} bytes in 6 files" in ragbag("info", photos).out
+
+
+def test_verify_names_every_bad_picture(ragbag, photos):
+    for number in (1, 2, 5):
+        os.truncate(photos / f"a/{number}.png", 45)
+    result = ragbag("verify", photos)
+    assert result.code == 1 and re.findall(r"(\d)\.png", result.out) == ["1", "2", "5"]
+
+
+def test_head_json_spells_out_times_and_decimals(ragbag, tmp_path):
+    value = {"day": datetime.date(2020, 1, 2), "price": decimal.Decimal("1.50")}
+    parquet.write_table(pa.table({"x": [[value]]}), tmp_path / "a.parquet")
+    assert "add --only" in ragbag("head", tmp_path / "a.parquet", "-f", "x:json").err
+    out = ragbag("head", tmp_path / "a.parquet", "-f", "x:json", "--only", "--json").out
+    assert json.loads(out) == {"x": [{"day": "2020-01-02", "price": "1.50"}]}
+
+
+def test_letters_that_the_terminal_lacks_are_escaped(ragbag, tmp_path, monkeypatch):
+    rb.write(tmp_path / "a.arrow", [{"x": "é漢"}])
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), "latin-1"))
+    assert ragbag("head", tmp_path / "a.arrow").code == 0
+    assert b"'\xe9\\u6f22'" in terminal.buffer.getvalue()
+
+
+def test_a_warning_is_one_plain_line(ragbag, sample):
+    sample.with_name("other.jsonl").write_text("{}")
+    (line,) = ragbag("info", sample.parent, "-f", "id:int64").err.splitlines()
+    assert line.startswith("ragbag: warning: left out") and "other.jsonl" in line
+
+
+def test_a_password_of_digits_stays_text():
+    options = parse_storage_options(["password=123456", "port=22", "anon=true"])
+    assert options == {"password": "123456", "port": 22, "anon": True}
+
+
+@pytest.mark.parametrize("sample", ["arrow"], indirect=True)
+def test_a_plugin_may_be_given_by_its_path(ragbag, sample, tmp_path):
+    (tmp_path / "plugin_by_path.py").write_text("print('imported')")
+    assert "imported" in ragbag("info", sample, "--plugin", tmp_path / "plugin_by_path.py").out
+    for wrong in ("", "./absent.py", ".hidden"):
+        assert "the path of a module" in ragbag("info", sample, "--plugin", wrong).err

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import io
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -22,6 +25,7 @@ REMEDIES = {
     "config=": "--config NAME",
     "default=": "--default NAME=VALUE",
     "fields=": "--field NAME:TYPE, or --field NAME for each field to keep",
+    "format=": "--format NAME",
     "overwrite=True": "--overwrite",
     "raw=True": "--raw",
     "split=": "--split NAME",
@@ -63,8 +67,14 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit. A user's mistake or a bad file is a message, not a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack some of the letters
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # A command may open the data more than once, so the cache keeps a warning from repeating.
+    warn_once = functools.cache(lambda text: say(f"ragbag: warning: {text}", err=True))
     try:
-        app(arguments, prog_name="ragbag")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: warn_once(str(message))
+            app(arguments, prog_name="ragbag")
     except (Error, OSError) as error:
         say(f"ragbag: {error}", err=True)
         if options := [option for word, option in REMEDIES.items() if word in str(error)]:

@@ -65,21 +65,23 @@ def _kind(value: Any) -> str:
     if isinstance(value, bytes | str | list):
         noun = {bytes: "byte", str: "character", list: "item"}[type(value)]
         return counted(len(value), noun)
-    return "json"
+    return "null" if value is None else "json"
 
 
 def _plain(value: Any) -> Any:
-    """As strict JSON, which has no bytes, complex numbers, NaN or infinity."""
+    """As strict JSON, which has no bytes, complex numbers, NaN, infinity, times or decimals."""
     if isinstance(value, np.ndarray | np.generic):
         array = value.astype(np.float32) if is_ml_dtype(value.dtype) else value
         is_plain = array.dtype.kind != "c" and np.isfinite(array).all()
         return array.tolist() if is_plain else _plain(array.tolist())
     if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items()}
-    if isinstance(value, list):
+        return {str(name): _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
         return list(map(_plain, value))
     if isinstance(value, bytes):
         return {"base64": base64.b64encode(value).decode()}
     if isinstance(value, complex):
         return _plain([value.real, value.imag])
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    return value if isinstance(value, str | int | None) else str(value)

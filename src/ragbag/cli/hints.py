@@ -7,7 +7,6 @@ import shlex
 from collections import defaultdict
 
 from ragbag.audio.codecs import is_sound
-from ragbag.cli.files import file_sources
 from ragbag.cli.output import say, say_table
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import MissingExtraError, SchemaError
@@ -23,7 +22,7 @@ USUAL_DTYPES = ("float32", "float16", "uint8", "float64")
 
 def fitting_types(ds: Dataset) -> dict[str, list[Field]]:
     """For each undeclared bytes field, the types that would fit, the likeliest first."""
-    hints = file_sources(ds)[0].list.backend.suggestions()
+    hints = ds.source.facts.files[0].list.backend.suggestions()
     samples: dict[str, list[bytes]] = {name: [] for name in hints}
     # A record that cannot be read only ends the sample.
     with contextlib.suppress(SchemaError, MissingExtraError):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ragbag.cli.files import file_sources
+from ragbag.cli.files import counted_files, describe
 from ragbag.cli.opening import Opener, parse_storage_options
 from ragbag.cli.output import counted, say
 from ragbag.errors import NotFoundError, UsageError
@@ -18,8 +18,7 @@ def index(opener: Opener) -> None:
     if opener.index is None:
         raise UsageError("say where to keep the index, as in --index s3://bucket/train.index.")
     ds, _ = opener.open_or_raw()
-    files = sum(len(source.files) for source in file_sources(ds))
-    found = f"{counted(len(ds), 'record')} in {counted(files, 'file')}"
+    found = f"{counted(len(ds), 'record')} in {counted_files(describe(ds))}"
     try:
         location_of(opener.index, parse_storage_options(opener.storage)).file()
     except NotFoundError:

@@ -8,7 +8,7 @@ from typing import Any
 from rich.filesize import decimal
 
 from ragbag.cli import hints, lengths
-from ragbag.cli.files import describe
+from ragbag.cli.files import counted_files, describe, total_size
 from ragbag.cli.opening import AsJson, Opener
 from ragbag.cli.output import counted, say, say_json, say_table
 from ragbag.schema import Field, Schema, Tensor
@@ -17,10 +17,7 @@ from ragbag.schema.notation import format_field, format_schema
 METADATA_CHARACTERS = 200
 
 
-def info(
-    opener: Opener,
-    as_json: AsJson = False,
-) -> None:
+def info(opener: Opener, as_json: AsJson = False) -> None:
     """Show a dataset's records, size, fields and lengths."""
     ds, why_raw = opener.open_or_raw()
     files, schema, fitting = describe(ds), ds.schema, hints.fitting_types(ds)
@@ -29,7 +26,7 @@ def info(
         "records": len(ds),
         "bytes": size,
         "schema": format_schema(schema),
-        "lengths": lengths.measure(ds),
+        "lengths": lengths.measure(ds, size),
         "hints": {name: list(map(format_field, types)) for name, types in fitting.items()},
         "raw_because": why_raw,
         "metadata": ds.metadata,
@@ -53,7 +50,7 @@ def _say_totals(report: dict[str, Any]) -> None:
     rows = [
         ["records", f"{records:,}"],
         ["format", "; ".join(sorted(set(map(_format_of, files))))],
-        ["size", f"{decimal(size)} in {counted(len(files), 'file')}{each}"],
+        ["size", f"{total_size(files)} in {counted_files(files)}{each}"],
     ]
     if report["metadata"]:
         text = json.dumps(report["metadata"], ensure_ascii=False)
@@ -82,12 +79,8 @@ def _say_fields(report: dict[str, Any], schema: Schema) -> None:
                 measured.append(summary["records"])
             rows.append([*label, *figures])
             label = [""] * len(label)
-    header = [
-        "field",
-        "type",
-        "size",
-        *(["length in", *lengths.PERCENTILES] if measured else blank),
-    ]
+    header = ["field", "type", "size"]
+    header += ["length in", *lengths.PERCENTILES] if measured else blank
     say()
     if rows:
         say_table(rows, header, numbers=(2, *range(4, len(header))))

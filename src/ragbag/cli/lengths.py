@@ -21,36 +21,41 @@ SAMPLE_BYTES = 2**30
 DECODED_BYTES = 2**27
 """Likewise for fields that must be built to be measured, such as images."""
 
-FETCHED_BYTES = 2**28
+FETCHED_BYTES, FETCHED_FILES = 2**28, 256
+"""Of files that must be fetched or decoded, the sample comes from the first ones, up to these."""
+
 BATCH_BYTES, BATCH_RECORDS = 2**24, 8192
 
 
-def measure(ds: Dataset) -> dict[str, list[dict[str, Any]]]:
-    """For each field that varies, a summary of each thing about it that does."""
+def measure(ds: Dataset, size: int) -> dict[str, list[dict[str, Any]]]:
+    """A summary of each length that varies, by field. `size` is the bytes of all the files."""
     units = {name: _unit(field) for name, field in ds.schema.items() if _varies(field)}
     if not units or not len(ds):
         return {}
-    sample = _sample(ds, len(units))
+    sample = _sample(ds, size, len(units))
     found: dict[str, list[dict[str, Any]]] = {}
     for name, unit in units.items():
         if unit is not None:
             try:
-                found[name] = [_summary(unit, ds.source.lengths(name, np.sort(sample)))]
+                lengths = ds[[name]].source.lengths(name, np.sort(sample))
+                found[name] = [_summary(unit, lengths)]
             except SchemaError as error:  # such as nulls, which need a default
                 found[name] = [{"problem": str(error)}]
     return found | _measure_axes(ds.select(sample), [name for name in units if name not in found])
 
 
-def _sample(ds: Dataset, fields: int) -> Int64Array:
-    """Random records, in random order. Of files that must be fetched, only the first are used."""
-    records, size = len(ds), 0
+def _sample(ds: Dataset, size: int, fields: int) -> Int64Array:
+    """Random records, in random order."""
+    records = len(ds)
     if placement := ds.source.facts.placement():
         ends = placement.sizes.cumsum()
         files = len(ends)
         if placement.room is not None:
             holding_records = int(np.argmax(placement.starts > 0))
-            files = max(holding_records, int(ends.searchsorted(FETCHED_BYTES)))
-        records, size = int(placement.starts[files]), int(ends[files - 1])
+            fitting = min(int(ends.searchsorted(FETCHED_BYTES)), FETCHED_FILES)
+            files = max(holding_records, fitting)
+        records = int(placement.starts[files])
+        size = int(ends[files - 1]) or size  # a folder of pictures or sounds has no size here
     affordable = SAMPLE_BYTES * records // (size * fields + 1)
     count = min(records, MAX_SAMPLE, max(MIN_SAMPLE, affordable))
     return np.random.default_rng(0).choice(records, count, replace=False)

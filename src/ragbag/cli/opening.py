@@ -7,6 +7,7 @@ import functools
 import importlib
 import inspect
 import json
+import os
 import re
 import sys
 import warnings
@@ -25,6 +26,9 @@ from ragbag.schema.notation import parse_field
 
 _LIKE_A_TYPE = re.compile(r":.*[\[(<]|:\s*(?:[a-z]+(?:8|16|32|64)|u?int|float|str|string)$")
 """Such an ending is more likely a mistyped type than part of a name."""
+
+TEXT_OPTIONS = ("username", "password", "passphrase", "key", "secret", "profile", "project")
+"""Storage options that stay text even if they look like numbers."""
 
 
 def _option(*names: str, metavar: str | None = None, help: str) -> Any:
@@ -64,11 +68,7 @@ Storage: TypeAlias = Annotated[
 ]
 Index: TypeAlias = Annotated[
     str | None,
-    _option(
-        "--index",
-        metavar="PATH",
-        help="A path or URL for an index that machines share.",
-    ),
+    _option("--index", metavar="PATH", help="A path or URL for an index that machines share."),
 ]
 Plugins: TypeAlias = Annotated[
     list[str] | None,
@@ -139,6 +139,13 @@ class Opener:
             if not declared:
                 raise
             return []
+        except SchemaError as error:
+            if not declared:
+                raise
+            raise SchemaError(
+                f"{error} --field adds to the fields as they are stored, which cannot all be read "
+                "here. Name each field that you want, and add --only."
+            ) from None
 
     def _open(self, fields: Declared | None, *, refuse_nulls: bool = False) -> Dataset:
         for name in self.plugins or ():
@@ -152,12 +159,16 @@ class Opener:
 
 
 def _import_plugin(name: str) -> None:
-    """As with `python -m`, a module in the working folder is found too."""
-    sys.path.append("")
+    """`name` is a module's name or path. As with `python -m`, the working folder is searched."""
+    folder, module = os.path.split(name.removesuffix(".py"))
+    remedy = "Give the name or the path of a module."
+    if not module.partition(".")[0]:
+        raise UsageError(f"--plugin {name!r} names no module. {remedy}")
+    sys.path.append(folder)
     try:
-        importlib.import_module(name.removesuffix(".py"))
+        importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise UsageError(f"--plugin {name!r}: {error}. Give the name of a module.") from None
+        raise UsageError(f"--plugin {name!r}: {error}. {remedy}") from None
     finally:
         sys.path.pop()
 
@@ -196,7 +207,10 @@ def parse_field_option(text: str) -> tuple[str, Field | None]:
 
 
 def parse_storage_options(texts: Sequence[str] | None) -> dict[str, Any] | None:
-    return {key: _json_or_text(value) for key, value in _pairs("A storage option", texts)} or None
+    return {
+        name: value if name in TEXT_OPTIONS else _json_or_text(value)
+        for name, value in _pairs("A storage option", texts)
+    } or None
 
 
 def _pairs(option: str, texts: Sequence[str] | None) -> list[tuple[str, str]]:

@@ -6,9 +6,8 @@ import dataclasses
 from collections.abc import Iterable
 
 import typer
-from rich.filesize import decimal
 
-from ragbag.cli.files import describe, file_sources
+from ragbag.cli.files import counted_files, describe, total_size
 from ragbag.cli.opening import Opener
 from ragbag.cli.output import counted, say
 from ragbag.dataset.dataset import Dataset
@@ -36,17 +35,16 @@ def verify(opener: Opener) -> None:
             if not str(error).startswith(places):  # such as a missing shard
                 report([str(error)])
         report(ds.skipped)
-        for source in file_sources(ds):
+        for source in ds.source.facts.files:
             report(checking.verify(source))
     except CorruptFileError as error:
         report([str(error)])
     if problems:
         say(f"Not OK: found {counted(len(problems), 'problem')}.")
         raise typer.Exit(1)
-    size = decimal(sum(file["bytes"] for file in files))
-    say(f"OK: {counted(len(ds), 'record')} in {counted(len(files), 'file')}, {size}.")
-    if unchecked := sum(not file.get("checksums", True) for file in files):
-        say(f"No checksums in {counted(unchecked, 'file')}, so only the structure was checked.")
+    say(f"OK: {counted(len(ds), 'record')} in {counted_files(files)}, {total_size(files)}.")
+    if unchecked := [file for file in files if not file.get("checksums", True)]:
+        say(f"No checksums in {counted_files(unchecked)}, so only the structure was checked.")
 
 
 def _open_past_damage(opener: Opener, first: CorruptFileError) -> Dataset:

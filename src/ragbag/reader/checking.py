@@ -56,12 +56,20 @@ def verify(source: FileSource) -> Iterator[str]:
 
 
 def _read_through(source: FileSource, numbers: list[int]) -> Iterator[str]:
+    def problems_in(indices: Int64Array) -> list[str]:
+        try:
+            source.read(Request.for_batch(indices))
+        except Error as error:
+            # A read stops at its first bad picture or sound, and each must be named.
+            damaged = _damaged(source, number, indices) if _media_in(source) else ()
+            return [problem for _, problem in damaged] or [str(error)]
+        return []
+
     for number in numbers:
-        for indices in _steps_through(source, number):
-            try:
-                source.read(Request.for_batch(indices))
-            except Error as error:
-                yield str(error)
+        steps = list(_steps_through(source, number))
+        # Several files are checked side by side already.
+        for problems in (in_parallel if len(source.files) == 1 else map)(problems_in, steps):
+            yield from problems
 
 
 def _steps_through(source: FileSource, number: int) -> Iterator[Int64Array]:

@@ -20,7 +20,7 @@ from ragbag.kernels.memory import address_of, view_at
 from ragbag.reader.backend import Backend, Locator, Place, ReadOptions, Shard
 from ragbag.reader.decode import is_measured_by_spans
 from ragbag.reader.file_list import FileList
-from ragbag.schema import Audio, List, Schema
+from ragbag.schema import Audio, Bytes, List, Schema, Text
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.merge import unknown_field
 from ragbag.source import Change, Facts, Origin, Placement, Request
@@ -263,9 +263,11 @@ class FileSource(Origin):
                 return lengths_of_sounds(field, self._stored_files(locator, name, indices))
             except BadValueError as error:
                 raise self._bad_value(error, Request.for_batch(indices), name) from None
-        if not isinstance(field, List):
+        if not isinstance(field, List) and type(field) not in (Bytes, Text):
             return super().lengths(name, indices)
         column = self.read(Request(indices, (0, len(indices)), encoded=True))[0][name]
+        if isinstance(field, Bytes | Text):  # as for stored ones: in bytes, and a null has none
+            column = [each.encode() if isinstance(each, str) else each or b"" for each in column]
         return np.fromiter(map(len, column), np.int64)
 
     def _stored_files(self, locator: Locator, name: str, indices: Int64Array) -> Iterator[Any]:
