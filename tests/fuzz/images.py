@@ -14,13 +14,14 @@ from fuzz.mutation import Arena, mutate, overwrite
 from ragbag.images import codecs
 from ragbag.images.crops import DRAWS
 from ragbag.images.decode import decode_images
-from ragbag.images.kernels import crop_jpeg, resize
+from ragbag.images.jobs import fill_together
+from ragbag.images.kernels import fill, resize
 from ragbag.images.kernels.unfilter import unfilter
 from ragbag.images.pillow import MODES
 from ragbag.kernels.jit import kernel
 from ragbag.kernels.memory import WORD, address_of
 
-crop, resize_box = kernel(crop_jpeg.crop), kernel(resize.resize)
+resize_box = kernel(resize.resize)
 
 JPEG_STYLES = [
     {"subsampling": "4:4:4", "quality": 100},
@@ -47,6 +48,16 @@ def _room(random, arena, size):
     return arena.take(random, size + -size % WORD)
 
 
+def _guarded_by(random, arenas):
+    """A `buffers.empty` that takes each array from the next of the arenas."""
+
+    def empty(shape, dtype, **options):
+        size = math.prod(shape) * dtype.itemsize
+        return _room(random, next(arenas), size)[:size].view(dtype).reshape(shape)
+
+    return empty
+
+
 def _strictly_decoded(file):
     """None if libjpeg so much as warns."""
     import simplejpeg
@@ -59,18 +70,18 @@ def _strictly_decoded(file):
 
 
 def jpeg_cuts(folder):
-    """Where libjpeg finds the whole file sound, a cut must have exactly its pixels."""
+    """Where libjpeg finds the whole file sound, a box of it must have exactly its pixels."""
     from PIL import Image
 
     rng, seeds = np.random.default_rng(0), []
     ramp = np.add.outer(*map(np.arange, JPEG_SIZE))[..., None] * [1, 2, 3]
+    comment = bytes(fill.FEW_BYTES)  # a shorter file would be left to libjpeg
     for noise in (1, 20, 256):
         picture = Image.fromarray((ramp + rng.integers(noise, size=ramp.shape)).astype(np.uint8))
         for mode, style in [("L", {}), *(("RGB", style) for style in JPEG_STYLES)]:
-            picture.convert(mode).save(file := io.BytesIO(), "JPEG", **style)
+            picture.convert(mode).save(file := io.BytesIO(), "JPEG", comment=comment, **style)
             seeds.append(file.getvalue())
-    most = 2 * max(map(len, seeds)) + 12
-    files, rooms = Arena(most), Arena(crop_jpeg.scratch_bytes(most) + WORD)
+    files, arenas = Arena(2 * max(map(len, seeds)) + 12), [Arena(2**22) for _ in range(4)]
 
     def case(random):
         seed, way = random.choice(seeds), random.randrange(4)
@@ -78,25 +89,22 @@ def jpeg_cuts(folder):
         headers = [(frame, frame + 19), (frame, scan), (scan, scan + 14)]
         file = overwrite(random, seed, *random.choice(headers)) if way < 2 else mutate(random, seed)
         (top, height), (left, width) = (_span(random, size) for size in JPEG_SIZE)
-        data, room = (
-            files.copy(random, file),
-            _room(random, rooms, crop_jpeg.scratch_bytes(len(file))),
-        )
-        _, start, stop, above, before, *size = crop(
-            address_of(data), len(data), address_of(room), top, left, height, width
-        )
-        assert 0 <= start <= stop <= len(room)
-        assert stop or file != seed
-        if not stop or (whole := _strictly_decoded(file)) is None:
+        data, free = files.copy(random, file), iter(arenas)
+        try:
+            header = codecs.header_of(data.data)
+        except rb.Error:
+            assert file != seed
             return
-        # A cut that libjpeg refuses is an error, which is no wrong data.
-        if (part := _strictly_decoded(room[start:stop].tobytes())) is not None:
-            assert part.shape[:2] == tuple(size)
-            assert_same(
-                part[top - above :, left - before :][:height, :width],
-                whole[top:, left:][:height, :width],
-            )
-        assert part is not None or file != seed
+        rows, columns = header.size
+        if rows * columns > MOST_PIXELS or top + height > rows or left + width > columns:
+            return
+        out = next(free).take(random, height * width * 3).reshape(height, width, 3)
+        with mock.patch("ragbag.batch.buffers.empty", _guarded_by(random, free)):
+            box = top, left, height, width
+            is_left_over = fill_together(out, 3, [header], [box], [False], [(height, width)])
+        assert not is_left_over or file != seed
+        if not is_left_over and (whole := _strictly_decoded(file)) is not None:
+            assert_same(out, whole[top:, left:][:height, :width])
 
     return case
 
@@ -194,14 +202,10 @@ def rare_files(folder):
         seed, field, free = random.choice(seeds), random.choice(fields), iter(arenas)
         file = random.choice([seed, overwrite(random, seed, 0, 64), mutate(random, seed)])
 
-        def guarded(shape, dtype, **options):
-            size = math.prod(shape) * dtype.itemsize
-            return _room(random, next(free), size)[:size].view(dtype).reshape(shape)
-
         draws = np.random.default_rng(random.getrandbits(32)).random((1, DRAWS))
         try:
             if math.prod(codecs.header_of(file).size) <= MOST_PIXELS:
-                with mock.patch("ragbag.batch.buffers.empty", guarded):
+                with mock.patch("ragbag.batch.buffers.empty", _guarded_by(random, free)):
                     assert field.delivered.fits(decode_images(field, [file], draws)[0].shape)
         except rb.Error:
             assert file != seed or field.dtype != np.uint8

@@ -8,9 +8,9 @@ import pytest
 
 import ragbag as rb
 from ragbag.errors import BadValueError
-from ragbag.images import jpeg
+from ragbag.images import codecs, jpeg
 from ragbag.images.decode import decode_images
-from ragbag.images.jobs import Jobs
+from ragbag.images.jobs import fill_together
 from ragbag.images.kernels import fill
 
 NO_DRAWS = np.empty((8, 0))
@@ -34,18 +34,19 @@ def test_a_batch_of_jpegs_is_one_call_that_leaves_none_over(monkeypatch, channel
 
 
 def test_the_kernel_writes_nothing_for_a_jpeg_of_another_size():
-    out, jobs = np.zeros((32, 40, 3), np.uint8), Jobs(3)
-    jobs.add_jpeg(out, noise("JPEG"), (32, 40), (0, 0, 32, 40), False)
-    assert jobs.run() == [0] and not out.any()
+    header = codecs.header_of(noise("JPEG"))._replace(size=(32, 40))
+    out = np.zeros((32, 40, 3), np.uint8)
+    assert fill_together(out, 3, [header], [(0, 0, 32, 40)], [False], [(32, 40)]) == [0]
+    assert not out.any()
 
 
 def test_errors_and_warnings_of_libjpeg_spare_the_rest_of_the_batch(capfd):
     sound = noise("JPEG")
     files = [sound[:-500], sound, sound.replace(b"\xff\xdb", b"\xff\xfe"), sound]
-    out, jobs = np.zeros((4, 64, 80, 3), np.uint8), Jobs(3)
-    for each, file in zip(out, files, strict=True):
-        jobs.add_jpeg(each, file, (64, 80), (0, 0, 64, 80), False)
-    assert jobs.run() == [0, 2]
+    out, headers = np.zeros((4, 64, 80, 3), np.uint8), list(map(codecs.header_of, files))
+    # The third file has lost its quantisation tables, and must not be given the second's.
+    left = fill_together(out, 3, headers, [(0, 0, 64, 80)] * 4, [False] * 4, [(64, 80)] * 4)
+    assert left == [0, 2]
     assert (out[1::2] == np.asarray(PIL.Image.open(io.BytesIO(sound)))).all()
     assert not capfd.readouterr().err
 
@@ -54,16 +55,16 @@ def test_errors_and_warnings_of_libjpeg_spare_the_rest_of_the_batch(capfd):
 def test_jpegs_are_decoded_where_pillows_libjpeg_cannot_be_used(monkeypatch, hidden):
     files = [noise("JPEG")] * 8
     expected = decode_images(rb.Image((64, 80)), files, NO_DRAWS)
-    library = jpeg.kernel_library().copy()
+    library = jpeg.kernel_library(3).copy()
     library[1] += 8  # the size of the decoder's state
-    monkeypatch.setattr(jpeg, "kernel_library", lambda: None if hidden else library)
+    monkeypatch.setattr(jpeg, "kernel_library", lambda _: None if hidden else library)
     assert np.array_equal(decode_images(rb.Image((64, 80)), files, NO_DRAWS), expected)
 
 
 def test_a_damaged_jpeg_is_an_error_or_has_the_pixels_that_pillow_gives():
     rng, decoded = np.random.default_rng(0), 0
     for number in range(300):
-        file = bytearray(noise("JPEG", 24, 40, progressive=bool(number % 2)))
+        file = bytearray(noise("JPEG", 48, 80, progressive=bool(number % 2)))
         file[rng.integers(2, len(file))] = rng.integers(256)
         try:
             ours = decode_images(rb.Image(), [bytes(file)], NO_DRAWS[:1])[0]

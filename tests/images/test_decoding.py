@@ -7,7 +7,8 @@ from pictures import png
 
 import ragbag as rb
 from ragbag.images import codecs, jpeg
-from ragbag.images.kernels import crop_jpeg
+from ragbag.images.jobs import fill_together
+from ragbag.images.kernels import baseline, fill
 from ragbag.images.pillow import MODES
 from ragbag.kernels.jit import kernel
 from ragbag.kernels.memory import address_of
@@ -128,15 +129,13 @@ def test_nearest_invents_no_class_and_deep_pixels_resize(opened):
     np.testing.assert_array_equal(halved["image"][0, 1:-1, 0], np.arange(2500, 58_000, 2000))
 
 
-crop = kernel(crop_jpeg.crop)
+prepare = kernel(baseline.prepare)
+LONG_COMMENT = bytes(fill.FEW_BYTES)
 
 
-def cut(file, box):
-    data = np.frombuffer(file, np.uint8)
-    room = np.full(crop_jpeg.scratch_bytes(len(data)) + 64, 0x5A, np.uint8)
-    _, start, stop, *place = crop(address_of(data), len(data), address_of(room), *box)
-    assert (room[-64:] == 0x5A).all()
-    return room[start:stop].tobytes(), place
+def is_accepted(file, box):
+    data, room = np.frombuffer(file, np.uint8), np.zeros(baseline.scratch_bytes(len(file)), "u1")
+    return prepare(address_of(data), len(data), address_of(room), *box)[0] != baseline.DECLINED
 
 
 @pytest.mark.parametrize("mode", ["4:4:4", "4:2:2", "4:2:0", "L"])
@@ -151,35 +150,32 @@ def cut(file, box):
     ],
     ids=str,
 )
-def test_a_cut_jpeg_has_exactly_the_pixels_of_the_whole(mode, options):
-    rng = np.random.default_rng(0)
+def test_a_box_of_a_jpeg_has_exactly_the_pixels_of_the_whole(mode, options):
+    """One batch has all the files, so those with the same tables share them and no others do."""
+    rng, files, boxes = np.random.default_rng(0), [], []
     style = {"mode": "L"} if mode == "L" else {"subsampling": mode}
     for seed in range(6):
-        size = rng.integers(20, 150, 2)
-        file = encoded(scene(*size, seed, noise=10 * seed), "JPEG", **style, **options)
-        whole = by_pillow(file)
-        for _ in range(12):
-            height, width = rng.integers(5, size + 1).tolist()
-            top, left = rng.integers(0, size - (height, width) + 1).tolist()
-            smaller, (above, before, *cut_size) = cut(file, (top, left, height, width))
-            part = jpeg.decode(smaller, cut_size, 3)
-            assert part.shape == (*cut_size, 3) and max(np.subtract(cut_size, (height, width))) < 34
-            np.testing.assert_array_equal(
-                part[top - above :, left - before :][:height, :width],
-                whole[top:, left:][:height, :width],
-            )
+        size = rng.integers(20, 200, 2)
+        pixels = scene(*size, seed, noise=15 * seed)
+        files += [encoded(pixels, "JPEG", comment=LONG_COMMENT, **style, **options)] * 12
+        for height, width in [size, *rng.integers(5, size + 1, (11, 2))]:
+            boxes.append((*rng.integers(0, size - (height, width) + 1), height, width))
+    assert all(map(is_accepted, files, boxes))
+    expected = [
+        by_pillow(file)[top:, left:][:height, :width].reshape(-1)
+        for file, (top, left, height, width) in zip(files, boxes, strict=True)
+    ]
+    found, headers = np.zeros(sum(map(len, expected)), np.uint8), list(map(codecs.header_of, files))
+    assert not fill_together(found, 3, headers, boxes, [False] * 72, [box[2:] for box in boxes])
+    np.testing.assert_array_equal(found, np.concatenate(expected))
 
 
-def test_cutting_declines_what_it_does_not_know_and_survives_damage():
-    pixels, box, rng = scene(64, 80), (20, 20, 30, 30), np.random.default_rng(0)
+def test_only_whole_baseline_files_have_their_blocks_decoded_apart():
+    pixels, box = scene(64, 80), (20, 20, 30, 30)
     sound = encoded(pixels, "JPEG", restart_marker_blocks=3, optimize=True)
     for file in (encoded(pixels, "JPEG", progressive=True), encoded(pixels, "JPEG", "CMYK")):
-        assert not cut(file, box)[0]
-    assert not any(cut(sound[:size], box)[0] for size in range(0, len(sound), 7))
-    for _ in range(4000):
-        damaged = np.frombuffer(sound, np.uint8).copy()
-        damaged[rng.integers(len(sound) // rng.choice([1, 4]), size=2)] = rng.integers(256, size=2)
-        cut(damaged.tobytes(), box)
+        assert not is_accepted(file, box)
+    assert not any(is_accepted(sound[:size], box) for size in range(0, len(sound), 7))
 
 
 def claiming(file, side):

@@ -1,13 +1,16 @@
 """Class numbers, depths, orientations and rare files: each comes out right, or is refused."""
 
 import io
+import struct
 
 import numpy as np
 import pytest
 from pictures import lossless_jpeg, png_of, rare_images, saved, tiff_of
 
 import ragbag as rb
-from ragbag.images import jpeg
+from ragbag.images import codecs, pillow
+from ragbag.images.kernels.frame import usual_frame
+from ragbag.kernels.memory import address_of
 
 pytest.importorskip("simplejpeg")
 PIL, ImageOps = pytest.importorskip("PIL.Image"), pytest.importorskip("PIL.ImageOps")
@@ -107,12 +110,34 @@ def test_rare_files_decode_as_in_pillow(opened, field):
         assert np.abs(ours.astype(int) - theirs).mean() <= (8 if field.size else 0), name
 
 
+def frame_of(file):
+    return usual_frame(address_of(data := np.frombuffer(file, np.uint8)), len(data))
+
+
 def test_libjpeg_gets_only_files_whose_output_size_is_known():
     baseline = saved(numbers(256, 64, 64, 3), "JPEG")
-    assert jpeg.usual_frame(baseline) == (64, 64, False)
+    assert frame_of(baseline) == (64, 64, 1)
     lossless = lossless_jpeg(64, 64)
     for file in (lossless, lossless[:21] + baseline[2:], baseline[:20] + b"\0" + lossless[2:]):
-        assert jpeg.usual_frame(file) is None
+        assert frame_of(file) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("endian", "<>")
+@pytest.mark.parametrize("xmp", [b"", b'<x tiff:Orientation="3"/>'], ids=["alone", "beside XMP"])
+def test_a_jpegs_orientation_is_the_one_that_pillow_reads(endian, xmp):
+    def exif(*entries):
+        start = b"Exif\0\0" + (b"II*\0" if endian == "<" else b"MM\0*")
+        packed = [struct.pack(f"{endian}HHI{form}", *entry) for form, *entry in entries]
+        return start + struct.pack(f"{endian}IH", 8, len(entries)) + b"".join(packed) + bytes(4)
+
+    width = "I", 256, 4, 1, 640
+    usual = [exif(width, ("H2x", 274, 3, 1, number)) for number in range(1, 9)]
+    rare = [exif(width), exif(("I", 274, 4, 1, 6)), exif(("H2x", 274, 3, 1, 9))]
+    for notes in usual + rare:
+        file = saved(numbers(256, 4, 6, 3), "JPEG", exif=notes, xmp=xmp)
+        expected = pillow.orientation_of(PIL.open(io.BytesIO(file)))
+        assert codecs.header_of(file, orient=True).orientation == expected
+        assert notes in rare or frame_of(file) == (4, 6, expected)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])

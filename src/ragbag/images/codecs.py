@@ -8,9 +8,12 @@ import numpy as np
 
 from ragbag.errors import BadValueError, UndecodableError
 from ragbag.images import jpeg, pillow, png, ppm
+from ragbag.images.kernels import frame
+from ragbag.images.orientation import UPRIGHT
+from ragbag.kernels.memory import address_of
 from ragbag.limits import MAX_IMAGE_PIXELS
 from ragbag.schema import Image
-from ragbag.schema.dtypes import Array, convert
+from ragbag.schema.dtypes import UINT8, Array, convert
 
 EIGHT_TO_SIXTEEN_BITS = np.uint16(257)
 _LUMA = np.array([0.299, 0.587, 0.114])
@@ -20,10 +23,11 @@ class Header(NamedTuple):
     size: tuple[int, int]
     """Height and width, as stored."""
 
-    orientation: int = 1
+    orientation: int = UPRIGHT
     """EXIF's number for how the stored pixels are turned upright."""
 
-    is_usual_jpeg: bool = False
+    usual_jpeg: Array | None = None
+    """The file's bytes, if `frame.usual_frame` accepts it."""
 
     pixels: Array | None = None
     """Those of a raw picture, which need no decoding."""
@@ -39,16 +43,22 @@ def header_of(data: bytes | memoryview, *, orient: bool = False) -> Header:
     if raw := ppm.view_of(data):
         pixels, orientation = raw
         check_size(*pixels.shape[:2])
-        return Header(pixels.shape[:2], orientation if orient else 1, False, pixels)
-    if frame := jpeg.usual_frame(data):
-        size, may_turn = (frame.height, frame.width), orient and frame.has_notes
-    elif found := png.header_of(data := bytes(data)):
-        size, may_turn = (found.height, found.width), orient and png.has_notes(data)
-    else:
-        size, may_turn = pillow.open_picture(data).size[::-1], orient
-    check_size(*size)
-    orientation = pillow.orientation_of(pillow.open_picture(bytes(data))) if may_turn else 1
-    return Header(size, orientation, frame is not None)
+        return Header(pixels.shape[:2], orientation if orient else UPRIGHT, None, pixels)
+    file = np.frombuffer(data, UINT8)
+    height, width, orientation = frame.usual_frame(address_of(file), len(file))
+    is_usual_jpeg = height > 0
+    if not is_usual_jpeg:
+        if found := png.header_of(data := bytes(data)):
+            height, width = found.height, found.width
+            orientation = frame.UNKNOWN if orient and png.has_notes(data) else UPRIGHT
+        else:
+            (width, height), orientation = pillow.open_picture(data).size, frame.UNKNOWN
+    check_size(height, width)
+    if not orient:
+        orientation = UPRIGHT
+    elif orientation == frame.UNKNOWN:
+        orientation = pillow.orientation_of(pillow.open_picture(bytes(data)))
+    return Header((height, width), orientation, file if is_usual_jpeg else None)
 
 
 def check_size(height: int, width: int) -> None:

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from ragbag.images.orientation import Box
 from ragbag.schema import Image
-from ragbag.schema.dtypes import Array, Int64Array
+from ragbag.schema.dtypes import Array
 from ragbag.source import Request
+
+Box: TypeAlias = tuple[int, int, int, int]
+"""Top, left, height and width."""
 
 STREAM = 0
 """Shared by all image fields, so that a picture and its mask are cropped and flipped alike."""
@@ -35,21 +39,19 @@ def choose_flips(field: Image, draws: Array) -> list[bool]:
     return flips
 
 
-def choose_crops(field: Image, sizes: Int64Array, draws: Array) -> Int64Array:
-    """(top, left, height, width) in images of the given (height, width).
+def choose_crops(field: Image, sizes: Sequence[tuple[int, int]], draws: Array) -> list[Box]:
+    """A box in each of the images, whose heights and widths are given.
 
     This is plain Python because NumPy would give up the GIL at each of some thirty steps, and a
     loader's thread may wait milliseconds to have it again.
     """
     if field.crop is None:
-        crops: list[Box] = [(0, 0, height, width) for height, width in sizes.tolist()]
-    elif field.crop == "center":
+        return [(0, 0, height, width) for height, width in sizes]
+    if field.crop == "center":
         ratio = field.size[1] / field.size[0]
-        crops = [_centred(height, width, ratio, field.fraction) for height, width in sizes.tolist()]
-    else:
-        pairs = zip(sizes.tolist(), draws.tolist(), strict=True)
-        crops = [_random(field, height, width, numbers) for (height, width), numbers in pairs]
-    return np.array(crops, np.int64).reshape(-1, 4)
+        return [_centred(height, width, ratio, field.fraction) for height, width in sizes]
+    pairs = zip(sizes, draws.tolist(), strict=True)
+    return [_random(field, height, width, numbers) for (height, width), numbers in pairs]
 
 
 def _centred(rows: int, columns: int, ratio: float, fraction: float) -> Box:

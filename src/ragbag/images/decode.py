@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,108 +12,78 @@ from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.errors import BadValueError, for_each_row
 from ragbag.images import codecs, jpeg, orientation
 from ragbag.images.codecs import Header
-from ragbag.images.crops import choose_crops, choose_flips
-from ragbag.images.jobs import Jobs
-from ragbag.images.orientation import UPRIGHT, Box
+from ragbag.images.crops import Box, choose_crops, choose_flips
+from ragbag.images.jobs import fill_together
+from ragbag.images.orientation import UPRIGHT
 from ragbag.images.pillow import damaged, library
 from ragbag.schema import Image
-from ragbag.schema.dtypes import UINT8, Array, Int64Array
+from ragbag.schema.dtypes import UINT8, Array
 
 Stored: TypeAlias = bytes | memoryview | Array
 """An image file, or bare pixels."""
-
-
-class _Picture(NamedTuple):
-    """What is to be made: the part `box` of the upright image, resized into `out`."""
-
-    image: Any
-    header: Header
-    box: Box
-    flip: bool
-    out: Array
 
 
 def decode_images(field: Image, images: Sequence[Stored], draws: Array) -> Any:
     """`draws` has a row for each image."""
     headers, sizes = measure_images(field, images)
     column = _empty_column(field, sizes)
-    crops, flips = choose_crops(field, sizes, draws).tolist(), choose_flips(field, draws)
-    pictures = list(map(_Picture, images, headers, crops, flips, column))
-    for row in _fill_together(field, pictures):
+    boxes, flips = choose_crops(field, sizes, draws), choose_flips(field, draws)
+    left_over: Sequence[int] = range(len(images))
+    if field.dtype == UINT8 and not field.nearest:
+        target = column if field.size else column.values
+        sizes = [field.size] * len(images) if field.size else sizes
+        left_over = fill_together(target, field.channels, headers, boxes, flips, sizes)
+    for row in left_over:
         try:
-            _fill_alone(field, pictures[row])
+            pixels = _upright_pixels(field, images[row], headers[row])
         except BadValueError as error:
             error.row = row
             raise
+        _resize_into(column[row], field, pixels, boxes[row], flips[row])
     return column
 
 
-def measure_images(field: Image, images: Sequence[Stored]) -> tuple[list[Header], Int64Array]:
+def measure_images(
+    field: Image, images: Sequence[Stored]
+) -> tuple[list[Header], list[tuple[int, int]]]:
     """Each image's header, and its height and width once it is upright."""
     headers = for_each_row(lambda image: _header_of(field, image), images)
-    sizes = [orientation.upright_size(header.size, header.orientation) for header in headers]
-    return headers, np.array(sizes, np.int64).reshape(-1, 2)
+    return headers, [orientation.upright_size(each.size, each.orientation) for each in headers]
 
 
 def _header_of(field: Image, image: Stored) -> Header:
     if isinstance(image, bytes | memoryview):
         return codecs.header_of(image, orient=bool(field.orient))
     codecs.check_size(*image.shape[:2])
-    return Header(image.shape[:2], pixels=image)
+    return Header(image.shape[:2], pixels=np.ascontiguousarray(image))
 
 
-def _empty_column(field: Image, sizes: Int64Array) -> Any:
+def _empty_column(field: Image, sizes: list[tuple[int, int]]) -> Any:
     if field.size:
         return buffers.empty((len(sizes), *field.size, field.channels), field.dtype)
-    shapes = np.column_stack([sizes, np.full(len(sizes), field.channels)])
+    shapes = np.array([(*size, field.channels) for size in sizes], np.int64).reshape(-1, 3)
     offsets = offsets_of(shapes.prod(1))
     values = buffers.empty((int(offsets[-1]),), field.dtype)
     return Ragged.unchecked(values, offsets, shapes, (None, None, field.channels))
 
 
-def _fill_together(field: Image, pictures: list[_Picture]) -> list[int]:
-    """Make the usual JPEGs and the raw pictures in one call. Gives the rows that are left to do."""
-    if field.dtype != UINT8 or field.nearest:
-        return list(range(len(pictures)))
-    jobs, rows, left = Jobs(field.channels), [], []
-    turned: dict[int, Array] = {}
-    for row, (image, (size, turn, is_usual_jpeg, pixels), box, flip, out) in enumerate(pictures):
-        is_raw = pixels is not None and pixels.shape[2] == field.channels and pixels.dtype == UINT8
-        if not (is_raw or (is_usual_jpeg and jpeg.can_decode_in_kernel(field.channels))):
-            left.append(row)
-            continue
-        if turn != UPRIGHT:  # it is resized as it is stored, and turned once it is small
-            shape = (*orientation.upright_size(out.shape[:2], turn), field.channels)
-            out = turned[row] = np.empty(shape, UINT8)
-            box, flip = orientation.stored_box(box, size, turn), False
-        if pixels is None:
-            jobs.add_jpeg(out, image, size, box, flip)
-        else:
-            jobs.add_pixels(out, pixels, box, flip)
-        rows.append(row)
-    left += [rows[number] for number in jobs.run()]
-    for row, stored in turned.items():
-        _, header, _, flip, out = pictures[row]
-        out[:, :: -1 if flip else 1] = orientation.upright_pixels(stored, header.orientation)
-    return sorted(left)
-
-
-def _fill_alone(field: Image, picture: _Picture) -> None:
-    """Decode the whole of any image, and then resize its box."""
-    image, (size, turn, is_usual_jpeg, pixels), box, flip, out = picture
+def _upright_pixels(field: Image, image: Stored, header: Header) -> Array:
+    """Decode the whole of any image."""
+    size, turn, usual_jpeg, pixels = header
     if pixels is not None:
         # Pillow makes grey of a file's colours, so that every format rounds them alike.
         loses_colour = not isinstance(image, np.ndarray) and pixels.shape[2] > field.channels
         pixels = None if loses_colour else codecs.fitted(pixels, field)
-    elif is_usual_jpeg and field.dtype == UINT8 and not field.is_mask:
+    elif usual_jpeg is not None and field.dtype == UINT8 and not field.is_mask:
         pixels = jpeg.decode(bytes(image), size, field.channels)
     if pixels is None:
         pixels = codecs.decode(bytes(image), field)
         if pixels.shape[:2] != size:
             raise damaged("its headers disagree about its size")
-    if turn != UPRIGHT:
-        pixels = orientation.upright_pixels(pixels, turn)
+    return pixels if turn == UPRIGHT else orientation.upright_pixels(pixels, turn)
 
+
+def _resize_into(out: Array, field: Image, pixels: Array, box: Box, flip: bool) -> None:
     (top, left, height, width), (rows, columns, _) = box, out.shape
     part = pixels[top : top + height, left : left + width]
     if (height, width) == (rows, columns) and not (flip and field.dtype == UINT8):
@@ -123,9 +93,8 @@ def _fill_alone(field: Image, picture: _Picture) -> None:
         across = (left + (np.arange(columns) + 0.5) * width / columns).astype(np.intp)
         out[...] = pixels.take(down, 0).take(across[::-1] if flip else across, 1)
     elif field.dtype == UINT8:
-        jobs = Jobs(field.channels)
-        jobs.add_pixels(out, pixels, box, flip)
-        jobs.run()
+        header = Header(pixels.shape[:2], pixels=np.ascontiguousarray(pixels))
+        fill_together(out, field.channels, [header], [box], [flip], [(rows, columns)])
     else:
         _resize_deep(out[:, ::-1] if flip else out, part)
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ragbag.errors import IS_LFS_POINTER, LFS_POINTER, BadValueError, UndecodableError, import_extra
+from ragbag.images.orientation import ORIENTATIONS, UPRIGHT
 from ragbag.schema.dtypes import Array
 
 FORMATS = (
@@ -63,12 +64,12 @@ def _formats() -> tuple[str, ...]:
 def orientation_of(picture: Any) -> int:
     """The EXIF orientation that remains to be applied. Pillow itself turns a TIFF."""
     if picture.format == "TIFF":
-        return 1
+        return UPRIGHT
     try:
         orientation = picture.getexif().get(ORIENTATION)
     except _DAMAGE:  # viewers show a picture with unreadable notes as it is stored
-        return 1
-    return int(orientation) if orientation in range(1, 9) else 1
+        return UPRIGHT
+    return int(orientation) if orientation in ORIENTATIONS else UPRIGHT
 
 
 def pixels_of(picture: Any, mode: str) -> Array:

@@ -1,6 +1,6 @@
-"""Stepping over a baseline JPEG's coded blocks without decoding them (ITU-T T.81, annexes C, F).
+"""Reading a baseline JPEG's Huffman codes, or only stepping over them (ITU-T T.81, annexes C, F).
 
-A position counts bits from the start of the scan, whose stuffed zeros have been removed.
+A position counts bits from the address `scan`. The stuffed zeros have been removed from the data.
 """
 
 from __future__ import annotations
@@ -9,22 +9,22 @@ from typing import Any
 
 from ragbag.kernels.jit import helper, inline
 from ragbag.kernels.memory import (
+    WORD,
     fill_bytes,
     load_i64,
     load_u8,
     load_u16,
     load_u32,
     operation,
+    set_word,
     shift_right,
-    store_i64,
-    store_u8,
     store_u16,
     store_u32,
+    word_at,
 )
 
 LONGEST_CODE = 16
 COEFFICIENTS = 64
-DC_CATEGORIES = 12
 SIXTEEN_ZEROS = 0xF0
 MAX_BLOCK_BYTES = 4 * COEFFICIENTS
 """A coefficient takes at most 16 bits of code and 15 of value."""
@@ -44,7 +44,13 @@ SKIPS = NARROW_SKIPS + (4 << WINDOW)
 """A skip steps over all the codes that end in the next WINDOW bits. From the lowest of its four
 bytes: the bits that they and their values take, the coefficients passed, and those before the last.
 """
-TABLE_BYTES = SKIPS + (4 << WINDOW)
+VALUES = SKIPS + (4 << WINDOW)
+"""By the next WINDOW bits, a word that says how to read one value; 0 unless they hold its code and
+its first bit. The word has the bits that code and value take, the coefficients passed, and a bias
+which, added to those bits, gives the value.
+"""
+PASSED_SHIFT, BIAS_SHIFT = 32, 48
+TABLE_BYTES = VALUES + (WORD << WINDOW)
 LONG_CODE_SKIP = COEFFICIENTS << 16
 """The skip of a window that begins a long code."""
 
@@ -61,24 +67,6 @@ def swap_bytes(builder: Any, value: Any) -> Any:
 def peek(scan: int, position: int) -> int:
     """At least 57 bits, the first of them at the top."""
     return swap_bytes(load_i64(scan + (position >> 3))) << (position & 7)
-
-
-@inline
-def put_bits(target: int, position: int, bits: int, count: int) -> int:
-    """Append the top `count` of `bits`, at most 56. Returns the new position."""
-    byte, used = target + (position >> 3), position & 7
-    kept = (load_u8(byte) & 0xFF00 >> used) << 56
-    store_i64(byte, swap_bytes(kept | shift_right(bits, used)))
-    return position + count
-
-
-@helper
-def copy_bits(target: int, position: int, scan: int, start: int, stop: int) -> int:
-    head = min(-position & 7, stop - start)
-    position, start = put_bits(target, position, peek(scan, start), head), start + head
-    for done in range(0, stop - start, 56):
-        store_i64(target + (position + done >> 3), swap_bytes(peek(scan, start + done)))
-    return position + stop - start
 
 
 @inline
@@ -170,17 +158,38 @@ def _next_code(table: int, bits: int) -> int:
     return load_u16(table + LONG_CODES + 2 * number) if 0 <= number < LONG_ENTRIES else 0
 
 
+@helper
+def fill_values(table: int) -> None:
+    window = 0
+    while window < 1 << WINDOW:
+        entry = load_u16(table + FIRST_CODES + 2 * window)
+        fits = 0 < entry & 0xFF < WINDOW
+        word = _value_word(entry, window << 64 - WINDOW) if fits else 0
+        stop = window + (1 << WINDOW - 1 - (entry & 0xFF) if fits else 1)
+        for each in range(window, stop):
+            set_word(table + VALUES, each, word)
+        window = stop
+
+
 @inline
-def read_dc(table: int, scan: int, position: int) -> tuple[int, int]:
-    """The difference from the last block's DC coefficient, and the position after it."""
+def _value_word(entry: int, bits: int) -> int:
+    length, size = entry & 0xFF, entry >> 8 & 15
+    is_negative = ~(bits << length) >> 63  # a value that begins with 0 counts up from 1 - 2**size
+    bias = (is_negative & 1 - (1 << size)) - (shift_right(bits, 64 - length) << size)
+    return _bits_of(entry) | _coefficients_of(entry) << PASSED_SHIFT | bias << BIAS_SHIFT
+
+
+@inline
+def read_value(table: int, scan: int, position: int) -> tuple[int, int]:
+    """A word as in VALUES, or 0 if no code begins here; and the value, in the low 16 bits."""
     bits = peek(scan, position)
-    entry = _next_code(table, bits)
-    category, value = entry >> 8 & 15, bits << (entry & 0xFF)
-    is_negative = ~value >> 63  # a value that begins with 0 counts up from 1 - 2**category
-    difference = shift_right(shift_right(value, 1), 63 - category) + (
-        is_negative & 1 - (1 << category)
-    )
-    return difference, position + _bits_of(entry) if entry else INVALID
+    word = word_at(table + VALUES, shift_right(bits, 64 - WINDOW))
+    if not word:
+        entry = _next_code(table, bits)
+        if not entry:
+            return 0, 0
+        word = _value_word(entry, bits)
+    return word, shift_right(bits, -word & 63) + (word >> BIAS_SHIFT)
 
 
 @inline
@@ -199,34 +208,3 @@ def skip_ac(table: int, scan: int, position: int) -> int:
         ahead = bits << (skip & 63)
         position, coefficient = position + (skip & 0xFF), coefficient + (skip >> 8 & 0xFF)
     return position
-
-
-@helper
-def write_dc(table: int, target: int, position: int, difference: int) -> int:
-    """The position after it; INVALID if the table has no code for it."""
-    category = 0
-    while abs(difference) >> category:
-        category += 1
-    value = difference if difference >= 0 else difference + (1 << category) - 1
-    code, symbol = 0, table + SYMBOLS
-    for length in range(1, LONGEST_CODE + 1):
-        count = load_u8(table + length - 1)
-        for number in range(count):
-            if load_u8(symbol + number) == category:
-                bits, size = (code + number) << category | value, length + category
-                return put_bits(target, position, bits << 64 - size, size)
-        code, symbol = code + count << 1, symbol + count
-    return INVALID
-
-
-@helper
-def complete_dc(table: int) -> None:
-    """Give every category a code. Those added are the longest, so the others stay as they are."""
-    count, present = symbol_count(table), 0
-    for number in range(count):
-        present |= 1 << (load_u8(table + SYMBOLS + number) & 15)
-    for category in range(DC_CATEGORIES):
-        if not present >> category & 1:
-            store_u8(table + SYMBOLS + count, category)
-            store_u8(table + LONGEST_CODE - 1, load_u8(table + LONGEST_CODE - 1) + 1)
-            count += 1

@@ -9,7 +9,10 @@ from __future__ import annotations
 from typing import Any
 
 from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
+from ragbag.images.kernels import baseline
 from ragbag.kernels.jit import helper, inline
 from ragbag.kernels.memory import (
     I32,
@@ -17,6 +20,7 @@ from ragbag.kernels.memory import (
     WORD,
     call,
     fill_bytes,
+    load_i64,
     load_u32,
     operation,
     pointer,
@@ -38,6 +42,7 @@ FUNCTIONS = (
     "jpeg_start_decompress",
     "jpeg_read_scanlines",
     "jpeg_finish_decompress",
+    "jpeg_abort_decompress",
     "jpeg_destroy_decompress",
 )
 LIBRARY, library_at = struct("version", "state_bytes", *FUNCTIONS)
@@ -49,23 +54,56 @@ STATE_BYTES = {62: 632, 80: 656}
 ERRORS, CLIENT_DATA, OUT_COLOR_SPACE, SCALE_NUM, SCALE_DENOM = 0, 24, 64, 68, 72
 DO_FANCY_UPSAMPLING, OUTPUT_WIDTH, OUTPUT_HEIGHT, OUTPUT_COMPONENTS = 100, 136, 140, 148
 OUTPUT_SCANLINE = 168
+TABLE_POINTERS, TABLE_POINTERS_BYTES = 200, 12 * WORD
+ENTROPY_FROM_END = 5 * WORD
 ERROR_EXIT, EMIT_MESSAGE = 0, 8
 JCS_GRAYSCALE, JCS_RGB, JCS_EXT_RGBA = 1, 2, 12
+
+DECODE_MCU = 8
+"""From jpegint.h: the member of `jpeg_entropy_decoder` that gives the next MCU's coefficients."""
+
+SUPPLY, supply_at = struct("next_mcu", "end", "mcu_bytes")
+"""The coefficients that libjpeg has yet to take."""
 
 ROWS_AT_ONCE = 4
 """libjpeg makes no more than this in one step."""
 
-# The working memory: the decoder's state, its error handlers, a `jmp_buf` and pointers to rows.
+# The working memory: the decoder's state, its error handlers, a `jmp_buf`, pointers to rows, and
+# the supply.
 HANDLERS, JUMP, ROWS = 1024, 1536, 2560
-SCRATCH_BYTES = ROWS + 2 * ROWS_AT_ONCE * WORD
+SUPPLIED = ROWS + ROWS_AT_ONCE * WORD
+SCRATCH_BYTES = SUPPLIED + SUPPLY.itemsize
+
+
+@inline
+def create(library: int, state: int) -> int:
+    """Make a decoder in the working memory `state`. Whatever the status, `destroy` it afterwards.
+
+    One decoder serves a whole batch, because each new one asks the CPU for its features, which is
+    slow in a virtual machine.
+    """
+    functions = library_at(library)
+    fill_bytes(state, 0, HANDLERS)
+    _call(functions.jpeg_std_error, state + JUMP, state + HANDLERS, 0, 0)
+    store_i64(state + HANDLERS + ERROR_EXIT, _error_handler())
+    store_i64(state + HANDLERS + EMIT_MESSAGE, _message_handler())
+    store_i64(state + ERRORS, state + HANDLERS)
+    store_i64(state + CLIENT_DATA, state + JUMP)
+    return _step(functions.jpeg_CreateDecompress, state, functions.version, functions.state_bytes)
+
+
+@inline
+def destroy(library: int, state: int) -> None:
+    _step(library_at(library).jpeg_destroy_decompress, state, 0, 0)
 
 
 @helper
 def decode(
     library: int,
-    scratch: int,
+    state: int,
     data: int,
     size: int,
+    prepared: int,
     factor: int,
     smooth_colour: bool,
     target: int,
@@ -73,23 +111,21 @@ def decode(
     columns: int,
     channels: int,
 ) -> int:
-    """Decode `factor` times smaller. No pixel is written unless that gives the expected shape."""
-    functions, state = library_at(library), scratch
-    fill_bytes(state, 0, HANDLERS)
-    _call(functions.jpeg_std_error, scratch + JUMP, scratch + HANDLERS, 0, 0)
-    store_i64(scratch + HANDLERS + ERROR_EXIT, _error_handler())
-    store_i64(scratch + HANDLERS + EMIT_MESSAGE, _message_handler())
-    store_i64(state + ERRORS, scratch + HANDLERS)
-    store_i64(state + CLIENT_DATA, scratch + JUMP)
+    """Decode `factor` times smaller. No pixel is written unless that gives the expected shape.
+
+    `prepared` is 0, or the working memory of `baseline.prepare`, whose headers are then the `data`.
+    """
+    functions = library_at(library)
+    # A file that lacks a table must not get the last file's.
+    fill_bytes(state + TABLE_POINTERS, 0, TABLE_POINTERS_BYTES)
     status = (
-        _step(functions.jpeg_CreateDecompress, state, functions.version, functions.state_bytes)
-        or _step(functions.jpeg_mem_src, state, data, size)
+        _step(functions.jpeg_mem_src, state, data, size)
         or _step(functions.jpeg_read_header, state, 1, 0)
         or _start(functions, state, factor, smooth_colour, rows, columns, channels)
-        or _read_rows(functions, state, target, rows, columns * channels)
-        or _step(functions.jpeg_finish_decompress, state, 0, 0)
+        or _read_rows(functions, state, prepared, target, rows, columns * channels)
+        or (OK if prepared else _step(functions.jpeg_finish_decompress, state, 0, 0))
     )
-    _step(functions.jpeg_destroy_decompress, state, 0, 0)
+    _step(functions.jpeg_abort_decompress, state, 0, 0)
     return status
 
 
@@ -112,15 +148,27 @@ def _start(
 
 
 @inline
-def _read_rows(functions: Any, state: int, target: int, rows: int, row_bytes: int) -> int:
-    done = 0
+def _read_rows(
+    functions: Any, state: int, prepared: int, target: int, rows: int, row_bytes: int
+) -> int:
+    supply, done = supply_at(state + SUPPLIED), 0
+    if prepared:
+        entropy_decoder = load_i64(state + functions.state_bytes - ENTROPY_FROM_END)
+        _set_mcu_supplier(entropy_decoder)
+        supply.next_mcu = supply.end = 0
+        supply.mcu_bytes = baseline.file_at(prepared).blocks * baseline.BLOCK_BYTES
     while done < rows:
         count = min(ROWS_AT_ONCE, rows - done)
         for row in range(count):
             set_word(state + ROWS, row, target + (done + row) * row_bytes)
-        status = _step(functions.jpeg_read_scanlines, state, state + ROWS, count)
-        if status != OK or load_u32(state + OUTPUT_SCANLINE) <= done:
+        if _step(functions.jpeg_read_scanlines, state, state + ROWS, count) != OK:
             return STOPPED
+        if load_u32(state + OUTPUT_SCANLINE) == done:  # libjpeg is waiting for coefficients
+            is_used_up = prepared and supply.next_mcu == supply.end
+            size = baseline.decode_band(prepared) if is_used_up else 0
+            if not size:
+                return STOPPED
+            supply.next_mcu, supply.end = prepared + baseline.BAND, prepared + baseline.BAND + size
         done = load_u32(state + OUTPUT_SCANLINE)
     return OK
 
@@ -163,6 +211,32 @@ def _message_handler(builder: Any) -> Any:
         inside.ret_void()
     _jump_back(inside, handler.args[0])
     return builder.ptrtoint(handler, I64)
+
+
+@operation(1, types.void)
+def _set_mcu_supplier(builder: Any, entropy_decoder: Any) -> None:
+    """Replace libjpeg's `decode_mcu(state, blocks)` with one that copies from the supply.
+
+    If that is used up it gives false, at which libjpeg pauses until it is next asked for rows.
+    """
+    supplier, inside = _define(builder, "supply_mcu", I32, [I64, I64])
+    state, blocks = supplier.args
+    members = [pointer(inside, inside.add(state, I64(SUPPLIED + WORD * n)), I64) for n in range(3)]
+    next_mcu, end, mcu_bytes = map(inside.load, members)
+    with inside.if_then(inside.icmp_signed("==", next_mcu, end)):
+        inside.ret(I32(0))
+    first_block = inside.load(pointer(inside, blocks, I64))  # the others follow it in memory
+    cgutils.raw_memcpy(
+        inside, pointer(inside, first_block), pointer(inside, next_mcu), mcu_bytes, 1
+    )
+    inside.store(inside.add(next_mcu, mcu_bytes), members[0])
+    inside.ret(I32(1))
+    # A call does the store, as the checked mode would refuse one outside ragbag's own arrays.
+    setter, inside = _define(builder, "set_decode_mcu", ir.VoidType(), [I64])
+    member = pointer(inside, inside.add(setter.args[0], I64(DECODE_MCU)), I64)
+    inside.store(inside.ptrtoint(supplier, I64), member)
+    inside.ret_void()
+    builder.call(setter, [entropy_decoder])
 
 
 def _jump_back(builder: Any, state: Any) -> None:

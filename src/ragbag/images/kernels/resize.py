@@ -110,6 +110,7 @@ def _at(builder: Any, start: Any, stride: Any, number: int, kind: Any) -> Any:
     return pointer(builder, builder.add(start, builder.mul(stride, I64(number))), kind)
 
 
+@inline
 def scratch_bytes(height: int, width: int, rows: int, columns: int) -> int:
     """The working memory that `resize` needs, in bytes."""
     filters = 2 * (height + width) + 4 * (rows + columns)
