@@ -2,14 +2,16 @@
 
 import numpy as np
 import pytest
-from support import example, varint, write_payloads
+from support import entry, example, feature, sized, varint, write_payloads
 
 import ragbag as rb
 from ragbag.batch import buffers
 from ragbag.formats.tfrecord.kernels import varints, wide_varints
+from ragbag.formats.tfrecord.kernels.wire import MALFORMED
 from ragbag.kernels.jit import kernel
 from ragbag.kernels.memory import WORD, address_of
 from ragbag.kernels.span import span_at
+from ragbag.kernels.status import OK
 
 
 @kernel
@@ -29,16 +31,17 @@ def test_packed_varints_of_every_length_and_place(decode):
     rng = np.random.default_rng(0)
     for count in range(1, 130):
         values = (rng.integers(2**49, size=count) >> rng.integers(count % 50, 50, count)).tolist()
-        has_long = count % 3 == 0
-        if has_long:
-            values[rng.integers(count)] = int(rng.choice([2**49, 2**56, -1]))
+        for place in rng.integers(count, size=count % 3 * count // 2):
+            values[place] = int(rng.choice([2**49, 2**56 - 1, 2**56, 2**63 - 1, -1, -(2**63)]))
         # What lies before the run must not be taken for the start of its first varint.
         data = np.frombuffer(b"\xff" * WORD + b"".join(map(varint, values)), np.uint8)
         target = np.full(count + 1, 77)
-        found = decode(address_of(data) + WORD, len(data) - WORD, address_of(target))
-        assert found == (count, not has_long)
-        assert target[-1] == 77
-        assert has_long or target[:-1].tolist() == values
+        assert decode(address_of(data) + WORD, len(data) - WORD, address_of(target)) == (OK, count)
+        assert target.tolist() == [*values, 77]
+
+        too_long = np.frombuffer(bytes(WORD + count) + b"\x80" * 10 + b"\1", np.uint8)
+        status, _ = decode(address_of(too_long) + WORD, len(too_long) - WORD, address_of(target))
+        assert status == MALFORMED
 
 
 @pytest.mark.parametrize("kind", [int, float])
@@ -69,3 +72,27 @@ def test_scalars_among_other_fields_and_in_unusual_encodings(tmp_path):
     assert batch["large"].tolist() == [-4 << 40, -3 << 40, 0]
     assert batch["pair"].tolist() == [[4, 1], [3, 1], [0, 1]]
     assert batch["c"].tolist() == [5, 9, 5]
+
+
+def test_the_last_entry_for_a_scalar_wins_in_any_encoding(tmp_path):
+    usual, unpacked, empty = feature([1]), sized(3, b"\x08\x02"), feature(None)
+    pairs = [(usual, unpacked), (unpacked, usual), (usual, empty), (usual, feature([-3]))]
+    payloads = [sized(1, entry("x", first) + entry("x", last)) for first, last in pairs]
+    ds = rb.open(write_payloads(tmp_path / "a", payloads), {"x": rb.Tensor("int64", default=9)})
+    assert ds[:]["x"].tolist() == [2, 1, 9, -3]
+
+
+def test_a_scalar_may_also_be_the_shape_of_another_field(tmp_path):
+    records = [{"x": bytes(range(n)), "n": [n]} for n in (2, 3)]
+    path = write_payloads(tmp_path / "a", map(example, records))
+    batch = rb.open(path, {"n": None, "x": rb.Tensor("uint8", "n")})[:]
+    assert batch["n"].tolist() == batch["x"].lengths.tolist() == [2, 3]
+
+
+def test_names_that_differ_in_one_byte_are_told_apart(tmp_path):
+    names = ["", *("a" * size for size in range(1, 30))]
+    names += [name[:at] + "b" + name[at + 1 :] for name in names for at in range(len(name))]
+    record = {name: [number] for number, name in enumerate(names)}
+    path = write_payloads(tmp_path / "a", [example(record)])
+    for wanted in (names, names[::3]):
+        assert rb.open(path, wanted)[0] == {name: names.index(name) for name in wanted}

@@ -55,6 +55,12 @@ class Bound:
     encodings: list[Encoding]
     """One for each of the files' tags, then one for untagged records."""
 
+    @property
+    def keys(self) -> set[Key | None]:
+        """Its own key, and those of the features that hold its shapes."""
+        shape_features = {encoding.shape_feature for encoding in self.encodings}
+        return {self.key, *((name, FEATURE) for name in shape_features if name is not None)}
+
 
 def bind_fields(
     stats: FeatureStats, declared: Declared | None, file: str, *, raw: bool

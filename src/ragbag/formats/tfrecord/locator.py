@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
+
 import numpy as np
 
-from ragbag.batch.gather import Fault, Gather
+from ragbag.batch.gather import Column, Fault, Gather
 from ragbag.errors import CorruptFileError, Error, SchemaError, place
 from ragbag.formats.tfrecord.bind import Bound, Encoding
 from ragbag.formats.tfrecord.feature_stats import KIND_NAMES, FeatureStats, Key
@@ -43,6 +45,8 @@ class TFRecordLocator(Locator):
         self.bound, self._stats = bound, stats
         self._key_numbers: dict[Key, int] = {(TAG_NAME, FEATURE): example.TAG_KEY}
         self._shapes: dict[Shape, Array] = {}
+        self._uses = collections.Counter(key for field in bound.values() for key in field.keys)
+        """A scalar that is stored as the walk passes it cannot serve another field too."""
         is_whole_record = any(field.key is None for field in bound.values())
 
         # Most datasets have one tag or none, and then the kernel need not look at tags at all.
@@ -50,7 +54,7 @@ class TFRecordLocator(Locator):
         used = range(tag_count + (stats.tagged < stats.records or not tag_count))
         sets = [
             [
-                self._binding(field, field.encodings[number], column.number)
+                self._binding(field, field.encodings[number], column)
                 for field, column in zip(bound.values(), self.layout.roots, strict=True)
             ]
             for number in used
@@ -66,7 +70,7 @@ class TFRecordLocator(Locator):
         self._table["bindings"] = address_of(self._bindings)
         self._address = address_of(self._table)
 
-    def _binding(self, field: Bound, encoding: Encoding, column: int) -> tuple[int, ...]:
+    def _binding(self, field: Bound, encoding: Encoding, column: Column) -> tuple[int, ...]:
         gathered = field.reading.gathered
         leaf = leaf_of(gathered)
         shape = 0
@@ -79,13 +83,16 @@ class TFRecordLocator(Locator):
         if encoding.shape_feature is not None:
             shape_key = self._number((encoding.shape_feature, FEATURE))
         is_plain = encoding == Encoding(encoding.kind) and encoding.kind != example.NO_KIND
+        is_scalar = is_plain and encoding.kind != example.BYTES and column.is_dense
+        is_scalar &= column.fixed_bytes == column.dtype.itemsize and self._uses[field.key] == 1
         return struct_row(
             BINDING,
             key=self._number(field.key) if field.key else example.TAG_KEY,
-            column=column,
+            column=column.number,
             kind=encoding.kind,
             is_steps=field.key is not None and field.key[1] == FEATURE_LIST,
             is_usual=is_plain and not isinstance(gathered, List),
+            is_scalar=is_scalar,
             proto_dtype=encoding.proto_dtype,
             shape=shape,
             shape_key=shape_key,

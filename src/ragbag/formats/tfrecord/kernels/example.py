@@ -14,7 +14,14 @@ from __future__ import annotations
 from typing import Any
 
 from ragbag.formats.tfrecord.kernels import varints, wire
-from ragbag.formats.tfrecord.kernels.keys import FEATURE, FEATURE_LIST, NOT_FOUND, number_of
+from ragbag.formats.tfrecord.kernels.keys import (
+    FEATURE,
+    FEATURE_LIST,
+    NOT_FOUND,
+    find_key,
+    is_full,
+    number_of,
+)
 from ragbag.formats.tfrecord.kernels.wire import (
     FIELD_1,
     FIELD_2,
@@ -27,7 +34,15 @@ from ragbag.formats.tfrecord.kernels.wire import (
 )
 from ragbag.kernels.gather import NO_SCRATCH, has_scratch, header_at
 from ragbag.kernels.jit import helper, inline
-from ragbag.kernels.memory import copy_bytes, load_u8, load_u16, load_u32, set_word, struct
+from ragbag.kernels.memory import (
+    copy_bytes,
+    load_u8,
+    load_u16,
+    load_u32,
+    set_word,
+    store_u32,
+    struct,
+)
 from ragbag.kernels.span import EMPTY, Span, size_of, skip, span_at
 from ragbag.kernels.status import OK
 
@@ -47,6 +62,7 @@ SHORT_HEADER_BYTES = 2  # a tag and a one-byte size
 RUN_HEADER_BYTES = 2 * SHORT_HEADER_BYTES  # of a short Feature's list, and of its one run
 SHORT_ENTRY_BYTES = 3 * SHORT_HEADER_BYTES  # of an entry, its key and its value
 TAGS_AND_TOP_BITS = 0x80FF80FF  # of two such headers
+BOTH_SIZES = 0x01000100  # a multiplier that adds a number to the size in each
 
 TAG_KEY = 0  # every key table starts with the name of the schema tag
 
@@ -54,6 +70,7 @@ WALK, walk_at = struct(
     "keys",  # a key table
     "slots",  # a SLOT for each key
     "stamp",  # changes with each record, so that slots need no clearing
+    "row",  # of the batch, for scalars
     "met",  # if not 0, a list of the keys met in this record
     "met_count",
     "skipped_keys",
@@ -61,25 +78,33 @@ WALK, walk_at = struct(
     "shapes",  # the shape of the next value to be put, or 0 if its size tells
     "shapes_end",  # or VARIES, if one shape serves every item of a list
 )
-SLOT, slot_at = struct("stamp", "start", "end")
+SLOT, slot_at = struct(
+    "stamp",  # of the last record that had the key
+    "start",  # of its value there
+    "end",
+    # A table has dozens of scalar fields. Storing each as the walk passes it saves a second pass.
+    "scalar_kind",  # FLOATS or INT64S if that is wanted of this key, or else NO_KIND
+    "scalars",  # the array that gets them
+    "stored_stamp",  # of the last record whose value was stored there, and not noted above
+)
 SLOT_BYTES = SLOT.itemsize
 
 
 @inline
-def _slot_of(walk: Any, key: int) -> Any:
+def slot_of(walk: Any, key: int) -> Any:
     return slot_at(walk.slots + key * SLOT_BYTES)
 
 
 @inline
 def has_key(walk: Any, key: int) -> bool:
     """Whether the record that was walked last has this key."""
-    return bool(_slot_of(walk, key).stamp == walk.stamp)
+    return bool(slot_of(walk, key).stamp == walk.stamp)
 
 
 @inline
 def value_of(walk: Any, key: int) -> Span:
     """The key's Feature or FeatureList in the record that was walked last. Empty if it has none."""
-    slot = _slot_of(walk, key)
+    slot = slot_of(walk, key)
     return Span(slot.start, slot.end) if slot.stamp == walk.stamp else EMPTY
 
 
@@ -98,19 +123,43 @@ def walk_example(table: int, walk: Any, message: Span) -> int:
             continue
         is_example = True
         space = FEATURE if tag == FIELD_1 else FEATURE_LIST
-        while size_of(entries) > 0:
-            is_short, key, value = _read_short_entry(entries)
-            if is_short:
-                entries = Span(value.end, entries.end)
+        while True:
+            entries = Span(_walk_short_entries(walk, entries, space), entries.end)
+            if size_of(entries) == 0:
+                break
+            status, is_entry, key, value, entries = _read_entry(table, entries)
+            if status != OK:
+                return status
+            if is_entry:
+                _note_value(walk, number_of(walk.keys, key, space), value)
             else:
-                status, is_entry, key, value, entries = _read_entry(table, entries)
-                if status != OK:
-                    return status
-                if not is_entry:
-                    walk.unknown_fields += 1
-                    continue
-            _note_value(walk, number_of(walk.keys, key, space), value)
+                walk.unknown_fields += 1
     return OK if is_example else OTHER_MESSAGE
+
+
+@helper
+def _walk_short_entries(walk: Any, entries: Span, space: int) -> int:
+    """Note entries while they are usual ones with one-byte sizes, and give the address of the rest.
+
+    This loop has a function to itself so that it stays in registers.
+    """
+    start = entries.start
+    while start + SHORT_ENTRY_BYTES <= entries.end:
+        headers = load_u32(start)  # the entry's and the key's
+        key = span_at(start + 2 * SHORT_HEADER_BYTES, headers >> 24)
+        value = Span(key.end + SHORT_HEADER_BYTES, start + SHORT_HEADER_BYTES + load_u8(start + 1))
+        if headers & TAGS_AND_TOP_BITS != FIELD_1 | FIELD_1 << 16:
+            break
+        if not value.start <= value.end <= entries.end:
+            break
+        if load_u16(key.end) != FIELD_2 | size_of(value) << 8:
+            break
+        number = find_key(walk.keys, key, space)
+        if number == NOT_FOUND and not is_full(walk.keys):
+            break
+        _note_value(walk, number, value)
+        start = value.end
+    return start
 
 
 @inline
@@ -118,26 +167,28 @@ def _note_value(walk: Any, key: int, value: Span) -> None:
     if key == NOT_FOUND:
         walk.skipped_keys += 1
         return
-    slot = _slot_of(walk, key)
-    if walk.met and slot.stamp != walk.stamp:
+    slot, stamp = slot_of(walk, key), walk.stamp
+    if _store_scalar(slot, walk.row, value):
+        slot.stored_stamp = stamp
+        return
+    if walk.met and slot.stamp != stamp:
         set_word(walk.met, walk.met_count, key)
         walk.met_count += 1
-    slot.stamp, slot.start, slot.end = walk.stamp, value.start, value.end
+    slot.stamp, slot.start, slot.end = stamp, value.start, value.end
+    slot.stored_stamp = 0
 
 
 @inline
-def _read_short_entry(entries: Span) -> tuple[bool, Span, Span]:
-    """Whether the first entry is a usual one whose sizes are one byte, then its key and value."""
-    if size_of(entries) >= SHORT_ENTRY_BYTES:
-        headers = load_u32(entries.start)  # the entry's and the key's
-        end = entries.start + SHORT_HEADER_BYTES + ((headers >> 8) & 0xFF)
-        key = span_at(entries.start + 2 * SHORT_HEADER_BYTES, headers >> 24)
-        value = Span(key.end + SHORT_HEADER_BYTES, end)
-        is_short = headers & TAGS_AND_TOP_BITS == FIELD_1 | FIELD_1 << 16
-        fits = is_short and value.start <= end <= entries.end
-        if fits and load_u16(key.end) == FIELD_2 | size_of(value) << 8:
-            return True, key, value
-    return False, EMPTY, EMPTY
+def _store_scalar(slot: Any, row: int, feature: Span) -> bool:
+    """Store a Feature's value if it is one number of the slot's kind, in the usual encoding."""
+    run, is_stored = skip(feature, RUN_HEADER_BYTES), False
+    if slot.scalar_kind == INT64S and is_short_run(feature, INT64S):
+        is_stored, value = varints.only_varint(run)
+        set_word(slot.scalars, row, value)  # if it is wrong, the caller puts another
+    elif slot.scalar_kind == FLOATS and size_of(run) == FLOAT_BYTES:
+        is_stored = is_short_run(feature, FLOATS)
+        store_u32(slot.scalars + FLOAT_BYTES * row, load_u32(run.start))
+    return is_stored
 
 
 @inline
@@ -179,8 +230,8 @@ def _read_odd_entry(table: int, entry: Span) -> tuple[int, bool, Span, Span]:
 def is_short_run(feature: Span, kind: int) -> bool:
     """Whether a Feature is one short run of this kind, which starts RUN_HEADER_BYTES in."""
     size = size_of(feature)
-    list_header = kind << 3 | SIZED | (size - SHORT_HEADER_BYTES) << 8
-    headers = list_header | FIELD_1 << 16 | (size - RUN_HEADER_BYTES) << 24
+    empty_run = kind << 3 | SIZED | SHORT_HEADER_BYTES << 8 | FIELD_1 << 16
+    headers = empty_run + (size - RUN_HEADER_BYTES) * BOTH_SIZES
     return RUN_HEADER_BYTES <= size < MORE and load_u32(feature.start) == headers
 
 

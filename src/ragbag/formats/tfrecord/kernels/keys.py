@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ragbag.formats.tfrecord.kernels.wire import last_bytes
-from ragbag.kernels.jit import gil_kernel, inline
+from ragbag.kernels.jit import gil_kernel, helper, inline
 from ragbag.kernels.memory import (
     WORD,
     address_of,
@@ -27,46 +29,85 @@ TABLE, table_at = struct("slots", "slot_mask", "slot_shift", "keys", "count", "c
 KEY, key_at = struct(
     "address",
     "size_and_space",  # the size in bytes, above one bit for the space
-    "ending",  # the last bytes, up to a word of them
+    "opening",  # the first bytes, up to a word of them
+    "ending",  # the last bytes, likewise
 )
 KEY_BYTES = KEY.itemsize
 
 
 @inline
+def _edges(name: Span) -> tuple[int, int]:
+    """The first and the last word of a name. They cover most names, which then need no loop."""
+    size = min(size_of(name), WORD)
+    return (last_bytes(name.start + size, size), last_bytes(name.end, size)) if size else (0, 0)
+
+
+@inline
+def _search(table: Any, name: Span, space: int) -> tuple[int, int]:
+    """The key's number or NOT_FOUND, and the slot that holds it or would."""
+    opening, ending = _edges(name)
+    size_and_space, is_long = 2 * size_of(name) + space, size_of(name) > 2 * WORD
+    mixed = (opening * GOLDEN + ending) * GOLDEN
+    slot = shift_right(_mix_middle(mixed, name) if is_long else mixed, table.slot_shift)
+    while True:
+        number: int = word_at(table.slots, slot)
+        if number == NOT_FOUND:
+            return NOT_FOUND, slot
+        key = key_at(table.keys + number * KEY_BYTES)
+        is_like = key.ending == ending and key.opening == opening
+        is_like = is_like and key.size_and_space == size_and_space
+        if is_like and (not is_long or _has_same_middle(name, key.address)):
+            return number, slot
+        slot = (slot + 1) & table.slot_mask
+
+
+@inline
+def find_key(table_address: int, name: Span, space: int) -> int:
+    """The key's number, or NOT_FOUND."""
+    return _search(table_at(table_address), name, space)[0]
+
+
+@inline
+def is_full(table_address: int) -> bool:
+    table = table_at(table_address)
+    return bool(table.count == table.capacity)
+
+
+@helper
 def number_of(table_address: int, name: Span, space: int) -> int:
     """The key's number. A new key is added while there is room, and is NOT_FOUND after that.
 
     The table does not copy a new key, so its bytes must then stay where they are.
     """
-    table, address, size = table_at(table_address), name.start, size_of(name)
-    size_and_space = 2 * size + space
-    ending = last_bytes(name.end, min(size, WORD)) if size else 0
-    mixed = (ending ^ size_and_space) * GOLDEN
-    start = 0
-    while start < size - WORD:
-        mixed = (mixed ^ shift_right(mixed, 32) ^ load_i64(address + start)) * GOLDEN
-        start += WORD
-    slot = shift_right(mixed, table.slot_shift)
-
-    while word_at(table.slots, slot) != NOT_FOUND:
-        number: int = word_at(table.slots, slot)
-        key = key_at(table.keys + number * KEY_BYTES)
-        if key.ending == ending and key.size_and_space == size_and_space:
-            start, known = 0, key.address
-            while start < size - WORD and load_i64(address + start) == load_i64(known + start):
-                start += WORD
-            if start >= size - WORD:
-                return number
-        slot = (slot + 1) & table.slot_mask
-
-    if table.count == table.capacity:
-        return NOT_FOUND
+    table = table_at(table_address)
+    number, slot = _search(table, name, space)
+    if number != NOT_FOUND or is_full(table_address):
+        return number
     number = int(table.count)
     key = key_at(table.keys + number * KEY_BYTES)
-    key.address, key.size_and_space, key.ending = address, size_and_space, ending
+    key.address, key.size_and_space = name.start, 2 * size_of(name) + space
+    key.opening, key.ending = _edges(name)
     set_word(table.slots, slot, number)
     table.count += 1
     return number
+
+
+@inline
+def _mix_middle(mixed: int, name: Span) -> int:
+    address = name.start + WORD
+    while address < name.end - WORD:
+        mixed = (mixed ^ shift_right(mixed, 32) ^ load_i64(address)) * GOLDEN
+        address += WORD
+    return mixed
+
+
+@inline
+def _has_same_middle(name: Span, other: int) -> bool:
+    """Compare all but the first and the last word with those of a name of the same size."""
+    offset, stop = WORD, size_of(name) - WORD
+    while offset < stop and load_i64(name.start + offset) == load_i64(other + offset):
+        offset += WORD
+    return offset >= stop
 
 
 @inline

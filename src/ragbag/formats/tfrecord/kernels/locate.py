@@ -11,22 +11,24 @@ from ragbag.formats.tfrecord.kernels.values import (
     binding_at,
     put_bytes,
     put_feature,
-    put_scalars,
     put_steps,
     put_usual_feature,
 )
 from ragbag.kernels.gather import NO_SCRATCH, VARIES, column_of, has_scratch, header_at
 from ragbag.kernels.jit import helper, inline, kernel
-from ragbag.kernels.memory import WORD, fill_bytes, prefetch, prefetch_range, struct, word_at
-from ragbag.kernels.span import Span, size_of, skip, span_at
+from ragbag.kernels.memory import WORD, fill_bytes, prefetch, struct, word_at
+from ragbag.kernels.span import Span, size_of
 from ragbag.kernels.status import OK
 from ragbag.reader.kernels.pages import ask_for_pages
 from ragbag.reader.kernels.shards import find_shard, row_for
 
 NO_KEY = -1
 WALK_BYTES = example.WALK.itemsize
-FAR_RECORDS, NEAR_RECORDS = 12, 3
-HEAD_BYTES = 256
+RECORDS_AHEAD = 8
+"""While one record is checked, the one that comes this many later is fetched from memory."""
+PAGE_GROUP = 32
+"""Each shuffled record lies on pages that the CPU must look up, and it overlaps those look-ups only
+if they come close together. So it is made to look up the pages of this many records at a time."""
 MAX_PREFETCH_BYTES = 16 * 2**10
 
 DESCRIPTOR, descriptor_at = struct("data", "size", "offsets")
@@ -59,6 +61,24 @@ def _record(found: int, position: int) -> Span:
     return Span(record.start, record.end)
 
 
+@inline
+def _look_up_pages(found: int, first: int, stop: int) -> None:
+    for position in range(first, stop):
+        record = _record(found, position)
+        prefetch(record.start)
+        prefetch(record.start + (size_of(record) >> 1))
+        prefetch(record.end - 1)
+
+
+@inline
+def _expect_scalars(table: int, plan: Any, walk: Any) -> None:
+    for field in range(plan.fields):
+        binding = binding_at(plan.bindings + field * BINDING_BYTES)
+        if binding.is_scalar:
+            slot = example.slot_of(walk, binding.key)
+            slot.scalar_kind, slot.scalars = binding.kind, column_of(table, binding.column).entries
+
+
 @kernel
 def ask_for_records(table: int, shards: int, indices: int, first: int, stop: int) -> None:
     if not has_scratch(table, FOUND_BYTES):
@@ -81,15 +101,16 @@ def locate(table: int, plan_address: int, shards: int, indices: int, rows: int, 
     fill_bytes(walk_address, 0, walk_bytes)
     walk = example.walk_at(walk_address)
     walk.keys, walk.slots = plan.keys, walk_address + WALK_BYTES
+    _expect_scalars(table, plan, walk)
     _find_records(shards, indices, count, found)
 
+    _look_up_pages(found, 0, min(RECORDS_AHEAD, count))
     for position in range(count):
-        # A record's ends are asked for early, which also finds their pages. The rest comes later.
-        far = _record(found, min(position + FAR_RECORDS, count - 1))
-        prefetch_range(far.start, min(size_of(far), HEAD_BYTES))
-        prefetch(far.end - 1)
-        near = _record(found, min(position + NEAR_RECORDS, count - 1))
-        wanted = Span(near.start + HEAD_BYTES, min(near.end, near.start + MAX_PREFETCH_BYTES))
+        ahead = position + RECORDS_AHEAD
+        if position % PAGE_GROUP == 0:
+            _look_up_pages(found, ahead, min(ahead + PAGE_GROUP, count))
+        later = _record(found, min(ahead, count - 1))
+        wanted = Span(later.start, min(later.end, later.start + MAX_PREFETCH_BYTES))
         status, payload = framing.read_header(_record(found, position))
         if status == OK:
             status = framing.check_payload(payload, wanted)
@@ -105,26 +126,26 @@ def locate(table: int, plan_address: int, shards: int, indices: int, rows: int, 
 def _put_record(table: int, plan: Any, walk: Any, row: int, payload: Span) -> int:
     if not plan.keys:
         return put_bytes(table, walk, column_of(table, 0), row, binding_at(plan.bindings), payload)
+    walk.row = row
     status = example.walk_example(table, walk, payload)
     if status != OK:
         return status
     status, set_number = _tag_number(table, plan, walk) if plan.tags else (OK, 0)
     if status != OK:
         return status
-    set_bytes = plan.fields * BINDING_BYTES
-    bindings = span_at(plan.bindings + set_number * set_bytes, set_bytes)
 
-    while True:
-        bindings = put_scalars(table, walk, row, bindings)
-        if size_of(bindings) == 0:
-            return OK
-        binding, bindings = binding_at(bindings.start), skip(bindings, BINDING_BYTES)
+    bindings = plan.bindings + set_number * plan.fields * BINDING_BYTES
+    for field in range(plan.fields):
+        binding = binding_at(bindings + field * BINDING_BYTES)
+        if binding.is_scalar and example.slot_of(walk, binding.key).stored_stamp == walk.stamp:
+            continue
         column, value = column_of(table, binding.column), example.value_of(walk, binding.key)
         if binding.is_usual and put_usual_feature(table, column, row, binding, value):
             continue
         status = _put_field(table, walk, column, row, binding, value)
         if status != OK:
             return status
+    return OK
 
 
 @helper

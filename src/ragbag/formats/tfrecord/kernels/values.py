@@ -8,8 +8,6 @@ from ragbag.formats.tfrecord.kernels import example, varints
 from ragbag.formats.tfrecord.kernels import tensor_proto as proto
 from ragbag.formats.tfrecord.kernels.example import (
     BYTES,
-    FLOAT_BYTES,
-    FLOATS,
     INT64S,
     NO_KIND,
     ONE_BYTES,
@@ -28,10 +26,7 @@ from ragbag.kernels.memory import (
     fill_bytes,
     load_u8,
     load_u16,
-    load_u32,
-    set_word,
     store_i64,
-    store_u32,
     struct,
 )
 from ragbag.kernels.span import Span, size_of, skip, span_at
@@ -44,6 +39,7 @@ BINDING, binding_at = struct(
     "kind",  # that the Feature must have; NO_KIND if it must be empty
     "is_steps",
     "is_usual",  # one value for each record, whose shape follows from its size
+    "is_scalar",  # one int64 or float, which the walk stores as it passes
     "proto_dtype",  # if bytes values are TensorProtos
     "shape",  # the address of the shape that the record's tag gives, or 0
     "shape_key",  # the feature that holds shapes, or NO_KEY
@@ -51,28 +47,6 @@ BINDING, binding_at = struct(
 )
 BINDING_BYTES = BINDING.itemsize
 STEP_HEADER_BYTES = SHORT_HEADER_BYTES + RUN_HEADER_BYTES
-
-
-@helper
-def put_scalars(table: int, walk: Any, row: int, bindings: Span) -> Span:
-    """Put fields for as long as each is one int64 or one float, and give the bindings left.
-
-    A table has dozens of such fields, and this loop is small enough to stay in registers.
-    """
-    for address in range(bindings.start, bindings.end, BINDING_BYTES):
-        binding = binding_at(address)
-        column, feature = column_of(table, binding.column), example.value_of(walk, binding.key)
-        is_usual = binding.is_usual and column.kind == gather.DENSE
-        run, width = skip(feature, RUN_HEADER_BYTES), column.width
-        if not (is_usual and example.is_short_run(feature, binding.kind)):
-            return Span(address, bindings.end)
-        if binding.kind == INT64S and width == WORD and varints.is_one_varint(run):
-            set_word(column.entries, row, varints.one_varint(run))
-        elif binding.kind == FLOATS and width == size_of(run) == FLOAT_BYTES:
-            store_u32(column.entries + FLOAT_BYTES * row, load_u32(run.start))
-        else:
-            return Span(address, bindings.end)
-    return Span(bindings.end, bindings.end)
 
 
 @inline
@@ -86,7 +60,7 @@ def put_usual_feature(table: int, column: Any, row: int, binding: Any, feature: 
         if list_tag != binding.kind << 3 | SIZED or tag != FIELD_1 or run.end != feature.end:
             return False
     if binding.kind == INT64S:
-        status, run = _decode_to_scratch(table, column, row, run)
+        status, run = _decode_integers(table, column, row, run)
         if status != OK:
             return False
     has_value = size_of(run) > 0 or binding.kind == BYTES
@@ -94,15 +68,21 @@ def put_usual_feature(table: int, column: Any, row: int, binding: Any, feature: 
 
 
 @inline
-def _decode_to_scratch(table: int, column: Any, entry: int, packed: Span) -> tuple[int, Span]:
-    """Decode the value that is about to be put as `entry`."""
-    if not has_scratch(table, WORD * size_of(packed)):
+def _decode_integers(table: int, column: Any, entry: int, packed: Span) -> tuple[int, Span]:
+    """Decode the value that is about to be put as `entry`, where it belongs if that is known."""
+    most_bytes, is_in_scratch = WORD * size_of(packed), False
+    if column.kind == gather.DENSE and WORD * varints.count_varints(packed) == column.width:
+        target = column.entries + entry * column.width
+    elif gather.is_copied_early(column, entry, most_bytes):
+        target = column.values + column.total
+    elif has_scratch(table, most_bytes):
+        target, is_in_scratch = header_at(table).scratch, True
+    else:
         return NO_SCRATCH, packed
-    decoded = header_at(table).scratch
-    status, count = varints.decode_varints(packed, decoded)
-    if not gather.is_copied_early(column, entry, WORD * count):
+    status, count = varints.decode_varints(packed, target)
+    if is_in_scratch and not gather.is_copied_early(column, entry, WORD * count):
         gather.keep_scratch(table, column, WORD * count)
-    return status, span_at(decoded, WORD * count)
+    return status, span_at(target, WORD * count)
 
 
 @inline
@@ -125,10 +105,11 @@ def _copy_short_steps(column: Any, kind: int, steps: Span) -> tuple[bool, int]:
         run = skip(feature, RUN_HEADER_BYTES)
         if kind != INT64S:
             copy_value(target, run.start, width)
-        elif varints.is_one_varint(run):
-            store_i64(target, varints.one_varint(run))
         else:
-            return False, 0
+            is_one, value = varints.only_varint(run)
+            if not is_one:
+                return False, 0
+            store_i64(target, value)
         steps, target, count = Span(feature.end, steps.end), target + width, count + 1
     return size_of(steps) == 0, count
 
@@ -189,7 +170,7 @@ def put_feature(table: int, walk: Any, column: Any, entry: int, binding: Any, fe
         return gather.put_missing(table, column, entry)
     elif kind != BYTES:
         if kind == INT64S:
-            status, values = _decode_to_scratch(table, column, entry, values)
+            status, values = _decode_integers(table, column, entry, values)
         return _put_array(table, walk, column, entry, binding, values) if status == OK else status
     elif count > 1:
         return fail(table, example.NOT_ONE_VALUE, column.number, count, 1)

@@ -8,7 +8,6 @@ from ragbag.formats.tfrecord.kernels.wire import (
     MAX_VARINT_BYTES,
     MORE,
     MORE_IN_EACH_BYTE,
-    SQUEEZE_MASKS,
     last_bytes,
 )
 from ragbag.kernels.jit import helper, inline
@@ -31,10 +30,17 @@ from ragbag.kernels.status import OK
 GATHER_TOP_BITS = 0x0002040810204081  # a multiplier that lines up each byte's top bit in the last
 BLOCK = 64
 MAX_INT64 = 2**63 - 1
+SQUEEZE_MASKS = (
+    (0x007F007F007F007F, 0x3F803F803F803F80),
+    (0x00003FFF00003FFF, 0x0FFFC0000FFFC000),
+    (0x000000000FFFFFFF, 0x00FFFFFFF0000000),
+)
+"""A varint's groups of 7, then 14, then 28 bits are joined in pairs. In each round, these bits stay
+where they are, and these are filled from 1, 2 and then 4 places higher."""
 
 
 @inline
-def _squeeze(word: int) -> int:
+def _squeeze_on_any_cpu(word: int) -> int:
     """Join the low seven bits of each of eight bytes."""
     sevens, fourteens, twenty_eights = SQUEEZE_MASKS
     word = (word & sevens[0]) | ((word >> 1) & sevens[1])
@@ -42,19 +48,26 @@ def _squeeze(word: int) -> int:
     return (word & twenty_eights[0]) | ((word >> 4) & twenty_eights[1])
 
 
+_squeeze = wide_varints.squeeze if wide_varints.IS_SUPPORTED else _squeeze_on_any_cpu
+
+
 @inline
-def is_one_varint(packed: Span) -> bool:
-    """Whether these bytes are exactly one varint, of a word at most."""
+def only_varint(packed: Span) -> tuple[bool, int]:
+    """Whether these bytes are exactly one varint, and if so its value."""
     size = size_of(packed)
-    if not 0 < size <= WORD:
-        return False
-    return trailing_zeros(~last_bytes(packed.end, size) & MORE_IN_EACH_BYTE) == 8 * size - 1
+    if 0 < size <= WORD:
+        word = last_bytes(packed.end, size)
+        return _first_ends_at(word, size), _squeeze(word)
+    if WORD < size <= MAX_VARINT_BYTES:
+        low, high = load_i64(packed.start), last_bytes(packed.end, size - WORD)
+        is_one = not ~low & MORE_IN_EACH_BYTE and _first_ends_at(high, size - WORD)
+        return is_one, _squeeze(low) | _squeeze(high) << (7 * WORD)
+    return False, 0
 
 
 @inline
-def one_varint(packed: Span) -> int:
-    """The value of bytes that passed `is_one_varint`."""
-    return _squeeze(last_bytes(packed.end, size_of(packed)))
+def _first_ends_at(word: int, size: int) -> bool:
+    return trailing_zeros(~word & MORE_IN_EACH_BYTE) == 8 * size - 1
 
 
 @inline
@@ -100,18 +113,17 @@ def decode_varints(packed: Span, target: int) -> tuple[int, int]:
 
     `target` needs a word for each varint, so a word for each byte is always enough.
     """
-    if is_one_varint(packed):
-        store_i64(target, one_varint(packed))
+    is_one, value = only_varint(packed)
+    if is_one:
+        store_i64(target, value)
         return OK, 1
     if size_of(packed) == 0 or is_cut(packed):
         return MALFORMED if size_of(packed) else OK, 0
-    count, are_short = _decode_short(packed, target)
-    return OK if are_short else _decode_long(packed, target), count
+    return _decode_many(packed, target)
 
 
 @helper
-def _decode_on_any_cpu(packed: Span, target: int) -> tuple[int, bool]:
-    """The number of varints, and whether each was under a word long. If not, values are wrong."""
+def _decode_on_any_cpu(packed: Span, target: int) -> tuple[int, int]:
     # First load the word that ends with each varint. Masks say where those are, so no branch
     # depends on a varint's length.
     count = 0
@@ -134,29 +146,24 @@ def _decode_on_any_cpu(packed: Span, target: int) -> tuple[int, bool]:
         earlier_ends = ~word & MORE_IN_EACH_BYTE & MAX_INT64
         dropped = 64 - leading_zeros(earlier_ends)
         least_dropped = min(least_dropped, dropped)
-        set_word(target, index, _squeeze(shift_right(word, dropped)))
-    return count, least_dropped > 0
-
-
-_decode_short = wide_varints.decode if wide_varints.IS_SUPPORTED else _decode_on_any_cpu
+        set_word(target, index, _squeeze_on_any_cpu(shift_right(word, dropped)))
+    return OK if least_dropped > 0 else _decode_one_by_one(packed, target), count
 
 
 @helper
-def _decode_long(packed: Span, target: int) -> int:
-    """For runs with a varint of a word or more: a negative number, or one past 2**49."""
+def _decode_one_by_one(packed: Span, target: int) -> int:
+    """For runs with a varint of a word or more: a negative number, or one from 2**49 up."""
     count, first = 0, packed.start
     for block in range(packed.start, packed.end, BLOCK):
         mask = _last_byte_mask(block, packed.end)
         while mask:
             after = block + trailing_zeros(mask) + 1
-            length = after - first
-            if length <= WORD:
-                value = _squeeze(last_bytes(after, length))
-            elif length <= MAX_VARINT_BYTES:
-                top = _squeeze(last_bytes(after, length - WORD))
-                value = _squeeze(load_i64(first)) | (top << 56)
-            else:
+            is_one, value = only_varint(Span(first, after))
+            if not is_one:
                 return MALFORMED
             set_word(target, count, value)
             count, first, mask = count + 1, after, mask & (mask - 1)
     return OK
+
+
+_decode_many = wide_varints.decode if wide_varints.IS_SUPPORTED else _decode_on_any_cpu
