@@ -136,14 +136,19 @@ def is_copied_early(column: Any, entry: int, size: int) -> bool:
 
 @inline
 def put(table: int, column: Any, entry: int, address: int, size: int) -> int:
-    """Accept a value whose shape, if it has one, follows from its size."""
+    """Accept a value whose shape, if it has one, follows from its size.
+
+    A value that was decoded where it is to be copied to is left there.
+    """
     if not size_fits(column, size):
         return fail(table, WRONG_SIZE, column.number, size, VARIES)
     if column.kind == DENSE:
-        copy_value(column.entries + entry * size, address, size)
+        if address != column.entries + entry * size:
+            copy_value(column.entries + entry * size, address, size)
         return OK
     if is_copied_early(column, entry, size):
-        copy_value(column.values + column.total, address, size)
+        if address != column.values + column.total:
+            copy_value(column.values + column.total, address, size)
         address = column.values + column.total
         column.early_count += 1
     note_span(column, entry, address, size)
