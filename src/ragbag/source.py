@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,14 +52,11 @@ class Request:
     branch: tuple[int, ...] = ()
     """Which side of each zip is asked, so that maps on different sides draw different numbers."""
 
-    needed: frozenset[str] | None = None
-    """The fields that the caller is sure to use, which spares a map reading the others."""
+    used: frozenset[str] | None = None
+    """Set when one map reads from another: the fields that its function is sure to use.
 
-    defers: bool = False
-    """Whether a map may give the fields that it passes on as they are, read or not."""
-
-    keeps_files: bool = False
-    """Whether those are on their way to being copied, as with `encoded`."""
+    Any field may then come as a `Deferred`. `encoded` only asks that those keep their files.
+    """
 
     @classmethod
     def for_batch(cls, indices: Int64Array) -> Request:
@@ -114,6 +111,9 @@ class Facts:
 
     guessed_fields: Callable[[], Collection[str]] = tuple
     """The fields whose type is only judged from a sample of what a map returns."""
+
+    meanings: Callable[[], Mapping[str, str | list[str]]] = dict
+    """For fields of integers that stand for something: a unit of time, or the classes' names."""
 
     count_up_to: Callable[[int], int] | None = None
     """While `len` would wait for more files to be indexed: `min(wanted, len)`, with less wait."""
@@ -213,8 +213,7 @@ class Source(abc.ABC):
 
     def lengths(self, name: str, indices: Int64Array) -> Int64Array:
         """The size of a field's one varying axis in each record. Files answer without copying."""
-        request = Request.for_batch(indices).replace(needed=frozenset([name]))
-        return lengths_in(self.read(request)[0], name)
+        return lengths_in(self.read(Request.for_batch(indices))[0], name)
 
     def rebuilt(self, change: Change) -> Source:
         """The source with that change made beneath it. Itself, if nothing is to change."""

@@ -4,7 +4,9 @@ import random
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import ragbag as rb
 from loader.sources import Memory, Sharded, flat, numbers
@@ -113,6 +115,55 @@ def test_parts_that_do_not_agree_are_refused():
         rb.concat([numbers(3), numbers(3).map(lambda batch: {"id": batch["id"].astype("f4")})])
     with pytest.raises(rb.SchemaError, match=r"dataset 1 has the fields \['other'\]"):
         rb.concat([numbers(3), numbers(3).map(lambda batch: {"other": batch["id"]})])
+
+
+JOINS = [rb.concat, lambda parts: rb.mix(parts, [1] * len(parts))]
+
+
+@pytest.mark.parametrize("join", JOINS)
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda ds: ds,
+        lambda ds: ds.rename({"t": "u"}).select([0]),
+        lambda ds: ds.map(lambda batch: batch | {"later": batch["t"] + 1}),
+        lambda ds: ds.map(lambda record: {"u": record["t"]}, batched=False),
+        lambda ds: rb.zip([numbers(1), ds]),
+        lambda ds: rb.concat([ds, ds]),
+    ],
+)
+def test_times_in_different_units_are_not_joined(tmp_path, join, view):
+    for unit in ("s", "ms"):
+        np.save(tmp_path / f"{unit}.npy", np.array([7], f"datetime64[{unit}]"))
+    parquet.write_table(pa.table({"t": pa.array([7], pa.timestamp("ms"))}), tmp_path / "a.parquet")
+    seconds, same = (rb.open(tmp_path / f"{u}.npy").rename({"value": "t"}) for u in ("s", "ms"))
+    table = rb.open(tmp_path / "a.parquet")
+    with pytest.raises(rb.SchemaError, match=r"dataset 2 counts time in 's'.* in 'ms'"):
+        join([view(table), view(same), view(seconds)])
+    converted = seconds.map(lambda batch: batch | {"t": batch["t"] * 1000})
+    assert len(join([view(table), view(same), view(converted)])) >= 3
+
+
+def test_lists_of_times_have_a_unit_too(tmp_path):
+    for unit in ("us", "ns"):
+        times = pa.array([[1]], pa.list_(pa.duration(unit)))
+        parquet.write_table(pa.table({"t": times}), tmp_path / unit)
+    with pytest.raises(rb.SchemaError, match="counts time in 'ns'"):
+        rb.concat([rb.open(tmp_path / "us"), rb.open(tmp_path / "ns")])
+
+
+@pytest.mark.parametrize("join", JOINS)
+def test_labels_that_number_their_classes_differently_are_not_joined(tmp_path, join):
+    def labelled(*names):
+        path = tmp_path / f"{'-'.join(names)}.arrow"
+        rb.write(path, {"label": np.arange(len(names))}, metadata={"class_names": {"label": names}})
+        return rb.open(path)
+
+    cats, pets, dogs = labelled("cat"), labelled("cat", "dog"), labelled("cat", "fox", "dog")
+    with pytest.raises(rb.SchemaError, match=r"1 stands for 'fox' in dataset 2, but for 'dog'"):
+        join([cats, pets, dogs])
+    renumbered = dogs.map(lambda batch: {"label": np.array([0, 2, 1])[batch["label"]]})
+    assert set(join([cats, pets, renumbered])["label"]) == {0, 1, 2}
 
 
 def test_random_maps_inside_and_outside_a_mix_draw_differently():

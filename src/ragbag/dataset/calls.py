@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
+from ragbag.batch import allowance
+from ragbag.batch.columns import Batch, column_bytes
 from ragbag.batch.record import records_of
 from ragbag.dataset.deferred import Deferred, FieldReader, LazyBatch, register_as_tree, unread
+from ragbag.dataset.results import checked_batch
 from ragbag.errors import Error, SchemaError, place
 from ragbag.source import Request, Source, where
 from ragbag.turns import call_in_turn, call_out_of_turn
@@ -26,10 +30,30 @@ class Calls:
         stream: int | None = None,
     ) -> None:
         """With a `stream`, the function also takes a generator of that stream's numbers."""
-        self.reader, self._function, self._is_batched = FieldReader(source), function, batched
-        self._is_thread_safe, self._stream = threads, stream
+        self.reader, self._function, self.is_batched = FieldReader(source), function, batched
+        self._is_thread_safe, self._stream, self.is_random = threads, stream, stream is not None
         self.used: frozenset[str] = frozenset()
+        """The fields that the function has asked for."""
+        self.passed_on: dict[str, str] = {}
+        """For each result that has been seen to be an input, that input's name."""
         self._needs_plain_dict: bool | None = None
+
+    def over(self, source: Source) -> Calls:
+        """The same function of other records with the same fields. Both share `passed_on`."""
+        calls = copy.copy(self)
+        calls.reader = FieldReader(source)
+        return calls
+
+    def batches(self, request: Request, also: Collection[str] = ()) -> list[Batch]:
+        """The `results` of a map, checked. An input that the function passes on is Deferred."""
+        batches = []
+        for number, (given, result) in enumerate(self.results(request, also)):
+            count = request.bounds[number + 1] - request.bounds[number]
+            batches.append(batch := checked_batch(result, count, is_batched=self.is_batched))
+            names = {id(column): name for name, column in given.items()}
+            self.passed_on |= {n: names[id(c)] for n, c in batch.items() if type(c) is Deferred}
+            allowance.charge(sum(map(column_bytes, batch.values())))
+        return batches
 
     def results(
         self, request: Request, also: Collection[str] = ()
@@ -39,7 +63,7 @@ class Calls:
         The fields in `also` are read together with those that the function is known to use.
         """
         is_plain = self._needs_plain_dict
-        names = None if is_plain else self.used.union(also)
+        names = self.reader.source.schema if is_plain else self.used.union(also)
         for number, batch in enumerate(self.reader.read(request, names)):
             try:
                 result = self._result(batch, request, number, is_plain=bool(is_plain))
@@ -54,7 +78,7 @@ class Calls:
     def _with_plain_dicts(self, request: Request, error: Exception) -> list[Any]:
         """Some compiled libraries take no subclass of dict. That shows in the first call."""
         try:
-            batches = self.reader.read(request, None)
+            batches = self.reader.read(request, self.reader.source.schema)
         except Error:
             raise error from None
         results = [
@@ -74,7 +98,7 @@ class Calls:
             register_as_tree()
         more = () if self._stream is None else (request.rng(number, self._stream),)
         call = call_out_of_turn if self._is_thread_safe else call_in_turn
-        if self._is_batched:
+        if self.is_batched:
             given = ready if len(ready) == len(batch) else LazyBatch(rest | ready)
             result = call(self._function, given, *more)
             return _with_inputs(result, batch, ready, rest)

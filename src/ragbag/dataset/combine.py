@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from ragbag.arguments import LARGEST_NUMBER, whole_number
 from ragbag.dataset.concatenated import Concatenated
 from ragbag.dataset.dataset import Dataset
+from ragbag.dataset.meanings import common_meanings
 from ragbag.dataset.mixed import Mixed
 from ragbag.dataset.shares import apportion, exact_numbers
 from ragbag.dataset.zipped import Zipped
@@ -27,9 +28,11 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
         >>> rb.concat([rb.open("a.arrow"), rb.open("b.parquet")])["n"]
         array([1, 2, 3])
     """
+    sources = _sources(datasets)
     # Joining one more again and again must not nest ever deeper.
-    parts = [part for each in _sources(datasets) for part in each.as_parts()]
-    return Dataset(Concatenated(parts))
+    joined = Concatenated([part for each in sources for part in each.as_parts()])
+    common_meanings(sources)
+    return Dataset(joined)
 
 
 def mix(
@@ -66,7 +69,9 @@ def mix(
             f"({len(unseen)} of the datasets get none). Raise size=, or the weights of those.",
             stacklevel=2,
         )
-    return Dataset(Mixed(sources, counts))
+    mixed = Mixed(sources, counts)
+    common_meanings(sources)
+    return Dataset(mixed)
 
 
 def side_by_side(datasets: Iterable[Dataset]) -> Dataset:

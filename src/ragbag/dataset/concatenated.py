@@ -17,6 +17,7 @@ from ragbag.batch.gather import Layout
 from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.batch.tensors import is_tensor, to_numpy
 from ragbag.dataset.kernels.route import sort_by_part
+from ragbag.dataset.meanings import common_meanings
 from ragbag.errors import SchemaError, place
 from ragbag.kernels.memory import address_of
 from ragbag.schema import Field, List, Schema
@@ -36,7 +37,7 @@ class Concatenated(Source):
             self._schemas = [{n: f.delivered for n, f in each.items()} for each in self._schemas]
         self._schema = _common_schema(self._schemas)
         self._fitting_forms: set[tuple[Any, ...]] = set()
-        self._known = {
+        self._known: dict[str, Any] = {
             "skipped": [message for each in facts for message in each.skipped],
             "files": [source for each in facts for source in each.files],
             "is_random": any(each.is_random for each in facts),
@@ -57,8 +58,8 @@ class Concatenated(Source):
 
     @property
     def facts(self) -> Facts:
-        lazy = Facts(self._fingerprint, self._placement, self._metadata, self._guessed_fields)
-        return lazy.replace(**self._known)
+        lazy = self._fingerprint, self._placement, self._metadata, self._guessed_fields
+        return Facts(*lazy, lambda: common_meanings(self.parts), **self._known)
 
     def _guessed_fields(self) -> set[str]:
         return {name for facts in self._facts for name in facts.guessed_fields()}
@@ -113,7 +114,7 @@ class Concatenated(Source):
                 yield number, inner[start:stop], rows[start:stop]
 
     def read(self, request: Request) -> list[Batch]:
-        if self._decodes_all:
+        if self._decodes_all or request.used is not None:  # a map's function wants the values
             request = request.replace(encoded=False)
         if (layout := self.facts.layout) is not None and request.slices is None:
             # Read apart, each part fills a missing value, or words an error, in its own way.

@@ -178,19 +178,16 @@ class FieldReader:
             self._usual = usual = self._usual | {names}
             self._narrowed = {key: s for key, s in self._narrowed.copy().items() if key in usual}
 
-    def read(self, request: Request, names: Collection[str] | None) -> list[dict[str, Deferred]]:
-        """Unpadded batches with every field, of which `names` are in memory. None means all."""
-        is_copy = request.encoded or request.keeps_files
-        request = request.replace(encoded=False, pad=False, needed=None, keeps_files=False)
+    def read(self, request: Request, names: Collection[str]) -> list[dict[str, Deferred]]:
+        """Unpadded batches with every field, of which `names` are in memory."""
         if self.source.facts.has_map:  # a function may give other results if it is called again
-            needed = None if names is None else frozenset(names)
-            asked = request.replace(needed=needed, defers=True, keeps_files=is_copy)
             return [
                 {n: c if type(c) is Deferred else Deferred(column=c) for n, c in batch.items()}
-                for batch in self.source.read(asked)
+                for batch in self.source.read(request.replace(pad=False, used=frozenset(names)))
             ]
-        reads, schema = _Reads(self, request.replace(defers=False)), self.source.schema
-        if at_once := [name for name in schema if names is None or name in names]:
+        reads = _Reads(self, request.replace(encoded=False, pad=False, used=None))
+        schema = self.source.schema
+        if at_once := [name for name in schema if name in names]:
             self._keep_only_usual(frozenset(at_once))
             self.latest = reads.read(at_once)
         batches = []
@@ -199,7 +196,7 @@ class FieldReader:
                 name: Deferred(functools.partial(reads.column, name, number)) for name in schema
             }
             for name, field in schema.items():
-                if is_copy and is_repeatable_media(field):
+                if request.encoded and is_repeatable_media(field):
                     batch[name].read_stored = functools.partial(reads.files, name, number)
             batches.append(batch)
         return batches

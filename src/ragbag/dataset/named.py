@@ -8,7 +8,6 @@ from typing import Any
 from ragbag.batch.columns import Batch
 from ragbag.batch.pad import pad_batches
 from ragbag.dataset.views import View
-from ragbag.errors import SchemaError, place
 from ragbag.schema import Schema
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.merge import unknown_field
@@ -24,6 +23,17 @@ def with_names(source: Source, names: Mapping[str, str], change: Change | None =
     return narrow if is_done else Named(narrow, names)
 
 
+def with_classes_of(metadata: dict[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+    """The metadata, with the class names of just these fields, under their new names."""
+    if not isinstance(classes := metadata.get("class_names"), dict):
+        return metadata
+    return metadata | {"class_names": _renamed(classes, names)}
+
+
+def _renamed(by_field: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+    return {new: by_field[old] for new, old in names.items() if old in by_field}
+
+
 class Named(View):
     def __init__(self, inner: Source, names: Mapping[str, str]) -> None:
         super().__init__(inner)
@@ -37,36 +47,20 @@ class Named(View):
 
     @property
     def facts(self) -> Facts:
-        return self.inner.facts.replace(
-            metadata=self._metadata, guessed_fields=self._guessed_fields, layout=None
+        inner, names = self.inner.facts, self._names
+        return inner.replace(
+            metadata=lambda: with_classes_of(inner.metadata(), names),
+            guessed_fields=lambda: _renamed(dict.fromkeys(inner.guessed_fields()), names),
+            meanings=lambda: _renamed(inner.meanings(), names),
+            layout=None,
         )
-
-    def _metadata(self) -> dict[str, Any]:
-        metadata = self.inner.facts.metadata()
-        if not isinstance(classes := metadata.get("class_names"), dict):
-            return metadata
-        kept = {new: classes[old] for new, old in self._names.items() if old in classes}
-        return metadata | {"class_names": kept}
-
-    def _guessed_fields(self) -> set[str]:
-        guessed = self.inner.facts.guessed_fields()
-        return {new for new, old in self._names.items() if old in guessed}
 
     def read(self, request: Request) -> list[Batch]:
         if request.pad is not False and self._can_pad_beneath():
             return self._padded_beneath(request)
-        needed = self._names if request.needed is None else request.needed
-        asked = frozenset(self._names[name] for name in needed if name in self._names)
-        batches = self.inner.read(request.replace(needed=asked, pad=False))
-        return pad_batches(list(map(self._renamed, batches)), request.pad)
-
-    def _renamed(self, batch: Batch) -> Batch:
-        for old in self._new_names.keys() - batch.keys():
-            raise SchemaError(
-                f"{place(field=old)}: a batch lacks it. A map function must return the same "
-                "fields every time."
-            )
-        return {new: batch[old] for new, old in self._names.items()}
+        used = request.used and frozenset(self._names[n] for n in request.used & {*self._names})
+        batches = self.inner.read(request.replace(used=used, pad=False))
+        return pad_batches([_renamed(batch, self._names) for batch in batches], request.pad)
 
     def _can_pad_beneath(self) -> bool:
         """Files pad with one copy less, unless a name could be taken for one that padding adds."""

@@ -42,6 +42,10 @@ def checked_batch(result: Any, count: int, *, is_batched: bool) -> Batch:
     return dict(result)
 
 
+def has_lists(column: Any) -> bool:
+    return type(column) is list and bool(column) and type(column[0]) is list
+
+
 def as_column(name: str, column: Any) -> Any:
     """A list of arrays is a Ragged. All its axes vary, until a sample shows which are fixed."""
     if not isinstance(column, list | tuple) or not column:

@@ -48,6 +48,7 @@ class Zipped(Source):
             self._placement,
             self._metadata,
             lambda: {name for each in facts for name in each.guessed_fields()},
+            lambda: {name: meaning for each in facts for name, meaning in each.meanings().items()},
             skipped=[message for each in facts for message in each.skipped],
             is_random=any(each.is_random for each in facts),
             has_map=any(each.has_map for each in facts),
@@ -98,8 +99,8 @@ class Zipped(Source):
                 raise unknown_field(name, self._side_of)
             pad = {name: rule for name, rule in pad.items() if self._side_of[name] == number}
         own = request.replace(pad=pad, branch=(*request.branch, number))
-        if request.defers:
-            return self._readers[number].read(own, request.needed)
+        if request.used is not None:
+            return self._readers[number].read(own, request.used)
         return self._sides[number].read(own)
 
     def route(self, indices: Int64Array) -> Iterator[Route]:

@@ -211,6 +211,10 @@ class Backend(abc.ABC):
     def metadata(self, summary: Summary) -> dict[str, Any]:
         return dict(summary.facts.get("metadata", ()))
 
+    def time_units(self) -> dict[str, str]:
+        """The unit of each column of dates or times, such as "ms"."""
+        return {}
+
     def describe(self, summary: Summary) -> dict[str, Any]:
         """What `ragbag info` says of a file, beside its name, size and count."""
         compression = summary.facts.get("compression")

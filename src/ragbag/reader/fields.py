@@ -6,6 +6,7 @@ import abc
 import collections
 import dataclasses
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -25,6 +26,9 @@ from ragbag.schema.merge import (
 )
 from ragbag.schema.native import with_native_options
 from ragbag.storage.files import File, Summary
+
+TIME_TYPE = re.compile(r"(?:date|time|duration)\w*\[(\w+)")
+"""The names of Arrow's and NumPy's types of dates and times, which have their unit in brackets."""
 
 
 class Stored(Protocol):
@@ -178,6 +182,14 @@ class ColumnBackend(Backend):
                 "or declare rb.Json() to get Python's own values."
             )
         return column.field
+
+    def time_units(self) -> dict[str, str]:
+        return {
+            name: found[1].replace("day", "D")  # as NumPy calls it
+            for kind in self.kinds
+            for name, column in kind.columns.items()
+            if kind.records and (found := TIME_TYPE.match(column.type_name))
+        }
 
     def has_nulls(self, name: str) -> bool:
         return name in self._nulls

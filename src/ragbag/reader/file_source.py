@@ -20,8 +20,9 @@ from ragbag.kernels.memory import address_of, view_at
 from ragbag.reader.backend import Backend, Locator, Place, ReadOptions, Shard
 from ragbag.reader.decode import is_measured_by_spans
 from ragbag.reader.file_list import FileList
-from ragbag.schema import Audio, Bytes, List, Schema, Text
+from ragbag.schema import Audio, Bytes, List, Schema, Tensor, Text
 from ragbag.schema.dtypes import Int64Array
+from ragbag.schema.fields import leaf_of
 from ragbag.schema.merge import unknown_field
 from ragbag.source import Change, Facts, Origin, Placement, Request
 from ragbag.storage.files import File
@@ -86,6 +87,7 @@ class FileSource(Origin):
             self._fingerprint,
             self._placement,
             self._metadata,
+            meanings=self._meanings,
             count_up_to=None if is_counted else self.list.count_up_to,
             skipped=self.list.skipped,
             is_random=bool(locator.random_fields),
@@ -323,6 +325,12 @@ class FileSource(Origin):
         own = list(map(self.list.backend.metadata, self.list.summaries))
         given = {id(file.metadata): file.metadata or {} for file in self.files}
         return {key: value for each in (*own, *given.values()) for key, value in each.items()}
+
+    def _meanings(self) -> dict[str, Any]:
+        classes = self._metadata().get("class_names")
+        found = self.list.backend.time_units() | (classes if isinstance(classes, dict) else {})
+        numbers = {name for name, f in self.schema.items() if isinstance(leaf_of(f), Tensor)}
+        return {name: meaning for name, meaning in found.items() if name in numbers}
 
     def _placement(self) -> Placement:
         self.list.count_all()

@@ -1,0 +1,36 @@
+"""Integers that stand for times or classes must stand for the same in datasets that are joined."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from ragbag.errors import SchemaError, place
+from ragbag.source import Source
+
+
+def common_meanings(sources: Iterable[Source]) -> dict[str, Any]:
+    """Those of `Facts.meanings`, for all the sources together. Raises if two disagree."""
+    common: dict[str, Any] = {}
+    for number, source in enumerate(sources):
+        for name, meaning in source.facts.meanings().items():
+            if (earlier := common.setdefault(name, meaning)) != meaning:
+                _refuse_disagreement(name, number, meaning, earlier)
+                common[name] = max(earlier, meaning, key=len)  # one has more classes at its end
+    return common
+
+
+def _refuse_disagreement(name: str, number: int, meaning: Any, earlier: Any) -> None:
+    if isinstance(meaning, str) or isinstance(earlier, str):
+        raise SchemaError(
+            f"{place(field=name)}: dataset {number} counts time in {meaning!r:.40}, but an earlier "
+            f"one in {earlier!r:.40}. Convert it with a map, such as "
+            f"ds.map(lambda batch: batch | {{{name!r}: batch[{name!r}] * 1000}})."
+        )
+    for label, (own, other) in enumerate(zip(meaning, earlier, strict=False)):
+        if own != other:
+            raise SchemaError(
+                f"{place(field=name)}: {label} stands for {own!r} in dataset {number}, but for "
+                f"{other!r} in an earlier one. Give the classes one numbering with ds.map(). If "
+                "they are meant to differ, have a map return a copy of the labels."
+            )
