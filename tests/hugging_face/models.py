@@ -17,6 +17,11 @@ OPTIONS = {
     "gpt2": {"n_positions": POSITIONS},
     "llama": {"intermediate_size": 16, "attention_dropout": 0.1},
     "bloom": {},
+    "mpt": {"max_seq_len": 64},
+    "mamba": {"state_size": 4},
+    "lfm2": {"intermediate_size": 16, "num_key_value_heads": 2, "num_hidden_layers": 2}
+    | {"layer_types": ["conv", "full_attention"]},
+    "granite": {"intermediate_size": 16},
     "bert": {"intermediate_size": 16, "num_labels": 3},
     "t5": {"d_ff": 16, "d_kv": 8, "num_decoder_layers": 1, "decoder_start_token_id": 0},
 }

@@ -42,6 +42,27 @@ def test_language_models_get_their_true_loss(dataset, kind, attention, batching)
     assert_true_losses(tiny(kind, attention), dataset, **BATCHINGS[batching])
 
 
+@pytest.mark.parametrize("kind", ["bloom", "mpt", "mamba", "lfm2", "t5"])
+def test_a_model_that_ignores_the_boundaries_refuses_packed_batches_only(dataset, kind):
+    model, ids = tiny(kind), dataset[["input_ids", "labels"]]
+    for batch in rb.Loader(ids, rb.Pack("input_ids", 40), to="transformers"):
+        with pytest.raises(rb.Error, match=f"{type(model).__name__} lets the records"):
+            model(**batch)
+    assert_true_losses(model, dataset, batch_size=5)
+
+
+def test_checking_a_model_leaves_its_training_as_it_was(dataset):
+    model = tiny("granite").train()
+    model.lm_head.eval()
+    loader = rb.Loader(dataset[["input_ids"]], rb.Pack("input_ids", 40), to="transformers")
+    with torch.autocast("cpu"):
+        loss = model(**next(iter(loader))).loss
+    loss.backward()
+    assert all(each.grad is not None for each in model.parameters())
+    assert model.training and not model.lm_head.training
+    assert_true_losses(model, dataset, batch_size=rb.Pack("input_ids", 40))
+
+
 def attend_by_offsets(module, query, key, value, mask, cu_seq_lens_q, max_length_q, **options):
     """As FlashAttention is called: with no mask, and the rows end to end."""
     assert mask is None and cu_seq_lens_q.dtype == torch.int32

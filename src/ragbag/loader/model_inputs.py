@@ -14,6 +14,7 @@ from ragbag.batch.pad import Pad, PadArgument, pad_batches, rule_for
 from ragbag.batch.ragged import Ragged
 from ragbag.batch.tensors import to_numpy
 from ragbag.errors import MisfitError, SchemaError, place
+from ragbag.integrations.packed_models import PACKING_INPUTS, boundary_inputs
 from ragbag.loader.packing import pack_batches
 from ragbag.loader.schedule import Rows
 from ragbag.loader.sizes import Pack
@@ -28,12 +29,6 @@ TOKEN_FIELDS = (
     *("decoder_input_ids", "decoder_attention_mask", "start_positions", "end_positions"),
 )
 """Models want these as int64, whatever they are stored as."""
-
-PACKING_INPUTS = (
-    *("position_ids", "use_cache"),
-    *("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k"),
-)
-"""What a packed batch has, to tell the model where its records begin."""
 
 
 def padded_inputs(batch: Batch, pad: PadArgument) -> Batch:
@@ -116,16 +111,6 @@ def _with_boundaries(packed: Batch, lead: str, pad: PadArgument) -> Batch:
     is_padding = segments == 0
     positions = np.where(is_padding, (is_padding.cumsum(1, INT64) - 1) % longest, positions)
     return _padded(packed, pad, lead)[0] | boundary_inputs(positions)
-
-
-def boundary_inputs(positions: Array) -> Batch:
-    """What tells a model of packed rows, from each token's position within its record."""
-    # FlashAttention takes the rows end to end, so these offsets run over the whole batch.
-    starts = np.append(np.flatnonzero(positions == 0), positions.size).astype(np.int32)
-    longest = int(positions.max()) + 1
-    # With a cache, which most models make by default, transformers ignores the boundaries.
-    inputs = positions, False, starts, starts, longest, longest
-    return dict(zip(PACKING_INPUTS, inputs, strict=True))
 
 
 def _padded(inputs: Batch, pad: PadArgument, main: str) -> tuple[Batch, dict[str, Pad]]:

@@ -3,7 +3,6 @@
 trainer     the subclass, which makes the loaders and chooses the fields that the model takes
 training    a loader's epochs as the Trainer's, and its position in each checkpoint
 evaluation  batches and gathering that count each record once, on any number of ranks
-packing     a check that a model keeps packed records apart
 """
 
 from ragbag.errors import MissingExtraError, import_extra

@@ -15,12 +15,12 @@ from ragbag.batch.pad import Pad
 from ragbag.batch.record import records_of
 from ragbag.dataset.dataset import Dataset
 from ragbag.errors import UsageError
+from ragbag.integrations.packed_models import PACKING_INPUTS, check_packing, is_packed
 from ragbag.loader import Loader
 from ragbag.loader.assignment import fewest_for_equal_steps
 from ragbag.loader.loader import delivery_and_ranks
-from ragbag.loader.model_inputs import IGNORED_LABEL, PACKING_INPUTS
+from ragbag.loader.model_inputs import IGNORED_LABEL
 from ragbag.transformers.evaluation import EvaluationBatches, share_of
-from ragbag.transformers.packing import check_packing
 from ragbag.transformers.training import RagbagPosition, TrainingBatches
 
 SHUFFLES = {"random": True, "sequential": False}
@@ -61,7 +61,6 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         super().__init__(model, args, data_collator, *others, **options)
         self._default_collator = self.data_collator if data_collator is None else None
         self._evaluation: EvaluationBatches | None = None
-        self._is_packing_checked = False
         self.add_callback(RagbagPosition())
 
     def get_train_dataloader(self) -> Any:
@@ -205,7 +204,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         """A loader's batch, as the model is to get it."""
         inputs = dict(batch)
         if self.args.remove_unused_columns:
-            used = self._model_fields().union(PACKING_INPUTS if _is_packed(batch) else ())
+            used = self._model_fields().union(PACKING_INPUTS if is_packed(batch) else ())
             inputs = {name: value for name, value in batch.items() if name in used}
         if self._has_collator:
             return dict(self.data_collator(records_of(inputs, batch_length(inputs))))
@@ -216,11 +215,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         return inputs
 
     def _check_packing(self, model: Any, inputs: Mapping[str, Any]) -> None:
-        bare = self._bare_model
-        is_known_kind = isinstance(bare, transformers.PreTrainedModel)
-        if not self._is_packing_checked and _is_packed(inputs) and is_known_kind:
-            check_packing(model, type(bare).__name__, self.args.device)
-            self._is_packing_checked = True
+        if is_packed(inputs) and isinstance(bare := self._bare_model, transformers.PreTrainedModel):
+            check_packing(bare, model, self.args.device)
 
     def _model_fields(self) -> set[str]:
         parameters = inspect.signature(self._bare_model.forward).parameters
@@ -241,7 +237,3 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         model = self._bare_model
         is_generative = isinstance(model, transformers.PreTrainedModel) and model.can_generate()
         return is_generative and not model.config.is_encoder_decoder
-
-
-def _is_packed(inputs: Mapping[str, Any]) -> bool:
-    return "cu_seq_lens_q" in inputs

@@ -7,6 +7,7 @@ from typing import Any
 from ragbag.batch.pad import PadArgument
 from ragbag.batch.tensors import load_torch
 from ragbag.errors import UsageError
+from ragbag.integrations.packed_models import guard_language_models
 from ragbag.loader.delivery.base import Delivery, Share
 from ragbag.loader.delivery.to_cuda import ToCuda
 from ragbag.loader.delivery.to_jax import ToJax
@@ -24,6 +25,8 @@ def delivery_for(
         return ToJax(device, batch_size, pad)
     if to in ("torch", "transformers"):
         torch = load_torch()
+        if to == "transformers" and isinstance(batch_size, Pack):
+            guard_language_models()
         try:
             device = torch.device("cpu" if device is None else device)
         except (RuntimeError, TypeError) as error:

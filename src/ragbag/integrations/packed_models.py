@@ -1,0 +1,111 @@
+"""Telling a model of transformers where packed records begin, and checking that it takes notice.
+
+Many models ignore the boundaries without an error, and then train on a wrong loss.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ragbag.batch.columns import Batch, map_arrays
+from ragbag.batch.tensors import load_torch
+from ragbag.errors import UsageError
+from ragbag.schema.dtypes import Array
+
+PACKING_INPUTS = (
+    *("position_ids", "use_cache"),
+    *("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k"),
+)
+"""What a packed batch has, to tell the model where its records begin."""
+
+KNOWN_FAMILIES = (
+    *("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma2", "gemma3", "phi3", "olmo2"),
+    *("falcon", "opt", "gpt2", "gptj", "gpt_neo", "gpt_neox"),
+)
+"""These keep packed records apart, so their classes are left as they are."""
+
+FIRST_RECORDS, SECOND_RECORD = ([5, 6, 7, 8], [9, 8, 6, 7]), [6, 9, 5, 7]
+ROUNDING = 0.05
+"""The share of the first record's effect on the second that rounding alone may leave."""
+
+_checked: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def boundary_inputs(positions: Array) -> Batch:
+    """What tells a model of packed rows, from each token's position within its record."""
+    # FlashAttention takes the rows end to end, so these offsets run over the whole batch.
+    starts = np.append(np.flatnonzero(positions == 0), positions.size).astype(np.int32)
+    longest = int(positions.max()) + 1
+    # With a cache, which most models make by default, transformers ignores the boundaries.
+    inputs = positions, False, starts, starts, longest, longest
+    return dict(zip(PACKING_INPUTS, inputs, strict=True))
+
+
+def is_packed(inputs: Mapping[str, Any]) -> bool:
+    return "cu_seq_lens_q" in inputs
+
+
+def guard_language_models() -> None:
+    """Have each language model that the program has imported be checked at its first packed batch.
+
+    A loader never sees the model, so the check goes into the `forward` of the model's class.
+    """
+    generation = sys.modules.get("transformers.generation.utils")
+    known = tuple(f"transformers.models.{family}." for family in KNOWN_FAMILIES)
+    for kind in generation.GenerationMixin.__subclasses__() if generation else ():
+        if "forward" in vars(kind) and not kind.__module__.startswith(known):
+            _guard(kind)
+
+
+@functools.cache
+def _guard(kind: Any) -> None:
+    forward, torch = kind.forward, load_torch()
+
+    @functools.wraps(forward)
+    def guarded(model: Any, *arguments: Any, **inputs: Any) -> Any:
+        # Recurrent layers find the boundaries in seq_idx, which a program may add for itself.
+        if is_packed(inputs) and "seq_idx" not in inputs and not torch.compiler.is_compiling():
+            check_packing(model, functools.partial(forward, model), inputs["cu_seq_lens_q"].device)
+        return forward(model, *arguments, **inputs)
+
+    kind.forward = guarded
+
+
+def check_packing(model: Any, call: Callable[..., Any], device: Any) -> None:
+    """Raise if changing the first record of a row changes what `call` gives for the second."""
+    if model in _checked:
+        return
+    torch, modes = load_torch(), {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        with torch.no_grad():
+            is_mixing = model.config.is_encoder_decoder or (
+                _effect_of_first(call, device, 2) > ROUNDING * _effect_of_first(call, device, 1)
+            )
+    finally:
+        torch.clear_autocast_cache()  # the weights that were cast here would take no gradient
+        for module, was_training in modes.items():
+            module.training = was_training
+    if is_mixing:
+        raise UsageError(
+            f"{type(model).__name__} lets the records of a packed row see each other, so it would "
+            "train on a wrong loss. Use rb.Budget or a number of records in place of rb.Pack."
+        )
+    _checked.add(model)
+
+
+def _effect_of_first(call: Callable[..., Any], device: Any, records: int) -> float:
+    """How much the second half of a row depends on the first, if it is told to hold `records`."""
+    half, outputs = len(SECOND_RECORD), []
+    boundaries = boundary_inputs(np.arange(2 * half)[None] % (2 * half // records))
+    to_device = functools.partial(load_torch().as_tensor, device=device)
+    for first in FIRST_RECORDS:
+        batch = map_arrays({"input_ids": np.array([first + SECOND_RECORD])} | boundaries, to_device)
+        outputs.append(call(**batch)[0][:, half:].float())
+    return float((outputs[0] - outputs[1]).abs().mean())
