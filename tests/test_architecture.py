@@ -6,7 +6,7 @@ from pathlib import Path
 import ragbag
 
 LAYERS = [
-    ["cgroups"],
+    ["cgroups", "credentials"],
     ["errors", "limits", "cpus", "memory", "progress", "turns"],
     ["arguments", "schema"],
     ["kernels"],

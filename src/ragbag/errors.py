@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import TypeVar
 
+from ragbag.credentials import without_credentials
+
 Value = TypeVar("Value")
 Result = TypeVar("Result")
 
@@ -108,13 +110,25 @@ def for_each_row(function: Callable[[Value], Result], values: Iterable[Value]) -
 
 
 def place(file: object = None, record: int | None = None, field: str | None = None) -> str:
-    """Say where something happened. Names are quoted, so control characters stay text."""
-    parts = [] if file is None else [repr(str(file))]
+    """Say where something happened.
+
+    Names are quoted, so that control characters stay text, and a URL loses its credentials.
+    """
+    parts = [] if file is None else [repr(without_credentials(str(file)))]
     if record is not None:
         parts.append(f"record {record}")
     if field is not None:
         parts.append(f"field {field!r}")
     return ", ".join(parts)
+
+
+def quoted(error: BaseException) -> str:
+    """Another library's error, for a message. A UnicodeError's own `repr` has the whole input."""
+    return f"{type(error).__name__}: {repr(str(error))[1:-1]}"
+
+
+def how_to_install(extra: str) -> str:
+    return f'In your clone of ragbag, run: pip install ".[{extra}]"'
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
@@ -123,6 +137,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise MissingExtraError(
-            f"this needs {module}, which is not installed. "
-            f'In your clone of ragbag, run: pip install ".[{extra}]"'
+            f"this needs {module}, which is not installed. {how_to_install(extra)}"
         ) from error

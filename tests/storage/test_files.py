@@ -3,12 +3,13 @@
 import errno
 import os
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import ragbag as rb
-from ragbag.storage import publish, watch
+from ragbag.storage import files, publish, watch
 from ragbag.storage.files import local_file
 from storage.records import flip_byte, ids_in, names_in, wide
 
@@ -124,3 +125,20 @@ def test_a_pending_file_writes_whole_blocks_and_loses_nothing(tmp_path, monkeypa
     pending.write(b"more" * block)
     pending.publish(tmp_path / "whole", overwrite=False)
     assert (tmp_path / "whole").read_bytes() == expected[:-1] + b"!" + b"more" * block
+
+
+@pytest.mark.parametrize(("changed", "waits"), [(100.0, [0.75]), (99.0, []), (100.125, [])])
+def test_a_time_in_whole_seconds_is_waited_out(monkeypatch, changed, waits):
+    stat = mock.Mock(st_ctime=changed, st_ctime_ns=int(changed * 10**9))
+    monkeypatch.setattr(files, "time", mock.Mock(time=lambda: 100.25))
+    monkeypatch.setattr(files, "pause", (taken := []).append)
+    files.found_file("a", "a", stat)
+    assert taken == waits
+
+
+def test_a_file_that_is_no_index_is_neither_replaced_nor_quoted(tmp_path):
+    for name in ("a.tfrecord", "b.arrow"):
+        rb.write(tmp_path / name, wide(100))
+    with pytest.raises(rb.Error, match="another path") as caught:
+        rb.open(tmp_path / "a.tfrecord", index=tmp_path / "b.arrow")
+    assert len(str(caught.value)) < 500 and len(ids_in(tmp_path / "b.arrow")) == 100

@@ -1,10 +1,12 @@
 """From paths, globs and lists to files."""
 
+import gzip
 import os
 import pickle
 import random
 import re
 import tracemalloc
+from pathlib import Path
 
 import fsspec
 import pyarrow as pa
@@ -238,6 +240,7 @@ def test_two_generations_of_shards_are_an_error(root, names):
         ("a.parquet", "_temporary/b.parquet copy/a.tfrecord"),
         ("a.jsonl b.jsonl.gz", "a.jsonl.gz b.jsonl.bak"),
         ("0.tar", "0.parquet"),
+        ("a.jsonl", "metadata.jsonl logo.png"),
         ("a.jsonl", "notes.csv plot.jpg 1.json 2.json"),
         ("a/1.jpg b/1.jpg", "labels.csv a/1.json b/1.json"),
     ],
@@ -362,3 +365,63 @@ def test_git_lfs_pointers_are_called_that_and_block_no_other_data(tmp_path):
     next(tmp_path.glob("part-*")).write_text(pointer)
     with pytest.raises(rb.Error, match=r"arrow' is a Git LFS pointer"):
         rb.open(tmp_path)
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/a", "metadata/v1.metadata.json"])
+def test_a_table_that_keeps_its_deleted_rows_is_refused(root, log):
+    fill(root, f"train/data/old.parquet train/data/new.parquet train/{log} test/a.parquet")
+    for path, split in ((f"{root}/train", None), (root, "train"), (root, "all")):
+        with pytest.raises(rb.Error, match="since deleted or replaced"):
+            found(path, split=split)
+    assert found(root, split="test") == "test/a.parquet"
+    assert found(f"{root}/train/data/n*") == "new.parquet"
+
+
+def test_only_the_folders_that_systems_add_are_passed_over_in_silence(root):
+    fill(root, "a/0.jpg a/@eaDir/0.jpg/thumb.jpg $RECYCLE.BIN/1.jpg __background__/2.jpg")
+    with pytest.warns(UserWarning, match=": '__background__/2.jpg'. "):
+        assert found(root) == "a/0.jpg"
+
+
+def test_a_link_to_one_of_the_files_gives_no_record_twice(tmp_path):
+    fill(tmp_path, "d/v2.parquet blob.parquet")
+    for link, target in (("latest", "v2"), ("x", "../blob"), ("y", "../blob")):
+        (tmp_path / f"d/{link}.parquet").symlink_to(f"{target}.parquet")
+    with pytest.warns(UserWarning, match=": 'latest.parquet'. "):
+        assert found(tmp_path / "d") == "v2.parquet x.parquet y.parquet"
+
+
+@pytest.mark.parametrize("name", ["a.tfrecord", "a.tfrecord-00000-of-00001"])
+def test_a_tfrecord_that_was_unpacked_beside_itself_is_read_once(tmp_path, name):
+    rb.write(tmp_path / name, records(2), format="tfrecord")
+    (tmp_path / f"{name}.gz").write_bytes(gzip.compress((tmp_path / name).read_bytes()))
+    with pytest.warns(UserWarning, match=r"left out.*\.gz"):
+        assert ids_in(tmp_path) == [0, 1]
+    rb.write(tmp_path / name, records(2, 5), format="tfrecord", overwrite=True)
+    assert ids_in(tmp_path) == [2, 3, 4, 0, 1]
+
+
+def test_a_pipe_in_a_folder_is_not_waited_on(tmp_path):
+    rb.write(tmp_path / "a.arrow", records(1))
+    os.mkfifo(tmp_path / "b.arrow")
+    with pytest.raises(rb.Error, match=r"b\.arrow' is a pipe"):
+        rb.open(tmp_path)
+
+
+def test_a_set_of_paths_is_read_in_order(root):
+    names = " ".join(f"{number}.parquet" for number in range(12))
+    fill(root, names)
+    assert found({f"{root}/{name}" for name in names.split()}) == names
+
+
+def test_what_only_looks_like_a_local_path_is_not_taken_for_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rb.write(f"MEMORY://{tmp_path}/a.arrow", records(1))
+    assert ids_in(f"memory://{tmp_path}/a.arrow") == [0]
+    for path, problem in ((Path("memory://bucket/a.arrow"), "lost a slash"), ("", "is empty")):
+        with pytest.raises(rb.Error, match=problem):
+            rb.write(path, records(1))
+    assert not any(tmp_path.iterdir())
+    rb.write("train/", records(1))
+    with pytest.raises(rb.Error, match="not dict"):
+        rb.open({"train": "elsewhere"})

@@ -11,6 +11,7 @@ import signal
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
 
 import numpy as np
 import pyarrow as pa
@@ -390,3 +391,23 @@ def test_forked_workers_read_and_ctrl_c_ends_stalled_downloads(running, cache):
         for store in every:
             store.server.resumed.set()
     assert len([name for name in entries_in(cache) if name.endswith("download")]) == len(every)
+
+
+@only("azure")
+def test_a_sas_token_in_the_url_is_not_shown(store):
+    with pytest.raises(rb.Error, match="as sas_token") as caught:
+        rb.open(store.url("a.arrow?sv=2024&sig=SIGNED"), storage_options=store.options)
+    assert "SIGNED" not in str(caught.value)
+
+
+@only("sftp")
+def test_a_host_whose_key_has_changed_gets_no_password(store, tmp_path, monkeypatch, pauses):
+    url = store.put("a.arrow", arrow(1))
+    key = pytest.importorskip("asyncssh").generate_private_key("ssh-ed25519").export_public_key()
+    (tmp_path / ".ssh").mkdir()
+    (tmp_path / ".ssh/known_hosts").write_bytes(b"[127.0.0.1]:%d " % urlsplit(url).port + key)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(client, "_services", {})
+    with pytest.raises(rb.Error, match="BadHostKey"):
+        rb.open(url, storage_options=store.options)
+    assert not pauses

@@ -6,6 +6,7 @@ import gzip
 import hashlib
 import itertools
 import os
+import re
 import socket
 import ssl
 import traceback
@@ -289,3 +290,26 @@ def test_a_signed_url_needs_no_head_and_its_secrets_show_nowhere(site, shard, ca
         rb.open(url)
     shown = repr([traceback.format_exception(caught.value), entries_in(cache), file])
     assert password not in shown and signature not in shown
+
+
+@pytest.mark.parametrize("password", ["pass/word", "pass?word", "pass#word", "pass word"])
+def test_a_password_that_was_not_escaped_shows_nowhere(site, password):
+    url = site.url.replace("//", f"//me:{password}@") + "/absent.arrow"
+    for use in (lambda: rb.open(url), lambda: rb.write(url, wide(1))):
+        with pytest.raises(rb.Error) as caught:
+            use()
+        assert not re.search("me:|[^s]word", "".join(traceback.format_exception_only(caught.value)))
+
+
+def test_a_signed_url_within_a_chain_shows_nowhere(site):
+    signature = "SIGNED-12345"
+    with pytest.raises(FileNotFoundError, match=r"absent\.zip") as caught:
+        rb.open(f"zip://a.arrow::{site.url}/absent.zip?Signature={signature}")
+    assert signature not in "".join(traceback.format_exception(caught.value))
+
+
+def test_pictures_whose_urls_differ_only_in_their_queries_stay_apart(site):
+    site.files["/a.png"] = b""
+    site.habit = lambda request, data: ({"ETag": '"1"'}, b"\x89PNG" + request.path[-1].encode())
+    ds = rb.open([f"{site.url}/a.png?id={number}" for number in "121"], {"image": rb.Bytes()})
+    assert [each[-1:] for each in ds[:]["image"]] == [b"1", b"2", b"1"]

@@ -11,8 +11,8 @@ import ragbag
 from ragbag.cli.opening import Opener, parse_storage_options
 from ragbag.cli.output import counted, say
 from ragbag.cli.pictures import picture_fields
+from ragbag.credentials import without_credentials
 from ragbag.errors import CorruptFileError, UsageError
-from ragbag.storage.credentials import without_credentials
 from ragbag.writing.writer import keeps_metadata
 
 

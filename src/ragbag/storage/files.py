@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import io
 import os
+import time
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 from typing import Any, ClassVar, Self, TypeAlias
@@ -15,7 +16,7 @@ from ragbag.storage.cache import discard
 from ragbag.storage.cache_folder import END_OF_FILE_KEY
 from ragbag.storage.failures import explained
 from ragbag.storage.mapping import map_descriptor
-from ragbag.storage.threads import stop_if_exiting
+from ragbag.storage.threads import pause, stop_if_exiting
 
 PathArgument: TypeAlias = str | os.PathLike[str]
 READ_REMEDY = "Check that it may be read or, if it is being replaced, open the data again."
@@ -130,12 +131,23 @@ def local_file(path: PathArgument) -> File:
         except (FileNotFoundError, NotADirectoryError):
             raise not_found(name) from None
     refuse_special(name, stat)
-    return file_of(str(name), str(name.resolve()), stat)
+    return found_file(str(name), str(name.resolve()), stat)
 
 
 def refuse_special(name: object, stat: os.stat_result) -> None:
     if not (S_ISREG(stat.st_mode) or S_ISDIR(stat.st_mode)):
         raise UsageError(f"{place(name)} is a pipe or a device. ragbag needs a real file.")
+
+
+def found_file(name: str, real_name: str, stat: os.stat_result) -> File:
+    """A user's file, once any further change to it is sure to change its key.
+
+    Some file systems, such as Lustre, keep times in whole seconds. What was cached in the second
+    of a file's last change would outlive another change in that same second.
+    """
+    if not stat.st_ctime_ns % 10**9 and 0 <= (age := time.time() - stat.st_ctime) < 1:
+        pause(1 - age)
+    return file_of(name, real_name, stat)
 
 
 def file_of(name: str, real_name: str, stat: os.stat_result) -> File:

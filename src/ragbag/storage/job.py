@@ -20,13 +20,13 @@ from ragbag.storage import manifest as names
 from ragbag.storage.commit_lock import commit_lock
 from ragbag.storage.find.kinds import may_be_shard
 from ragbag.storage.folder import Folder
+from ragbag.storage.integrity import BOOT_ID
 from ragbag.storage.location import LocalLocation, Location
 from ragbag.storage.locks import if_unused, lock, taking_turns
 from ragbag.storage.manifest import HIDDEN_SHARD, SHARD, History, ListedFile, Manifest, job_of
 from ragbag.storage.publish import PendingFile
 
 Mode: TypeAlias = Literal["create", "append", "overwrite"]
-BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,10 +112,10 @@ class Job:
         with self._turn():
             folder = self._look()
             self._refuse_conflict(folder)
-            has_records = any(shard.summary.count for shard in shards)
-            joined = (
-                join(folder) if self._mode == "append" else Joined(fields if has_records else {})
-            )
+            if self._mode == "append":
+                joined = join(folder)
+            else:
+                joined = Joined(fields if any(shard.summary.count for shard in shards) else {})
             replaces, kept = None, folder.committed
             if self._mode == "overwrite":
                 # Earlier replacements are named again, for copies that still hold their shards.

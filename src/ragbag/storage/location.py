@@ -10,7 +10,7 @@ from pathlib import Path
 from stat import S_ISLNK
 
 from ragbag.storage.failures import explained
-from ragbag.storage.files import READ_REMEDY, File, file_of, local_file
+from ragbag.storage.files import READ_REMEDY, File, found_file, local_file
 from ragbag.storage.publish import PendingFile, refuse_existing
 
 
@@ -89,7 +89,7 @@ class _LocalFiles(Mapping[str, File]):
         with explained(path, READ_REMEDY):
             stat = path.lstat()
         if not S_ISLNK(stat.st_mode):
-            return file_of(str(path), f"{self._real}/{name}", stat)
+            return found_file(str(path), f"{self._real}/{name}", stat)
         # A broken link to data must fail when it is read, and not just go missing.
         return local_file(path) if path.exists() else File(str(path), 1, str(path))
 

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Callable, Set
 from typing import Any, TypeVar
 
-from ragbag.errors import CorruptFileError, Error, place
+from ragbag.errors import CorruptFileError, Error, place, quoted
 from ragbag.storage.files import File, Summary
 from ragbag.storage.retry import with_fresh_copies
 
@@ -200,4 +200,4 @@ def _decode(
             raise ValueError("it does not match its checksum")
         return parse(body)
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
-        raise CorruptFileError(f"{place(file.name)} is damaged ({e!r}). {remedy}") from None
+        raise CorruptFileError(f"{place(file.name)} is damaged ({quoted(e)}). {remedy}") from None

@@ -87,8 +87,9 @@ class Candidates:
         return items
 
     def name_splits(self) -> bool:
+        """Whether the names of the likeliest files point to any split."""
         groups = next(self.by_kind(), None)
-        return bool(groups) and any(splits.is_elsewhere(item) for item in self.items(groups or []))
+        return groups is not None and any(map(splits.is_elsewhere, self.items(groups)))
 
     def _runs(self, groups: list[Group]) -> list[Item]:
         """A class or a picture may be called bullet_train, so only the outermost name counts."""

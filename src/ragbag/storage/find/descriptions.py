@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from ragbag.errors import CorruptFileError, LimitError, UsageError, place
+from ragbag.errors import CorruptFileError, LimitError, UsageError, place, quoted
 from ragbag.limits import MAX_DESCRIPTION_BYTES
 from ragbag.storage.files import File
 
@@ -33,5 +33,5 @@ def understanding(file: File, remedy: str) -> Iterator[None]:
             raise
         file.discard_copies()  # it may only have been a bad download
         raise CorruptFileError(
-            f"{place(file.name)} cannot be understood ({error!r}). {remedy}"
+            f"{place(file.name)} cannot be understood ({quoted(error)}). {remedy}"
         ) from None

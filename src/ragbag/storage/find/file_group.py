@@ -97,11 +97,17 @@ class FileGroup(File):
         root = first.parent
         while len(root.name) > len(start) and root.parent.name != root.name:
             root = root.parent
-        runs = []
-        for folder, run in itertools.groupby(files, lambda file: file.name.rpartition("/")[0]):
-            named = [(file.name.rpartition("/")[2], file) for file in run]
-            names = SEPARATOR.join(name for name, _ in named)
-            runs.append(AdjacentFiles(f"{folder}/".removeprefix(start), names, dict(named)))
+        listed: list[tuple[str, dict[str, File]]] = []
+        for file in files:
+            folder, _, name = file.name.rpartition("/")
+            # Web URLs that differ only in their queries have one name, but are different files.
+            if not listed or listed[-1][0] != folder or name in listed[-1][1]:
+                listed.append((folder, {}))
+            listed[-1][1][name] = file
+        runs = [
+            AdjacentFiles(f"{folder}/".removeprefix(start), SEPARATOR.join(run), run)
+            for folder, run in listed
+        ]
         return cls.of(root, format, runs, [])
 
     def with_tables(self, tables: list[File]) -> Self:

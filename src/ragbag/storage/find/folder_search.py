@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 
 from ragbag.errors import NotFoundError, UsageError, place
 from ragbag.storage.files import File
@@ -79,9 +81,21 @@ class FolderSearch:
             files = self._by_card(card, listing)
         else:
             files = self._plain(Branch(self.root), listing)
+        files = self._without_aliases(files)
         refuse_generations(files)
         warn_of_gaps(files)
         return files
+
+    def _without_aliases(self, files: list[File]) -> list[File]:
+        """A link such as latest.arrow would give the records of another of the files again."""
+        counts = collections.Counter(file.key for file in files)
+        repeated = [file for file in files if counts[file.key] > 1]
+        links = {file.relative for file in repeated if Path(file.name).is_symlink()}
+        # Links to one file that lies elsewhere, as in Hugging Face's cache, are all meant.
+        targets = {file.key for file in repeated if file.relative not in links}
+        aliases = {file.relative for file in repeated if file.key in targets} & links
+        self._walk.left_out += sorted(aliases)
+        return [file for file in files if file.relative not in aliases]
 
     def _plain(self, branch: Branch, listing: Listing) -> list[File]:
         if self._split is not None and self._split in listing.folders:
@@ -171,6 +185,8 @@ class FolderSearch:
                     self._walk.leave_out(item.group.branch, item.joined_names.split(SEPARATOR))
         words = {None} | {label.word for item in picked for label in item.labels}
         kinds = {item.group.kind for item in items}
+        if not picked[0].group.kind.is_one_record:
+            self._walk.left_out += [table.relative for table in candidates.tables]
         for group in candidates.groups:
             if group.kind not in kinds:
                 names = group.names

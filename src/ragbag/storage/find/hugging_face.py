@@ -43,4 +43,4 @@ def _cached_files(listing: Listing) -> dict[str, Labels]:
         split = stems.get(match["stem"] if match else name.removesuffix(".arrow"))
         if split and name.endswith(".arrow"):
             found[name] = (Label(split, word_in(split)),)
-    return dict(found)
+    return found

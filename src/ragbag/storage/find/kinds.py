@@ -80,6 +80,15 @@ def may_be_shard(name: str) -> bool:
     return not (_NEVER_DATA.match(name) or _NOTE.search(name) or _TEXT_TABLE.search(name))
 
 
+def _was_unpacked(kind: Kind, packed: File, plain: File) -> bool:
+    """Whether `plain`, whose name lacks the last suffix of `packed`, has the same records."""
+    if kind.weight < SHARDS.weight:
+        return True
+    # ragbag writes both x.tfrecord and x.tfrecord.gz, so their names prove nothing. But gzip ends
+    # with the low 32 bits of the size that it unpacks to.
+    return packed.read(max(0, packed.size - 4), 4) == (plain.size % 2**32).to_bytes(4, "little")
+
+
 class Classifier:
     """Sorts the files of one search by kind."""
 
@@ -108,10 +117,11 @@ class Classifier:
                 # img2dataset describes each tar in a Parquet file of the same name.
                 for name in alike:
                     kinds[UNKNOWN if f"{name[: -len(suffix)]}tar" in present else kind].append(name)
-            elif inner and kind.weight < SHARDS.weight:
-                # A compressed file may have been unpacked beside itself.
+            elif inner or suffix == "gz":
                 for name in alike:
-                    kinds[UNKNOWN if name.rpartition(".")[0] in present else kind].append(name)
+                    plain = name.rpartition(".")[0]
+                    is_copy = plain in present and _was_unpacked(kind, files[name], files[plain])
+                    kinds[UNKNOWN if is_copy else kind].append(name)
             else:
                 kinds[kind] += alike
         for kind, alike in self._by_content(unknown, files):

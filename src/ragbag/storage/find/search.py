@@ -19,25 +19,35 @@ from ragbag.storage.find import patterns, splits
 from ragbag.storage.find.file_group import FileGroup
 from ragbag.storage.find.folder_search import FolderSearch
 from ragbag.storage.find.kinds import Catalog
+from ragbag.storage.find.numbering import natural
 from ragbag.storage.location import Listing, LocalLocation, Location
 from ragbag.storage.threads import ask_each
 
 StorageOptions: TypeAlias = Mapping[str, Any] | None
 
 LEFT_OUT_SHOWN = 20
-_URL = re.compile(r"[a-z][a-z0-9+.:-]+://")
+_URL = re.compile(r"[a-z][a-z0-9+.:-]+://", re.IGNORECASE)
+_COLLAPSED_URL = re.compile(r"([a-z][a-z0-9]+:)/")
+"""pathlib turns s3://bucket into s3:/bucket."""
 
 
 def location_of(path: PathArgument, storage_options: StorageOptions = None) -> Location:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected a path or URL, not {type(path).__name__}.")
     name = os.fsdecode(path).removeprefix("file://")
-    if not _URL.match(name):
-        # Unlike Path.expanduser, this leaves a name such as "~draft" as it is.
-        return LocalLocation(Path(os.path.expanduser(name)))  # noqa: PTH111
-    from ragbag.storage.remote import remote_location
+    if url := _URL.match(name):
+        from ragbag.storage.remote import remote_location
 
-    return remote_location(name, storage_options)
+        return remote_location(url[0].lower() + name[url.end() :], storage_options)
+    if not name:  # as from a variable that is not set
+        raise UsageError("the path is empty. For the working folder, give '.'.")
+    if (collapsed := _COLLAPSED_URL.match(name)) and not Path(collapsed[1]).is_dir():
+        raise UsageError(
+            f"this path begins with {collapsed[0]!r}, like a URL that has lost a slash. Give a URL "
+            f"as a string that begins with {collapsed[0] + '/'!r}, and not as a pathlib.Path."
+        )
+    # Unlike Path.expanduser, this leaves a name such as "~draft" as it is.
+    return LocalLocation(Path(os.path.expanduser(name)))  # noqa: PTH111
 
 
 def find_files(
@@ -53,7 +63,7 @@ def find_files(
 
     Unless `check`, a shard need not be as its manifest says.
     """
-    named = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    named = _as_list(paths)
     if not named:
         raise NotFoundError("the list of paths is empty.")
     for option, value in (("split", split), ("config", config)):
@@ -63,6 +73,14 @@ def find_files(
     found = search.each(named)
     _warn_of_left_out(search.searched)
     return _with_groups(found, catalog)
+
+
+def _as_list(paths: Any) -> list[PathArgument]:
+    if isinstance(paths, set | frozenset):  # its own order differs from one process to the next
+        return sorted(paths, key=lambda path: natural(str(path)))
+    # A dict's keys, such as "train", might name folders by chance. It is refused as no path.
+    is_list = isinstance(paths, Iterable) and not isinstance(paths, str | bytes | Mapping)
+    return list(paths) if is_list else [paths]
 
 
 @dataclasses.dataclass

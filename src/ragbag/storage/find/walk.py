@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ragbag.errors import CorruptFileError, Error, LimitError, UsageError, place
 from ragbag.limits import MAX_FOLDER_DEPTH
 from ragbag.storage.failures import RefusedError, StorageError
-from ragbag.storage.files import File
+from ragbag.storage.files import File, local_file
 from ragbag.storage.find import hugging_face
 from ragbag.storage.find.file_group import SEPARATOR
 from ragbag.storage.find.kinds import SHARDS, UNKNOWN, Catalog, Classifier, Kind
@@ -29,8 +29,8 @@ NAMES_KEPT = 10
 GROUPS_NAMED = 20
 """A subfolder that is left out is searched only until this much has been found in it."""
 
-NOT_DATA_FOLDERS = (".", "__", "lost+found")
-"""How their names begin."""
+NOT_DATA_FOLDERS = (".", "__MACOSX", "__pycache__", "lost+found", "@eaDir", "#recycle", "$RECYCLE")
+"""How their names begin. Synology's file servers keep thumbnails in @eaDir."""
 
 
 class Branch(NamedTuple):
@@ -74,6 +74,8 @@ class Group:
         if self.failure:
             raise self.failure
         file = (self.branch.location / name).file() if self.files is None else self.files[name]
+        if not (file.size or file.is_remote):
+            local_file(file.name)  # refuses a pipe, which a reader would wait on for ever
         return file.replace(relative=self.branch.prefix + name)
 
 
@@ -89,6 +91,14 @@ class Walk:
         self, branch: Branch, listing: Listing, skip: Callable[[Branch], bool] | None = None
     ) -> Iterator[Group]:
         """A folder's own files, and then each subfolder's."""
+        if table := _table_format(branch.location, listing):
+            reason = (
+                f"{place(branch.location.name)} is a table of {table}, whose files may hold rows "
+                "that were since deleted or replaced. Read it with its own library and pass the "
+                "result to rb.write(), or give a list of the files that are current."
+            )
+            yield _failed(branch, UsageError(reason))
+            return
         if branch.prefix and hugging_face.INFO in listing.files:
             label = Label(branch.prefix.removesuffix("/"), word_in(branch.prefix), is_dataset=True)
             branch = branch._replace(labels=(*branch.labels, label))
@@ -159,7 +169,7 @@ class Walk:
         try:
             folder, groups = self._steady_groups(branch, listing, only)
         except (CorruptFileError, UsageError) as error:
-            return [Group(branch, SHARDS, "", None, {"": ()}, error)]
+            return [_failed(branch, error)]
         self.leave_out(branch, [name for name in folder.left_behind if not only or name in only])
         return groups
 
@@ -168,7 +178,7 @@ class Walk:
         try:
             saved = hugging_face.saved_files(branch.location, listing)
         except Error as error:
-            return [Group(branch, SHARDS, "", None, {"": ()}, error)]
+            return [_failed(branch, error)]
         if not saved:
             return self._by_kind(branch, listing, names)
         others = [name for name in names if name not in saved]
@@ -236,6 +246,24 @@ class Walk:
         return groups
 
 
+def _failed(branch: Branch, error: Error) -> Group:
+    """Stands for a folder's data, which cannot be read."""
+    return Group(branch, SHARDS, "", None, {"": ()}, error)
+
+
+def _table_format(location: Location, listing: Listing) -> str | None:
+    """These keep old Parquet files beside the new, and only their logs tell which is which."""
+    if "_delta_log" in listing.folders:
+        return "Delta Lake"
+    if ".hoodie" in listing.folders:
+        return "Apache Hudi"
+    if "data" in listing.folders and "metadata" in listing.folders:
+        logs = (location / "metadata").listing()
+        if logs and any(name.endswith(".metadata.json") for name in logs.files):
+            return "Apache Iceberg"
+    return None
+
+
 def own_labels(group: Group, name: str) -> Labels:
     return file_labels(name) if group.labels is None else group.labels[name]
 
@@ -247,8 +275,4 @@ def labels_in(groups: list[Group]) -> set[Labels]:
 def sole_label(groups: list[Group]) -> Label | None:
     """The split that all these files name, which records appended to them belong to as well."""
     distinct = labels_in(groups)
-    return (
-        next((label for labels in distinct for label in labels), None)
-        if len(distinct) == 1
-        else None
-    )
+    return next(iter(distinct.pop()), None) if len(distinct) == 1 else None

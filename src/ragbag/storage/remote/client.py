@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from fsspec.utils import tokenize
 
-from ragbag.errors import Error, MissingExtraError, UsageError, place
-from ragbag.storage.credentials import scrubbed, without_credentials
+from ragbag.credentials import scrubbed
+from ragbag.errors import Error, MissingExtraError, NotFoundError, UsageError, how_to_install, place
 from ragbag.storage.failures import RefusedError, StorageError
 from ragbag.storage.files import not_found
 from ragbag.storage.remote.retries import GaveUpError, Retries, is_transient, reply_behind
@@ -36,6 +36,9 @@ NOT_FOUND_STATUSES = (404, 410)
 _CHAINED = re.compile(r"^[^/]*::[^/]*://|::[a-z][a-z0-9]*://")
 """fsspec's way to stack file systems. Any other "::" is part of a name."""
 
+_BROKEN_PASSWORD = re.compile(r"[^/?#@\[:]*:(?![0-9]*[/?#])[^/?#@]*[/?#].*@")
+"""After the protocol: a colon that no port follows, and the end of the host before the last "@"."""
+
 Result = TypeVar("Result")
 
 # A forked child keeps its parent's, since to finalise one would close the parent's connections.
@@ -53,6 +56,17 @@ class Client:
         self._address = f"{self._protocol}://{rest.partition('/')[0]}"
         self.is_web = self._kind == "Web"
         self._connected: tuple[int, Service] | None = None
+        # Such a secret would pass for a part of the path, and so appear in every message.
+        if self._kind and _BROKEN_PASSWORD.match(rest):
+            raise UsageError(
+                f"this {self._protocol}:// URL seems to hold a password with '/', '?' or '#' in "
+                "it. Give the password in storage_options or, in a web URL, percent-encode it."
+            )
+        if self._kind == "Azure" and re.search("[?&]sig=", rest):
+            raise UsageError(
+                f"this {self._protocol}:// URL holds a SAS token. Give the token as sas_token in "
+                "storage_options, or open the file's https:// URL."
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Client, (self._url, self._options)
@@ -79,7 +93,7 @@ class Client:
         return self._connected[1]
 
     def _connect(self) -> Service:
-        name = place(without_credentials(self._url))
+        name = place(self._url)
         try:
             if not self._kind:
                 return Generic(self._url, self._options)
@@ -89,12 +103,13 @@ class Client:
                 _services.setdefault(key, getattr(module, self._kind)(self._address, self._options))
             return _services[key]
         except ImportError as error:
-            install = f'In your clone of ragbag, run: pip install ".[{self._extra}]"'
-            remedy = install if self._extra else error
+            remedy = how_to_install(self._extra) if self._extra else error
             raise MissingExtraError(f"{name} needs a library that is missing. {remedy}") from None
-        except (ValueError, TypeError) as error:
+        except Exception as error:  # the libraries' own messages may hold the URL or a secret
+            is_absent = isinstance(error, FileNotFoundError)
             problem = self._worded(error)
-        raise UsageError(f"{name}: {problem}. Check the URL and storage_options.")
+        message = f"{name}: {problem}. Check the URL and storage_options."
+        raise NotFoundError(message) if is_absent else UsageError(message)
 
     def call(
         self, name: str, attempt: Callable[[Service], Result], retries: Retries | None = None

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from ragbag.credentials import without_credentials
 from ragbag.errors import NotFoundError, UsageError, place
 from ragbag.storage.cache_folder import make_private, own_folder_in
-from ragbag.storage.credentials import without_credentials
 from ragbag.storage.failures import RefusedError
 from ragbag.storage.files import File
 from ragbag.storage.location import Listing, Location

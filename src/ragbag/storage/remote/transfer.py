@@ -102,11 +102,7 @@ class Transfer:
             self.position, self._first = 0, reply
         elif first is None and reply.start == self.position:
             self._first = reply
-        elif first is None or (reply.start, reply.size, reply.encoding) != (
-            self.position,
-            first.size,
-            first.encoding,
-        ):
+        elif first is None or reply.start != self.position or not _are_alike(reply, first):
             self._go_back()
             raise ConnectionError("the server sent another part of the file than was asked for")
 
@@ -128,3 +124,7 @@ class Transfer:
         if data:
             self._store(self.position, data)
             self.position += len(data)
+
+
+def _are_alike(one: Reply, other: Reply) -> bool:
+    return (one.size, one.encoding) == (other.size, other.encoding)

@@ -98,9 +98,9 @@ class Service(abc.ABC):
 
     def new_file_system(self, **defaults: Any) -> Any:
         """fsspec's client, with its settings and credentials. Nobody else has this instance."""
-        return fsspec.url_to_fs(self.address, **defaults | self.options, skip_instance_cache=True)[
-            0
-        ]
+        options = defaults | self.options
+        system, _ = fsspec.url_to_fs(self.address, **options, skip_instance_cache=True)
+        return system
 
 
 def wait(request: Coroutine[Any, Any, Result]) -> Result:

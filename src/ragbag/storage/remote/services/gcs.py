@@ -49,11 +49,8 @@ class _FileSystem(GCSFileSystem):  # type: ignore[misc]
     async def _request(
         self, method: str, path: str, *names: str, headers: Any = None, **query: Any
     ) -> tuple[Any, ...]:
-        url, data, body = (
-            self._format_path(path, names),
-            query.pop("data", None),
-            query.pop("json", None),
-        )
+        url = self._format_path(path, names)
+        data, body = query.pop("data", None), query.pop("json", None)
         attempts = retries.Retries()
         while True:
             if hasattr(data, "seek"):

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from stat import S_ISDIR, S_ISLNK
 from typing import Any
+
+import paramiko
+from fsspec.implementations.sftp import SFTPFileSystem
 
 from ragbag.storage.publish import pending_name
 from ragbag.storage.remote import retries
@@ -20,14 +22,28 @@ PIECE_BYTES = 2**15
 PIECES_IN_FLIGHT = 128
 
 
+class _FileSystem(SFTPFileSystem):  # type: ignore[misc]
+    """fsspec's own never reads known_hosts, so it sends the password to any host that answers."""
+
+    def _connect(self) -> None:
+        self.client = paramiko.SSHClient()
+        with contextlib.suppress(paramiko.hostkeys.InvalidHostKey):  # as for @cert-authority
+            self.client.load_system_host_keys()
+        policy = getattr(self, "host_key_policy", paramiko.AutoAddPolicy())  # new in fsspec
+        self.client.set_missing_host_key_policy(policy)
+        self.client.connect(self.host, **self.ssh_kwargs)
+        self.ftp = self.client.open_sftp()
+
+
 class Sftp(Service):
     def __init__(self, address: str, options: dict[str, Any]) -> None:
         super().__init__(address, options)
-        importlib.import_module("paramiko")  # to say now, and not later, that it is missing
         self._connections = Connections(self._connect, lambda system: system.client.close())
 
     def _connect(self) -> Any:
-        system = self.new_file_system(timeout=retries.STALL_SECONDS)
+        in_url = _FileSystem._get_kwargs_from_urls(self.address)
+        options = {"timeout": retries.STALL_SECONDS} | in_url | self.options
+        system = _FileSystem(**options, skip_instance_cache=True)
         system.ftp.get_channel().settimeout(self.options.get("timeout", retries.STALL_SECONDS))
         return system
 
@@ -52,9 +68,8 @@ class Sftp(Service):
                 if S_ISDIR(entry.st_mode):
                     contents.folders.append(entry.filename)
                 else:
-                    contents.files[entry.filename] = (
-                        None if S_ISLNK(entry.st_mode) else _info(entry)
-                    )
+                    is_link = S_ISLNK(entry.st_mode)
+                    contents.files[entry.filename] = None if is_link else _info(entry)
         return contents
 
     def fetch(self, path: str, info: Info, start: int, stop: int | None, to: Receiver) -> None:

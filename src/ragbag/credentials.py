@@ -10,8 +10,8 @@ from urllib.parse import unquote
 PUBLIC_OPTIONS = ("endpoint", "endpoint_url", "region_name", "project", "profile", "account_name")
 
 # What comes before the @ of an Azure URL is a container.
-_USER = re.compile(r"(?<!abfs)(?<!abfss)(?<!az)://([^/\s]*)@")
-_QUERY = re.compile(r"(https?://[^?\s]*)\?([^\s'\"]*)")
+_USER = re.compile(r"(?<!abfs)(?<!abfss)(?<!az)://([^/]*)@")
+_QUERY = re.compile(r"(https?://[^?]*)\?([^\s'\"]*)")
 
 
 def without_credentials(text: str) -> str:
