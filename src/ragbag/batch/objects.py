@@ -9,11 +9,13 @@ import numpy as np
 
 from ragbag.batch import allowance
 from ragbag.kernels import objects as kernels
+from ragbag.kernels import texts as text_kernels
 from ragbag.kernels.memory import address_of, lent_to_kernels, view_at
 from ragbag.kernels.status import OK
 from ragbag.schema.dtypes import Int64Array
 
 LARGE_LIST_BYTES, LARGE_VALUE_BYTES = 2**18, 2**11
+LARGE_TEXT_BYTES = 2**8
 LARGEST_HEAP_BLOCK = 2**25 - 2**16
 """Just under the most that glibc will learn to serve from its heap."""
 
@@ -35,7 +37,9 @@ def make_objects(spans: Int64Array, *, is_text: bool) -> tuple[list[Any], int | 
     objects, is_large = [None] * count, total >= LARGE_LIST_BYTES
     if is_large:
         _keep_freed_memory()
-    if is_large and total >= LARGE_VALUE_BYTES * count and not is_text:
+    if is_large and is_text and total >= LARGE_TEXT_BYTES * count:
+        return objects, _fill_with_long_texts(objects, spans)
+    if is_large and not is_text and total >= LARGE_VALUE_BYTES * count:
         contents = np.empty(count, np.int64)
         if kernels.fill_list_with_blanks(
             id(objects), address_of(spans), count, address_of(contents)
@@ -48,6 +52,17 @@ def make_objects(spans: Int64Array, *, is_text: bool) -> tuple[list[Any], int | 
     if status != OK and not is_text:
         raise MemoryError
     return objects, None if status == OK else entry
+
+
+def _fill_with_long_texts(objects: list[Any], spans: Int64Array) -> int | None:
+    """Other threads can run for most of this. Gives the place of a text that is not UTF-8."""
+    count, texts = len(spans), np.empty(len(spans), text_kernels.TEXT)
+    text_kernels.measure_texts(address_of(spans), count, address_of(texts))
+    if text_kernels.fill_list_with_blank_texts(id(objects), count, address_of(texts)) != OK:
+        raise MemoryError
+    with lent_to_kernels(texts["content"], texts["characters"] * texts["width"]):
+        status, entry = text_kernels.decode_texts(address_of(spans), count, address_of(texts))
+    return None if status == OK else entry
 
 
 @functools.cache

@@ -46,10 +46,10 @@ def _new_object(builder: Any, address: Any, size: Any, is_text: Any) -> Any:
     made = builder.phi(OBJECT)
     made.add_incoming(from_text, text_block)
     made.add_incoming(from_binary, binary_block)
-    return _address_or_clear(builder, made)
+    return address_or_clear(builder, made)
 
 
-def _address_or_clear(builder: Any, made: Any) -> Any:
+def address_or_clear(builder: Any, made: Any) -> Any:
     address = builder.ptrtoint(made, I64)
     with builder.if_then(builder.icmp_signed("==", address, I64(0))):
         call(builder, "PyErr_Clear", ir.VoidType())
@@ -57,7 +57,7 @@ def _address_or_clear(builder: Any, made: Any) -> Any:
 
 
 @operation(3, types.void)
-def _set_item(builder: Any, items: Any, index: Any, item: Any) -> None:
+def set_item(builder: Any, items: Any, index: Any, item: Any) -> None:
     call(builder, "PyList_SetItem", I32, pointer(builder, items), index, pointer(builder, item))
 
 
@@ -65,11 +65,11 @@ def _set_item(builder: Any, items: Any, index: Any, item: Any) -> None:
 def fill_list(items: int, spans: int, count: int, is_text: int) -> tuple[int, int]:
     """Fill the list whose `id` is `items`, and give the number of objects that were made."""
     for entry in range(count):
-        _prefetch_value(spans, entry, count)
+        prefetch_value(spans, entry, count)
         item = _new_object(word_at(spans, 2 * entry), word_at(spans, 2 * entry + 1), is_text)
         if not item:
             return NOT_MADE, entry
-        _set_item(items, entry, item)
+        set_item(items, entry, item)
     return OK, count
 
 
@@ -77,7 +77,7 @@ def fill_list(items: int, spans: int, count: int, is_text: int) -> tuple[int, in
 def _new_blank(builder: Any, size: Any) -> Any:
     """A new `bytes` whose content is still to be written, or 0 with the Python error cleared."""
     made = call(builder, "PyBytes_FromStringAndSize", OBJECT, OBJECT(None), size)
-    return _address_or_clear(builder, made)
+    return address_or_clear(builder, made)
 
 
 @operation(1)
@@ -93,7 +93,7 @@ def fill_list_with_blanks(items: int, spans: int, count: int, contents: int) -> 
         if not item:
             return NOT_MADE
         set_word(contents, entry, _content_of(item))
-        _set_item(items, entry, item)
+        set_item(items, entry, item)
     return OK
 
 
@@ -101,7 +101,7 @@ def fill_list_with_blanks(items: int, spans: int, count: int, contents: int) -> 
 def copy_contents(contents: int, spans: int, count: int) -> None:
     """Nothing else can see the blanks yet, so they are filled without the GIL."""
     for entry in range(count):
-        _prefetch_value(spans, entry, count)
+        prefetch_value(spans, entry, count)
         copy_bytes(
             word_at(contents, entry), word_at(spans, 2 * entry), word_at(spans, 2 * entry + 1)
         )
@@ -121,6 +121,6 @@ def touch_starts(spans: int, count: int) -> int:
 
 
 @inline
-def _prefetch_value(spans: int, entry: int, count: int) -> None:
+def prefetch_value(spans: int, entry: int, count: int) -> None:
     ahead = 2 * min(entry + PREFETCH_VALUES, count - 1)
     prefetch_range(word_at(spans, ahead), min(word_at(spans, ahead + 1), PREFETCH_BYTES))
