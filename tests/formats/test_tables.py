@@ -1,5 +1,6 @@
 """Tables as they really are: with nulls, nested values, and types that drift between shards."""
 
+import datetime
 import decimal
 import itertools
 
@@ -71,6 +72,32 @@ def test_any_nested_type_can_be_json(shard, name):
     ds = rb.open([shard(x=NESTED[name], n=range(3))] * 2, {"n": None, "x": rb.Json()})
     assert ds[[5, 0, 1, 2]]["x"] == [NESTED[name][row] for row in (2, 0, 1, 2)]
     assert [list(batch) for batch in rb.Loader(ds, 6, pad=True)] == [["n", "x"]]
+
+
+def test_json_values_are_those_that_pyarrow_gives(shard):
+    scalars = {"u": 2**64 - 1, "i": -3, "f": 0.5, "b": True, "s": "é", "raw": b"\xff", "no": None}
+    kinds = {"u": "u8", "i": "i2", "f": "f4", "b": "bool", "s": "large_string", "raw": "binary"}
+    turn = pa.struct(kinds | {"no": "null", "calls": pa.large_list(pa.list_(pa.int8()))})
+    turns = [scalars | {"calls": [[1, None], None, []]}, None, {"b": False, "s": ""}]
+    chats = pa.array([turns, None, [], turns[::-1], turns[:1]], pa.list_(turn))
+    others = pa.array([[{"other": "type"}]]), pa.array([[{"day": datetime.date(2024, 1, 2)}]])
+    paths = [shard(first=each, x=each) for each in (chats, *others)]
+    expected, order = (
+        [*chats.to_pylist(), *(each[0].as_py() for each in others)],
+        [6, 3, 5, 1, 0, 4, 2],
+    )
+    assert repr(rb.open(paths, {"x": rb.Json()})[order]["x"]) == repr([expected[n] for n in order])
+
+
+@pytest.mark.parametrize(
+    ("sound", "damaged"), [(b"bad", b"b\xffd"), (b"\7\0\0\0\12", b"\77\0\0\0\12")]
+)
+def test_damage_within_a_nested_value_is_named(tmp_path, sound, damaged):
+    table = pa.table({"x": [[{"s": "one"}], [{"s": "more"}, {"s": "bad"}]]})
+    WRITERS["arrow"](table, path := tmp_path / "a.arrow")
+    path.write_bytes(path.read_bytes().replace(sound, damaged))
+    with pytest.raises(rb.SchemaError, match=r"record 1, field 'x': it.*(UTF-8|damaged)"):
+        rb.open(path, {"x": rb.Json()})[[0, 0, 1]]
 
 
 def test_a_member_or_a_map_can_be_json(shard):

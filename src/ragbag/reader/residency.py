@@ -152,6 +152,8 @@ class Residency:
         return self._alive.get(number)
 
     def get(self, number: int) -> Shard:
+        if self._everything and (shard := self._held.get(number)) and not shard.successor:
+            return shard
         with self._loading.setdefault(number, threading.Lock()):
             # While a read holds the old Shard, the kernels' table must go on pointing to it.
             shard = self._alive.get(number)

@@ -47,13 +47,8 @@ class ArrowShard(Shard):
         self.checked[:] = 0
 
     @cached_property
-    def batch_starts(self) -> list[int]:
-        starts: list[int] = offsets_of(self.contents.rows).tolist()
-        return starts
-
-    @cached_property
-    def arrays(self) -> dict[tuple[str, int], Any]:
-        """pyarrow's arrays of the fields that it reads, by name and batch, once checked."""
+    def objects(self) -> dict[str, Any]:
+        """By field, the `objects.ShardColumn` of each that is read as Python's own values."""
         return {}
 
 

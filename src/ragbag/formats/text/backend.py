@@ -163,7 +163,8 @@ class TextBackend(ArrowBackend):
 
     def _copy_to_cache(self, file: File, progress: Progress, entry: cache.Entry) -> None:
         def new_stream() -> Any:
-            entry.resize(0)
+            if entry.size:  # ext4 writes a file out at once if it has been cut to nothing
+                entry.resize(0)
             return as_stream(entry)
 
         entry.reserve(min(file.size, cache.cache_limit()))  # about what it will take
