@@ -112,8 +112,8 @@ class Facts:
     guessed_fields: Callable[[], Collection[str]] = tuple
     """The fields whose type is only judged from a sample of what a map returns."""
 
-    meanings: Callable[[], Mapping[str, str | list[str]]] = dict
-    """For fields of integers that stand for something: a unit of time, or the classes' names."""
+    meanings: Callable[[], Mapping[str, str | list[str] | int]] = dict
+    """What a field's numbers stand for: a unit of time, the classes' names, or a sound's rate."""
 
     count_up_to: Callable[[int], int] | None = None
     """While `len` would wait for more files to be indexed: `min(wanted, len)`, with less wait."""

@@ -55,6 +55,27 @@ def test_resampling_is_soxrs(opened, mono):
         np.testing.assert_allclose(found, expected.mean(1) if mono else expected, atol=1e-6)
 
 
+def test_different_rates_never_share_a_batch_unannounced(tmp_path, opened):
+    slow, fast = (sound_file(tones(400), rate) for rate in (8000, 16_000))
+    ds = opened([slow, slow, fast], rb.Audio())
+    assert len(ds[:2]["audio"]) == 2 and len(ds[2]["audio"]) == 400
+    with pytest.raises(rb.SchemaError, match=r"record 2, field 'audio'.* 16000 .* 8000\. Declare"):
+        list(rb.Loader(ds, 3))
+    reported = opened([slow, slow, fast], rb.Audio(report=True))[:]
+    assert reported["audio/rate"].tolist() == [8000, 8000, 16_000]
+
+    # Files that differ in a dtype are gathered apart, and so are the parts of a concatenation.
+    paths = [tmp_path / "slow.arrow", tmp_path / "fast.arrow"]
+    for path, file, dtype in zip(paths, (slow, fast), ("int8", "int16"), strict=True):
+        rb.write(path, {"audio": [file], "n": np.zeros(1, dtype)}, {"audio": rb.Audio()})
+    with pytest.raises(rb.SchemaError, match="another that is read with it has 8000"):
+        rb.open(paths, {"audio": None, "n": rb.Tensor("int16")})[:]
+    with pytest.raises(rb.SchemaError, match="dataset 1 have 16000 samples a second"):
+        rb.concat([rb.open(path, ["audio"]) for path in paths])
+    joined = rb.concat([rb.open(path, {"audio": rb.Audio(8000)}) for path in paths])
+    assert joined[:]["audio"].lengths.tolist() == [400, 200]
+
+
 def test_files_that_state_no_length_are_read_to_their_end(opened):
     samples = tones(80_000)
     flac, wav = sound_file(samples, kind="flac"), sound_file(samples)

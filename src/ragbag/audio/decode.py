@@ -12,6 +12,7 @@ from ragbag.batch import buffers
 from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.errors import BadValueError, for_each_row
 from ragbag.schema import Audio
+from ragbag.schema.audio import DECLARE_A_RATE
 from ragbag.schema.dtypes import Array, Int64Array
 
 FLOAT32 = np.dtype(np.float32)
@@ -20,11 +21,20 @@ MARGIN, MOST_SAMPLES_EXPECTED = 1.25, 2**26
 
 
 def decode_sounds(field: Audio, files: Sequence[bytes]) -> Ragged:
-    column = _Column(sum(map(len, files)))
+    column, rates = _Column(sum(map(len, files))), set[int]()
     with contextlib.closing(codecs.MemoryFile()) as memory:
-        sizes = for_each_row(
-            lambda file: column.add(_decode(field, file, memory), len(file)), files
-        )
+
+        def add(file: bytes) -> tuple[int, ...]:
+            samples, rate = codecs.decode(file, memory)
+            rates.add(rate)
+            if len(rates) > 1 and field.needs_one_rate:
+                raise BadValueError(
+                    f"the sound has {rate} samples a second, but another that is read with it has "
+                    f"{min(rates - {rate})}. {DECLARE_A_RATE}"
+                )
+            return column.add(_fitted(field, samples, rate), len(file))
+
+        sizes = for_each_row(add, files)
     shapes, tensor = np.array(sizes, np.int64).reshape(-1, 2), field.delivered
     offsets = offsets_of(shapes.prod(1))
     values = column.values[: offsets[-1]]
@@ -62,9 +72,8 @@ def _length(field: Audio, frames: int, rate: int) -> int:
     return (2 * frames * (field.rate or rate) + rate) // (2 * rate)
 
 
-def _decode(field: Audio, file: bytes, memory: codecs.MemoryFile) -> Array:
-    """`(samples, channels)`."""
-    samples, rate = codecs.decode(file, memory)
+def _fitted(field: Audio, samples: Array, rate: int) -> Array:
+    """Floats of shape `(samples, channels)`, at the field's rate and in its channels."""
     samples = _as_floats(samples, mix=field.mono)
     found, length = samples.shape[1], _length(field, len(samples), rate)
     wanted = field.channels or found

@@ -51,7 +51,8 @@ def head(
         drawn = contact_sheet(list(chosen), plot)
         say(f"Drew {counted(drawn, 'image')} from {counted(len(chosen), 'record')} in {plot}")
     else:
-        for number, record in enumerate(chosen, start):
+        for number in range(start, start + len(chosen)):
+            record = ds[number]  # alone, since sounds of different rates are not read together
             if as_json:
                 say_json(_plain(record), indent=None)
             else:

@@ -1,4 +1,4 @@
-"""Integers that stand for times or classes must stand for the same in datasets that are joined."""
+"""Numbers that stand for times, classes or sound must mean the same in datasets that are joined."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ragbag.errors import SchemaError, place
+from ragbag.schema.audio import DECLARE_A_RATE
 from ragbag.source import Source
 
 
@@ -21,6 +22,11 @@ def common_meanings(sources: Iterable[Source]) -> dict[str, Any]:
 
 
 def _refuse_disagreement(name: str, number: int, meaning: Any, earlier: Any) -> None:
+    if isinstance(meaning, int) or isinstance(earlier, int):
+        raise SchemaError(
+            f"{place(field=name)}: the sounds of dataset {number} have {meaning} samples a second, "
+            f"but those of an earlier one have {earlier}. {DECLARE_A_RATE}"
+        )
     if isinstance(meaning, str) or isinstance(earlier, str):
         raise SchemaError(
             f"{place(field=name)}: dataset {number} counts time in {meaning!r:.40}, but an earlier "

@@ -15,7 +15,7 @@ from ragbag.batch.columns import Batch
 from ragbag.batch.gather import Fault, Gather, Layout
 from ragbag.errors import Error
 from ragbag.progress import Progress
-from ragbag.reader.decode import Reading, takes_views
+from ragbag.reader.decode import Reading, is_decoded_last, takes_views
 from ragbag.schema import Field, Schema, Tensor
 from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.schema.merge import Declared
@@ -107,7 +107,7 @@ class Locator(abc.ABC):
         self.layout = Layout({name: each.gathered for name, each in readings.items()})
         self.decoders = {name: each.decode for name, each in readings.items() if each.decode}
         self.viewed_fields = {name for name, each in readings.items() if takes_views(each)}
-        self.random_fields = {name for name, field in self.schema.items() if field.is_random}
+        self.decoded_last = {name for name, field in self.schema.items() if is_decoded_last(field)}
         self.can_slice = not self.derived and all(
             isinstance(field, Tensor) and field.varying_axes == (0,) and not field.needs_shapes
             for each in readings.values()

@@ -21,6 +21,7 @@ from ragbag.images.crops import draw_numbers
 from ragbag.images.decode import decode_images
 from ragbag.schema import Audio, Bytes, Field, Image, Json, List, Tensor, Video
 from ragbag.schema.dtypes import DType, convert
+from ragbag.schema.fields import leaf_of
 from ragbag.schema.media import Media
 from ragbag.source import Request
 
@@ -45,6 +46,11 @@ def takes_views(reading: Reading) -> bool:
     """Whether the decoder can read the stored bytes where they lie, and keeps none of them."""
     is_picture = getattr(reading.decode, "func", None) is _decode_images
     return is_picture and isinstance(reading.gathered, Bytes)
+
+
+def is_decoded_last(field: Field) -> bool:
+    """Whether decoding needs whole batches, to draw random numbers or to compare sounds' rates."""
+    return field.is_random or (isinstance(leaf := leaf_of(field), Audio) and leaf.needs_one_rate)
 
 
 def reading(field: Field, gathered: Field) -> Reading:

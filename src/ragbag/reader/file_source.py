@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ragbag.audio.codecs import header_of
 from ragbag.audio.decode import lengths_of_sounds
 from ragbag.batch.columns import Batch, join_columns, take_rows
 from ragbag.batch.gather import OUT_OF_ROOM, Gather
@@ -90,7 +91,7 @@ class FileSource(Origin):
             meanings=self._meanings,
             count_up_to=None if is_counted else self.list.count_up_to,
             skipped=self.list.skipped,
-            is_random=bool(locator.random_fields),
+            is_random=any(locator.schema[name].is_random for name in locator.decoded_last),
             can_slice=all(each.can_slice for each in set(self.list.locators)),
             layout=locator.layout if is_plain else None,
             files=[self],
@@ -111,8 +112,7 @@ class FileSource(Origin):
             columns = self._columns(locator, request, left)
         else:
             columns = self._columns_in_pieces(pieces, request)
-        # Random numbers are drawn for whole batches, so these wait until the pieces are joined.
-        self._decode(locator, columns, request, locator.random_fields)
+        self._decode(locator, columns, request, locator.decoded_last)
         if locator.derived:
             return request.split_and_pad({name: columns[name] for name in locator.schema})
         return locator.layout.batches(columns, request.bounds, request.pad)
@@ -149,7 +149,7 @@ class FileSource(Origin):
         return {n: take_rows(join_columns([part[n] for part in parts]), places) for n in shared}
 
     def _columns(self, locator: Locator, request: Request, left: Collection[str]) -> Batch:
-        """Gather records, and decode all but the random fields."""
+        """Gather records, and decode the fields that need not wait for whole batches."""
         slices = request.slices
         gather = self.gather(locator, request.indices, left=left, slices=slices)
         try:
@@ -161,7 +161,7 @@ class FileSource(Origin):
         except BadValueError as error:
             raise self._bad_value(error, request, locator.layout.names[error.column]) from None
         if locator.decoders or locator.derived:
-            names = (locator.decoders | locator.derived).keys() - locator.random_fields
+            names = (locator.decoders | locator.derived).keys() - locator.decoded_last
             self._decode(locator, columns, request, names)
         return columns
 
@@ -330,7 +330,17 @@ class FileSource(Origin):
         classes = self._metadata().get("class_names")
         found = self.list.backend.time_units() | (classes if isinstance(classes, dict) else {})
         numbers = {name for name, f in self.schema.items() if isinstance(leaf_of(f), Tensor)}
-        return {name: meaning for name, meaning in found.items() if name in numbers}
+        return {name: each for name, each in found.items() if name in numbers} | self._sound_rates()
+
+    def _sound_rates(self) -> dict[str, int]:
+        """The first record's, in each field whose sounds must all have one rate."""
+        rates, first = {}, np.zeros(1, np.int64)
+        for name, field in self.schema.items():
+            if isinstance(field, Audio) and field.needs_one_rate and len(self):
+                with contextlib.suppress(Error):  # reading the record will say what is wrong
+                    stored = self.read(Request(first, (0, 1), encoded=True))[0]
+                    rates[name] = header_of(stored[name][0]).rate
+        return rates
 
     def _placement(self) -> Placement:
         self.list.count_all()

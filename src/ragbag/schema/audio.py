@@ -10,19 +10,26 @@ from ragbag.limits import MAX_AUDIO_CHANNELS, MAX_AUDIO_RATE
 from ragbag.schema.fields import Tensor
 from ragbag.schema.media import Media
 
+DECLARE_A_RATE = (
+    "Declare rb.Audio(rate=16000), or another rate, to resample them all. To keep each clip's own "
+    "rate and be told it, declare rb.Audio(report=True)."
+)
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Audio(Media):
     """A WAV, FLAC, MP3 or Ogg file, decoded to float32 samples whose full scale is 1.
 
     Args:
-        rate: The samples a second that every clip is resampled to. None leaves each its own rate,
-            unless the data names one, as Hugging Face's columns may. Arrays are written at it.
+        rate: The samples a second that every clip is resampled to. Arrays are written at it. None
+            takes the rate that the data names, as Hugging Face's columns may. Otherwise nothing is
+            resampled, and reading clips of different rates together is an error.
         mono: Whether to average the channels, which gives the shape `(samples,)`. With False the
             shape is `(samples, channels)`.
         channels: With `mono=False`, how many channels every clip has. A mono file is repeated in
             each, and any other number is an error. None leaves each clip its own number.
-        report: Whether to add the field `NAME/rate`, with the rate of each clip's file.
+        report: Whether to add the field `NAME/rate`, with the rate of each clip's file. Clips of
+            different rates may then be read together.
         format: What arrays are written as: "wav", which is exact, or "flac", which rounds floats
             to 24 bits. Files are always kept as they are.
         default: The bytes of the file that a record without a sound gets.
@@ -59,6 +66,11 @@ class Audio(Media):
             (self.channels is None or not self.mono, "channels needs mono=False"),
             (self.format in ("wav", "flac"), "format must be 'wav' or 'flac'"),
         ]
+
+    @property
+    def needs_one_rate(self) -> bool:
+        """Whether its files must agree in rate, since a batch would not show that they differ."""
+        return self.rate is None and not self.report
 
     @property
     def delivered(self) -> Tensor:
