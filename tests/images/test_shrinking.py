@@ -1,6 +1,7 @@
 """Pictures that are stored shrunk or raw, because the user asked for that."""
 
 import io
+import os
 
 import numpy as np
 import PIL.Image
@@ -10,6 +11,7 @@ from typer.testing import CliRunner
 
 import ragbag as rb
 from ragbag.cli import app
+from ragbag.images import encode
 
 MASK = {"channels": 1, "nearest": True}
 
@@ -160,6 +162,39 @@ def test_every_way_of_writing_gives_the_same_files(tmp_path, folder):
     assert opened_by_pillow(expected[0]).size == (30, 40)
     for name in ("workers", "transform", "paths", "command"):
         assert stored(tmp_path / f"{name}.arrow") == expected, name
+
+
+@pytest.mark.parametrize("kind", ["generator", "pyarrow", "pandas", "datasets"])
+def test_workers_shrink_the_pictures_of_a_stream(tmp_path, monkeypatch, kind):
+    files = [saved(scene(60 + n, 80), "JPEG") for n in range(9)]
+    columns = {"image": files, "tags": [[n] * n for n in range(9)], "n": np.arange(9, dtype="i2")}
+    fields = {"image": rb.Image(max_side=40), "tags": None, "n": None}
+
+    def generator():
+        number = np.zeros((), "i2")  # which every record uses again
+        for number[...], (file, tags) in enumerate(zip(files, columns["tags"], strict=True)):
+            yield file, np.array(tags, int), number
+
+    stream = {
+        "generator": generator,
+        "pyarrow": lambda: pytest.importorskip(kind).table(columns).to_reader(4),
+        "pandas": lambda: pytest.importorskip(kind).DataFrame(columns),
+        "datasets": lambda: pytest.importorskip(kind).Dataset.from_dict(columns),
+    }[kind]
+    rb.write(tmp_path / "alone.arrow", stream(), fields)
+    parent, shrink = os.getpid(), encode._shrunk_pixels
+
+    def shrink_in_a_worker(*arguments):
+        assert os.getpid() != parent
+        return shrink(*arguments)
+
+    monkeypatch.setattr(encode, "_shrunk_pixels", shrink_in_a_worker)
+    rb.write(tmp_path / "workers.arrow", stream(), fields, workers=2)
+
+    alone, shared = (rb.open(tmp_path / name) for name in ("alone.arrow", "workers.arrow"))
+    assert shared.schema == alone.schema and shared["n"].tolist() == list(range(9))
+    assert [each.tolist() for each in shared["tags"]] == columns["tags"]
+    assert stored(tmp_path / "workers.arrow") == stored(tmp_path / "alone.arrow")
 
 
 def test_the_pictures_of_a_hugging_face_dataset_stay_upright(tmp_path):

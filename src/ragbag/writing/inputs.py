@@ -71,6 +71,10 @@ class Input(abc.ABC):
             yield InputChunk(start, count)
             start += count
 
+    def pieces_to_copy(self, size: Callable[[], int]) -> Iterator[InputChunk]:
+        """Like `pieces`, for records that go to no transform. A piece may be shorter."""
+        return self.pieces(size)
+
     @abc.abstractmethod
     def read(self, piece: InputChunk) -> Any:
         """A batch or an iterable of records, to be written as it is."""

@@ -34,11 +34,25 @@ class _TableInput(Input):
 
     is_indexed = False
 
+    def pieces_to_copy(self, size: Callable[[], int]) -> Iterator[InputChunk]:
+        start = 0
+        for table, count in self.everything():
+            done = 0
+            while rows := min(size(), count - done):
+                yield InputChunk(start, rows, _rows_of(table, done, done + rows))
+                start, done = start + rows, done + rows
+
     def read(self, piece: InputChunk) -> Any:
         return piece.content
 
     def transformed(self, piece: InputChunk, transform: Callable[[Any], Any]) -> Any:
         return transform(piece.content)
+
+
+def _rows_of(table: Any, start: int, stop: int) -> Any:
+    if isinstance(table, dict):
+        return {name: column[start:stop] for name, column in table.items()}
+    return table.take(np.arange(start, stop))  # pyarrow would pickle a slice with all the rest
 
 
 class PandasInput(_TableInput):

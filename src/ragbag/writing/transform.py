@@ -22,6 +22,8 @@ def copied(record: Any) -> Any:
     """A record that can wait for its batch, though its maker may use the same arrays again."""
     if isinstance(record, Mapping):
         return {name: copied(value) for name, value in record.items()}
+    if isinstance(record, tuple):
+        return getattr(record, "_make", tuple)(map(copied, record))
     return record.copy() if isinstance(record, np.ndarray | list) else record
 
 

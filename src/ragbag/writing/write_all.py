@@ -100,10 +100,11 @@ def _as_oriented(given: Input, name: str, field: Field | None) -> Field | None:
 
 def _workers_for_copying(given: Input, declared: Declared, workers: int) -> int:
     leaves = [leaf_of(field) for field in declared.values() if field]
-    if given.is_indexed and any(isinstance(each, Image) and each.rewrites_files for each in leaves):
+    if any(isinstance(each, Image) and each.rewrites_files for each in leaves):
         # Tasks grow by the size of their results, which says nothing of the originals' size.
         given.most_at_once = PICTURES_AT_ONCE
-    elif not isinstance(given, DatasetInput | RecordsInput):
+        return 0 if given.count == 0 else workers
+    if not isinstance(given, DatasetInput | RecordsInput):
         return 0  # columns that are in memory leave workers nothing to do
     if workers > 1 and not given.is_indexed:
         raise UsageError(

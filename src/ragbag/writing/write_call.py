@@ -71,7 +71,8 @@ class WriteJob:
                 share = most_records if total is None else (total - start) // pool.capacity
                 return max(1, min(most_records, share))
 
-            pieces = self.input.pieces(lambda: self.batch_size or task_records())
+            cut = self.input.pieces if self.transform else self.input.pieces_to_copy
+            pieces = cut(lambda: self.batch_size or task_records())
             for first in pieces:
                 batches = task_records() // self.batch_size if self.batch_size else 1
                 task = [first, *itertools.islice(pieces, max(0, batches - 1))]
