@@ -205,6 +205,7 @@ def test_targets_and_tracks(dense, bigwig, tmp_path):
         assert np.array_equal(batch["own"][row], expected * (3, 2)[row % 2])
 
 
+@pytest.mark.filterwarnings("ignore:.*will read as")
 @pytest.mark.parametrize("align_tracks", [False, True])
 def test_tracks_keep_nothing_of_the_window_before(tmp_path, bigwig, align_tracks):
     cohort = Cohort(tmp_path, dict.fromkeys("12", "A" * 3000), ["1 1 A C 0|1", "2 1 A C 0|1"])

@@ -200,11 +200,22 @@ def test_another_assembly(genome, tmp_path, wrap):
     assert rb.genomics.open(extract, [("1", 0, 128)], tracks=wrap(path))[0]["track"].sum() == 9
 
 
-def test_a_file_that_lacks_a_contig(genome, tmp_path):
-    tracks = rb.genomics.Tracks(write_bigwig(tmp_path / "a.bw", {"1": 140_000}, [("1", 0, 9, 1.0)]))
-    with pytest.warns(UserWarning, match="no 'chr2'"):
+@pytest.mark.parametrize("wrap", [str, rb.genomics.Tracks])
+def test_a_file_that_lacks_a_contig(genome, tmp_path, wrap):
+    tracks = wrap(write_bigwig(tmp_path / "a.bw", {"1": 140_000}, [("1", 0, 9, 1.0)]))
+    with pytest.warns(UserWarning, match="'a.bw': there is no 'chr2'"):
         ds = rb.genomics.open(genome[0], [("1", 0, 128), ("2", 0, 128)], tracks=tracks)
-    assert ds[:]["track"].ravel().tolist() == [9, 0]
+    assert [record["track"].sum() for record in ds] == [9, 0]
+
+
+@pytest.mark.parametrize("number", range(4))
+def test_a_file_that_is_read_in_place_equals_pybigtools(genome, number):
+    fasta, _, paths, values = genome
+    ds = rb.genomics.open(
+        fasta, REGIONS * 2, 3000, jitter=200, reverse_complement=True, tracks=paths[number]
+    )
+    as_bins = ds.map(lambda batch: batch | {"track": batch["track"][..., None]})
+    check(as_bins, values, 3000, 1, "sum", 0, [number], [0])
 
 
 @pytest.mark.parametrize(

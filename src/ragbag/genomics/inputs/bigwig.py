@@ -7,6 +7,7 @@ and both take several times as long as inflating the file does.
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import struct
@@ -17,20 +18,34 @@ from typing import Literal
 import numpy as np
 from isal import isal_zlib
 
-from ragbag.batch.ragged import offsets_of
 from ragbag.errors import CorruptFileError, Error, place
 from ragbag.genomics.inputs.arguments import INFLATE_ERROR
+from ragbag.genomics.inputs.limits import CONTIG_SHIFT, MAX_POSITION
 from ragbag.genomics.inputs.ranges import overlaps
-from ragbag.schema.dtypes import Array, Int64Array
+from ragbag.schema.dtypes import Array, DType, Int64Array
 
 INTERVAL = np.dtype([("start", "<u4"), ("end", "<u4"), ("value", "<f4")])
 BLOCK = np.dtype([(name, np.int64) for name in ("start", "end", "offset", "size")])
+"""A run of intervals that is compressed as one: its positions, and its bytes in the file."""
 
 MAGIC = 0x888FFC26
 CONTIG_TREE_HEADER_BYTES, BLOCK_TREE_HEADER_BYTES, NODE_HEADER_BYTES = 32, 48, 4
 SECTION_HEADER_BYTES = 24
 BED_GRAPH, VARIABLE_STEP, FIXED_STEP = 1, 2, 3
+ITEM_BYTES = {BED_GRAPH: 12, VARIABLE_STEP: 8, FIXED_STEP: 4}
 MAX_BLOCK_BYTES = 2**26
+
+_DAMAGE = (ValueError, TypeError, KeyError, OverflowError, struct.error, INFLATE_ERROR)
+
+# An item of the blocks' tree gives the contig and the position of its start and of its end. A
+# branch then gives its child's offset, and a leaf its block's offset and size.
+_BLOCK_BRANCH, _BLOCK_LEAF = "(2,2)u4,u8", "(2,2)u4,u8,u8"
+
+
+@functools.lru_cache(maxsize=64)
+def _item_dtype(layout: str, order: Literal["<", ">"]) -> DType:
+    """Kept, since NumPy takes longer to parse a layout than we take to search a node."""
+    return np.dtype(layout).newbyteorder(order)
 
 
 class BigWig:
@@ -57,22 +72,21 @@ class BigWig:
     def _leaves(
         self, root: int, branch: str, leaf: str, wanted: Callable[[Array], Array | slice]
     ) -> Iterator[Array]:
-        """The wanted items of a tree, in order. A branch's last member is its child's offset."""
+        """The wanted items of a tree, in order. A branch's second member is its child's offset."""
         waiting, seen = [root], set()
         while waiting:
             if (offset := waiting.pop()) in seen:
                 raise ValueError("its index runs in a circle")
             seen.add(offset)
             is_leaf, count = self._unpack("BxH", offset)
-            dtype = np.dtype(leaf if is_leaf else branch).newbyteorder(self._order)
-            items = np.frombuffer(
-                self._read(offset + NODE_HEADER_BYTES, count * dtype.itemsize), dtype
-            )
+            dtype = _item_dtype(leaf if is_leaf else branch, self._order)
+            data = self._read(offset + NODE_HEADER_BYTES, count * dtype.itemsize)
+            items = np.frombuffer(data, dtype)
             items = items[wanted(items)]
             if is_leaf:
                 yield items
             else:
-                waiting += items[(dtype.names or ())[-1]][::-1].tolist()
+                waiting += items["f1"][::-1].tolist()
 
     def contigs(self) -> dict[str, tuple[int, int]]:
         """Each contig's number in the file, and its length."""
@@ -85,36 +99,49 @@ class BigWig:
     def blocks(self, contig: int, ranges: Int64Array) -> Array:
         """A BLOCK for each stored block that touches some merged ranges of a contig."""
 
-        def span(items: Array) -> tuple[Int64Array, Int64Array]:
-            """From the start of this contig, as an item may begin or end on another."""
-            first, start, last, end = (items[f"f{n}"].astype(np.int64) for n in range(4))
-            return (first - contig << 32) + start, (last - contig << 32) + end
+        keys = ranges + (contig << CONTIG_SHIFT)
 
-        root, found = self._blocks_at + BLOCK_TREE_HEADER_BYTES, [np.zeros((0, 4), np.int64)]
-        branch, leaf = "u4,u4,u4,u4,u8", "u4,u4,u4,u4,u8,u8"
-        for items in self._leaves(root, branch, leaf, lambda items: overlaps(ranges, *span(items))):
-            found.append(
-                np.stack(
-                    [*span(items), items["f4"], items["f5"]], 1, dtype=np.int64, casting="unsafe"
-                )
+        def is_wanted(items: Array) -> Array:
+            edges = items["f0"].astype(np.int64).T
+            found: Array = overlaps(keys, *(edges[0] << CONTIG_SHIFT) + edges[1])
+            return found
+
+        root = self._blocks_at + BLOCK_TREE_HEADER_BYTES
+        found = []
+        for items in self._leaves(root, _BLOCK_BRANCH, _BLOCK_LEAF, is_wanted):
+            places = zip(
+                items["f0"].tolist(), items["f1"].tolist(), items["f2"].tolist(), strict=True
             )
-        return np.concatenate(found).view(BLOCK)[:, 0]
+            for ((first, start), (last, end)), offset, size in places:
+                # A block may begin or end on another contig.
+                start, end = (
+                    start if first == contig else 0,
+                    end if last == contig else MAX_POSITION,
+                )
+                found.append((start, end, offset, size))
+        return np.array(found, BLOCK)
 
     def intervals(self, contig: int, blocks: Array) -> Array:
         """An INTERVAL for each of the contig's in these blocks. They rise, and none overlap."""
-        # Neighbouring blocks are read at once, as each system call hands over the GIL.
-        sections = []
-        is_apart = blocks["offset"][1:] != (blocks["offset"] + blocks["size"])[:-1]
-        for run in np.split(blocks, np.flatnonzero(is_apart) + 1) if len(blocks) else ():
-            data = memoryview(self._read(int(run["offset"][0]), int(run["size"].sum())))
-            bounds = itertools.pairwise(offsets_of(run["size"]).tolist())
-            sections += [self._section(contig, data[start:stop]) for start, stop in bounds]
+        sections = [self._section(contig, data) for data in self._read_blocks(blocks)]
         intervals = np.frombuffer(b"".join(sections), INTERVAL.newbyteorder(self._order))
         intervals = intervals.astype(INTERVAL, copy=False)
         starts, ends = intervals["start"], intervals["end"]
         if (starts > ends).any() or (starts[1:] < ends[:-1]).any():
             raise ValueError("its intervals overlap, or are out of order")
         return intervals
+
+    def _read_blocks(self, blocks: Array) -> Iterator[memoryview]:
+        """Neighbouring blocks are read at once, as each system call hands over the GIL."""
+        runs: list[list[int]] = []  # the offsets at which each run's blocks begin, and its end
+        for _, _, offset, size in blocks.tolist():
+            if not runs or runs[-1][-1] != offset:
+                runs.append([offset])
+            runs[-1].append(offset + size)
+        for run in runs:
+            data = memoryview(self._read(run[0], run[-1] - run[0]))
+            for start, stop in itertools.pairwise(run):
+                yield data[start - run[0] : stop - run[0]]
 
     def _section(self, contig: int, data: bytes | memoryview) -> bytes | memoryview:
         if self._inflated_bytes:
@@ -123,7 +150,7 @@ class BigWig:
             if not inflater.eof:
                 raise ValueError("a block is cut short")
         own, start, _, step, span, kind, count = struct.unpack_from(self._order + "5IBxH", data)
-        size = count * {BED_GRAPH: 12, VARIABLE_STEP: 8, FIXED_STEP: 4}[kind] * (own == contig)
+        size = count * ITEM_BYTES[kind] * (own == contig)
         items = memoryview(data)[SECTION_HEADER_BYTES : SECTION_HEADER_BYTES + size]
         if len(items) < size:
             raise ValueError("a block is cut short")
@@ -142,12 +169,5 @@ def open_bigwig(path: Path) -> Iterator[BigWig]:
             yield BigWig(file.fileno())
         except Error:
             raise
-        except (
-            ValueError,
-            TypeError,
-            KeyError,
-            OverflowError,
-            struct.error,
-            INFLATE_ERROR,
-        ) as error:
+        except _DAMAGE as error:
             raise CorruptFileError(f"{place(path)}: cannot read it as BigWig ({error}).") from error

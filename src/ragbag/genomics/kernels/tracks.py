@@ -14,6 +14,7 @@ import numpy as np
 from llvmlite import ir
 
 from ragbag.genomics.kernels import lines
+from ragbag.genomics.kernels.intervals import FLOAT, INTERVAL_BYTES, has_value
 from ragbag.genomics.kernels.lines import LINE
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
@@ -34,10 +35,7 @@ from ragbag.kernels.memory import (
 
 PAGE_BITS = 16
 PAGE = 1 << PAGE_BITS
-FLOAT = 4
 FLOATS_PER_LINE = LINE // FLOAT
-INTERVAL_BYTES = 12
-MAGNITUDE, INFINITY = 0x7FFFFFFF, 0x7F800000
 AS_INTERVALS = -1
 FEW_TRACKS = 8
 """With fewer, a row is too narrow for vectors to help."""
@@ -102,7 +100,7 @@ def _interval(word: int) -> tuple[int, int, int]:
 @inline
 def _add_interval(first: int, end: int, start: int, stop: int, bits: int) -> int:
     """Append to the intervals from `first` to `end`, or lengthen the last. Gives the new end."""
-    if bits & MAGNITUDE == 0 or bits & MAGNITUDE > INFINITY or start >= stop:  # zero, or NaN
+    if not has_value(bits) or start >= stop:
         return end
     if end > first:
         last_start, last_stop, last_bits = _interval(word_at(end, -1))

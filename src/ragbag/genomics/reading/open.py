@@ -124,4 +124,5 @@ def open(
     matcher = ContigMatcher(genome.reference, np.unique(table.rows["contig"]).tolist())
     for name, given in tracks.items():
         source.add_track(name, given, matcher)
+    matcher.warn_of_missing_contigs()
     return Dataset(source)

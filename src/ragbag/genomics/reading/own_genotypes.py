@@ -15,7 +15,7 @@ from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.errors import SchemaError, UsageError, place
 from ragbag.genomics.building.alleles import list_alleles
 from ragbag.genomics.inputs.arguments import PathLike, choice
-from ragbag.genomics.inputs.limits import MAX_POSITION
+from ragbag.genomics.inputs.limits import CONTIG_SHIFT, MAX_POSITION
 from ragbag.genomics.inputs.regions import REGION, Regions, RegionTable, read_regions
 from ragbag.genomics.kernels.calls import CLAIM, KIND, UNSUPPORTED, settle
 from ragbag.genomics.kernels.sites import NO_CALL, SITE
@@ -27,9 +27,6 @@ from ragbag.genomics.variant_files.opening import read_sites
 from ragbag.genomics.variant_files.sites import Sites, join
 from ragbag.kernels.memory import address_of
 from ragbag.schema.dtypes import Array, Int64Array
-
-CONTIG_SHIFT = 32
-"""A site's key is its contig's number above its position."""
 
 
 def haplotypes(

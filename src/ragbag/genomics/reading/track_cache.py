@@ -15,8 +15,10 @@ from ragbag.batch import buffers
 from ragbag.batch.ragged import runs
 from ragbag.cpus import usable_cpus
 from ragbag.genomics.inputs.bigwig import BLOCK, BigWig, open_bigwig
+from ragbag.genomics.inputs.limits import CONTIG_SHIFT
 from ragbag.genomics.inputs.ranges import overlaps
 from ragbag.genomics.kernels import tracks as kernels
+from ragbag.genomics.kernels.intervals import FLOAT
 from ragbag.genomics.kernels.lines import LINE
 from ragbag.genomics.kernels.tracks import PAGE, PAGE_BITS, TRACK_PAGE
 from ragbag.genomics.store.page_files import equal_runs
@@ -31,7 +33,6 @@ from ragbag.workers import WorkerPool
 KIND, VERSION = "track", 1
 GROUP_BITS = PAGE_BITS + 4
 """Bases that are decoded at a time."""
-CONTIG_SHIFT = 32
 LEAST_SHARED_BYTES = 4 * 2**20
 """Less is decoded sooner than other processes could be started."""
 
@@ -116,7 +117,7 @@ def _write_contig(
     entry: Entry, file: BigWig, contig: int | None, pieces: Int64Array
 ) -> list[Array]:
     blocks = np.zeros(0, BLOCK) if contig is None else file.blocks(contig, pieces)
-    scratch, tables = buffers.empty((kernels.FLOAT * PAGE,), UINT8), []
+    scratch, tables = buffers.empty((FLOAT * PAGE,), UINT8), []
     for start, stop in equal_runs(pieces[:, 0] >> GROUP_BITS):
         own = pieces[start:stop]
         intervals = file.intervals(

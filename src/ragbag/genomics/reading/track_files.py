@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,15 @@ import numpy as np
 from ragbag.batch import buffers
 from ragbag.errors import UsageError, place
 from ragbag.genomics.inputs.arguments import ContigNames, existing_file, plain_contig_name, some
-from ragbag.genomics.inputs.bigwig import open_bigwig
+from ragbag.genomics.inputs.bigwig import INTERVAL, open_bigwig
 from ragbag.genomics.inputs.limits import MAX_POSITION
+from ragbag.genomics.kernels.intervals import fill_window, look_up
 from ragbag.genomics.store.reference import Reference
+from ragbag.kernels.memory import address_of
 from ragbag.schema.dtypes import Array, Int64Array
 
 FLOAT32 = np.dtype(np.float32)
+_NO_INTERVALS = np.zeros(0, INTERVAL)
 
 
 class ContigMatcher:
@@ -26,6 +30,7 @@ class ContigMatcher:
     def __init__(self, reference: Reference, contigs: Sequence[int]) -> None:
         self._reference, self._wanted = reference, set(contigs)
         self._known: dict[tuple[Any, ...], dict[int, int]] = {}  # most files list the same
+        self._incomplete: dict[Path, dict[int, int]] = {}
 
     def match(self, path: Path) -> dict[int, int]:
         """The file's number for each of the regions' contigs that it has."""
@@ -33,7 +38,20 @@ class ContigMatcher:
             listed = file.contigs()
         if (key := tuple(listed.items())) not in self._known:
             self._known[key] = self._match(path, listed)
+        if len(self._known[key]) < len(self._wanted):
+            self._incomplete[path] = self._known[key]
         return self._known[key]
+
+    def warn_of_missing_contigs(self) -> None:
+        """One warning for all the files that were matched."""
+        if self._incomplete:
+            in_every_file = self._wanted.intersection(*self._incomplete.values())
+            names = (self._reference.contigs.names[n] for n in sorted(self._wanted - in_every_file))
+            warnings.warn(
+                f"{some(path.name for path in self._incomplete)}: there is no {some(names)} in one "
+                "or more of these files, so their tracks will read as 0 there.",
+                stacklevel=3,
+            )
 
     def _match(self, path: Path, listed: dict[str, tuple[int, int]]) -> dict[int, int]:
         reference, own, numbers = self._reference, ContigNames(listed), {}
@@ -84,10 +102,9 @@ class TrackFiles:
     def read(self, contigs: Array, samples: Int64Array, rows: Array, length: int) -> Array:
         """The values along the reference, for each row's window."""
         out = buffers.empty((len(rows), length), FLOAT32)
-        starts = rows["anchor"] - rows["left"]
-        windows = self._windows(contigs, samples, starts, starts + length)
-        for target, values, is_reversed in zip(out, windows, rows["is_reversed"], strict=True):
-            target[:] = values[::-1] if is_reversed else values
+        starts, is_reversed = rows["anchor"] - rows["left"], rows["is_reversed"].tolist()
+        for row, intervals in self._intervals(contigs, samples, starts, starts + length):
+            _fill(out[row], intervals, int(starts[row]), bool(is_reversed[row]))
         return out
 
     def read_aligned(self, contigs: Array, samples: Int64Array, coordinates: Array) -> Array:
@@ -95,34 +112,37 @@ class TrackFiles:
         out = buffers.empty(coordinates.shape, FLOAT32)
         bases = tuple(range(1, coordinates.ndim))
         ends = coordinates.max(bases).astype(np.int64) + 1
-        # Unsigned, a -1 is the greatest. One more value is read, to be the 0 that it clips to.
-        starts = np.minimum(coordinates.view(np.uint32).min(bases), ends) - 1
-        windows = self._windows(contigs, samples, starts, ends)
-        for target, values, positions, start in zip(out, windows, coordinates, starts, strict=True):
-            values[0] = 0
-            values.take(positions - start, out=target, mode="clip")
+        # As unsigned numbers, the -1s of inserted bases are the greatest, so `min` passes them by.
+        starts = np.minimum(coordinates.view(np.uint32).min(bases), ends)
+        room = buffers.empty((int((ends - starts).max(initial=0)),), FLOAT32)
+        for row, intervals in self._intervals(contigs, samples, starts, ends):
+            start, positions = int(starts[row]), coordinates[row]
+            _fill(room[: ends[row] - start], intervals, start, False)
+            look_up(
+                address_of(room), start, address_of(positions), positions.size, address_of(out[row])
+            )
         return out
 
-    def _windows(
+    def _intervals(
         self, contigs: Array, samples: Int64Array, starts: Int64Array, ends: Int64Array
-    ) -> Iterator[Array]:
-        """Each window's values, with 0 wherever the file has nothing."""
-        held = values = None
-        for window in np.stack([samples % len(self._files), contigs, starts, ends], 1).tolist():
-            if values is None or window != held:  # in order, a region's samples follow one another
-                held, values = window, self._values(*window)
-            yield values
+    ) -> Iterator[tuple[int, Array]]:
+        """Each row with the intervals near its window. Each file is opened once."""
+        windows = np.stack([contigs, starts.clip(0), ends.clip(0, MAX_POSITION)], 1).tolist()
+        rows_of_window: dict[int, dict[tuple[int, ...], list[int]]] = {}  # by file
+        for row, number in enumerate((samples % len(self._files)).tolist()):
+            rows_of_window.setdefault(number, {}).setdefault(tuple(windows[row]), []).append(row)
+        for number, own in rows_of_window.items():
+            path, in_file = self._files[number]
+            with open_bigwig(path) as file:
+                for (contig, start, end), rows in own.items():
+                    intervals = _NO_INTERVALS
+                    if contig in in_file:
+                        blocks = file.blocks(in_file[contig], np.array([[start, end]]))
+                        intervals = file.intervals(in_file[contig], blocks)
+                    for row in rows:
+                        yield row, intervals
 
-    def _values(self, number: int, contig: int, start: int, end: int) -> Array:
-        path, contigs = self._files[number]
-        if contig not in contigs or end <= 0:
-            return np.zeros(end - start, np.float32)
-        with open_bigwig(path) as file:
-            ranges = np.array([[start, end]]).clip(0, MAX_POSITION)
-            intervals = file.intervals(contigs[contig], file.blocks(contigs[contig], ranges))
-        edges = (
-            np.stack([intervals["start"], intervals["end"]], 1).astype(np.int64).clip(start, end)
-        )
-        levels = np.zeros(2 * len(intervals) + 1, np.float32)  # a gap before and after each
-        levels[1::2] = np.where(np.isnan(intervals["value"]), 0, intervals["value"])
-        return levels.repeat(np.diff(edges.ravel(), prepend=start, append=end))
+
+def _fill(target: Array, intervals: Array, start: int, is_reversed: bool) -> None:
+    source = address_of(intervals)
+    fill_window(source, len(intervals), start, len(target), is_reversed, address_of(target))

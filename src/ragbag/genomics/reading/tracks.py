@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,11 @@ import numpy as np
 from ragbag.arguments import whole_number
 from ragbag.batch import buffers
 from ragbag.errors import UsageError, place
-from ragbag.genomics.inputs.arguments import PathLike, choice, matching_files, some, swapped_order
+from ragbag.genomics.inputs.arguments import PathLike, choice, matching_files, swapped_order
 from ragbag.genomics.inputs.limits import MAX_LENGTH, MAX_POSITION
 from ragbag.genomics.inputs.ranges import merged_by_contig
 from ragbag.genomics.kernels import tracks as kernels
+from ragbag.genomics.kernels.intervals import FLOAT
 from ragbag.genomics.kernels.lines import LINE
 from ragbag.genomics.reading.sequences import THREAD_BYTES
 from ragbag.genomics.reading.sharing import share
@@ -104,17 +104,6 @@ class DecodedTracks:
         self._limits[[*filter(reference.is_extract, np.unique(reach[0]).tolist())]] = MAX_POSITION
         self._cover = Cover(self._ranges(*reach))
         self._contigs = [matcher.match(path) for path in tracks.paths]
-        for contig in np.unique(reach[0]).tolist():
-            if lacking := [
-                p.name
-                for p, own in zip(tracks.paths, self._contigs, strict=True)
-                if contig not in own
-            ]:
-                name = reference.contigs.names[contig]
-                warnings.warn(
-                    f"{some(lacking)}: no {name!r} there, so it will read as 0.", stacklevel=4
-                )
-                break
         self._load()
 
     def _ranges(
@@ -149,15 +138,14 @@ class DecodedTracks:
         windows["limit"], windows["is_reversed"] = self._limits[contigs], rows["is_reversed"]
         windows["page_shift"] = self._cover.page_shifts(contigs, starts)
         out = buffers.empty((len(rows), self._bins, len(self._entries)), FLOAT32)
-        work = out.nbytes * min(
-            self.tracks.bin, 8
-        )  # a wide bin takes longer than its bytes suggest
+        # A wide bin takes longer to make than its bytes suggest.
+        work = out.nbytes * min(self.tracks.bin, 8)
         share(lambda part: self._write(windows[part], out[part]), len(rows), work // THREAD_BYTES)
         return out
 
     def _write(self, windows: Array, out: Array) -> None:
         count, tracks = len(self._entries), self.tracks
-        row_bytes = kernels.FLOAT * count
+        row_bytes = FLOAT * count
         tile_bins = min(max(TILE_BYTES // row_bytes, MIN_TILE_BINS), MAX_TILE_BINS, self._bins)
         tile_bytes = (tile_bins + 1) * row_bytes + LINE
         sizes = {
