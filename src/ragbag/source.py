@@ -257,17 +257,6 @@ def where(source: Source, index: int, field: str | None = None) -> str:
     return origin.where(int(indices[0]), field)
 
 
-def gather_across(source: Source, layout: Layout, request: Request) -> list[Batch]:
-    """Fill batches straight from several origins, with no second copy. `layout` is the source's."""
-    routes = list(source.route(request.indices))
-    while True:
-        gather = Gather(layout, len(request.indices))
-        if all(origin.locate(gather, indices, rows) for origin, indices, rows in routes):
-            break
-    columns = gather.finish(layout.padded(request.pad), request.bounds)
-    return layout.batches(columns, request.bounds, request.pad)
-
-
 def count_up_to(source: Source, wanted: int) -> int:
     """`min(wanted, len(source))`, which files can answer before all of them are indexed."""
     early = source.facts.count_up_to

@@ -16,6 +16,7 @@ from ragbag.batch.flat import conform
 from ragbag.batch.gather import Layout
 from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.batch.tensors import is_tensor, to_numpy
+from ragbag.dataset.gathering import gather_across
 from ragbag.dataset.kernels.route import sort_by_part
 from ragbag.dataset.meanings import common_meanings
 from ragbag.errors import SchemaError, place
@@ -23,7 +24,7 @@ from ragbag.kernels.memory import address_of
 from ragbag.schema import Field, List, Schema
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.merge import widen
-from ragbag.source import Change, Facts, Placement, Request, Route, Source, gather_across
+from ragbag.source import Change, Facts, Placement, Request, Route, Source
 
 
 class Concatenated(Source):
@@ -98,7 +99,7 @@ class Concatenated(Source):
     def _by_part(self, indices: Int64Array) -> Iterator[tuple[int, Int64Array, Int64Array]]:
         """For each part that has some: its number, their indices in it, and their rows here."""
         indices = np.ascontiguousarray(indices, np.int64)
-        rows, inner = np.empty((2, len(indices) + 1), np.int64)
+        rows, inner, scratch = np.empty((3, len(indices) + 1), np.int64)
         stops = np.zeros(len(self.parts), np.int64)
         sort_by_part(
             address_of(indices),
@@ -108,6 +109,7 @@ class Concatenated(Source):
             address_of(stops),
             address_of(rows),
             address_of(inner),
+            address_of(scratch),
         )
         for number, (start, stop) in enumerate(itertools.pairwise([0, *stops.tolist()])):
             if start < stop:

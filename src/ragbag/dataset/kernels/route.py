@@ -9,7 +9,8 @@ from llvmlite import ir
 from ragbag.kernels.jit import inline, kernel
 from ragbag.kernels.memory import (
     I64,
-    last_not_above,
+    WORD,
+    fill_bytes,
     operation,
     set_word,
     struct,
@@ -102,12 +103,12 @@ def choose_records(parts: int, draws: int, count: int, shares: int) -> None:
 
 @kernel
 def sort_by_part(
-    indices: int, count: int, starts: int, parts: int, stops: int, rows: int, inner: int
+    indices: int, count: int, starts: int, parts: int, stops: int, rows: int, inner: int, found: int
 ) -> None:
     """Group indices by part: where each one stood, and its index inside its part.
 
-    `stops` comes as zeros, and leaves with the end of each part's group. `rows` and `inner`
-    need one spare word at their ends.
+    `stops` comes as zeros, and leaves with the end of each part's group. `found` is scratch space.
+    `rows` and `inner` need one spare word at their ends.
     """
     if parts <= FEW_PARTS:  # a pass for each is quicker, as no step waits for a counter in memory
         place = 0
@@ -120,8 +121,9 @@ def sort_by_part(
                 place += (start <= index) & (index < stop)
             set_word(stops, part, place)
         return
+    _find_parts(indices, count, starts, parts, found)
     for entry in range(count):
-        part = last_not_above(starts, parts, word_at(indices, entry))
+        part = word_at(found, entry)
         set_word(stops, part, word_at(stops, part) + 1)
     total = 0
     for part in range(parts):
@@ -129,9 +131,21 @@ def sort_by_part(
         set_word(stops, part, total)
         total += size
     for entry in range(count):
-        index = word_at(indices, entry)
-        part = last_not_above(starts, parts, index)
+        part = word_at(found, entry)
         place = word_at(stops, part)
         set_word(stops, part, place + 1)
         set_word(rows, place, entry)
-        set_word(inner, place, index - word_at(starts, part))
+        set_word(inner, place, word_at(indices, entry) - word_at(starts, part))
+
+
+@inline
+def _find_parts(indices: int, count: int, starts: int, parts: int, found: int) -> None:
+    """A binary search for each index. All take each step together, so none waits for its last."""
+    fill_bytes(found, 0, WORD * count)
+    while parts > 1:
+        half = parts >> 1
+        for entry in range(count):
+            low = word_at(found, entry)
+            is_before = (word_at(indices, entry) - word_at(starts, low + half)) >> 63
+            set_word(found, entry, low + (half & ~is_before))
+        parts -= half
