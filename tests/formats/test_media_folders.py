@@ -174,6 +174,20 @@ def test_bad_and_lost_files_are_named_or_skipped(root):
         assert rb.open(root, on_corrupt="skip")[:]["path"] == ["a/1.png", "b/3.png"]
 
 
+def test_files_are_read_whole_whether_or_not_they_fit_the_kernels_memory(root, monkeypatch):
+    monkeypatch.setattr("ragbag.formats.media_folder.members.BYTES_AT_ONCE", 100)
+    files = [bytes([number]) * size for number, size in enumerate([40, 60, 1, 0, 101, 500, 100, 7])]
+    root.mkdir()
+    for number, file in enumerate(files):
+        (root / f"é{number}.png").write_bytes(file)
+    ds = rb.open(root, {"image": rb.Bytes()})
+    assert ds[:]["image"] == files and ds[::-1]["image"] == files[::-1]
+    (root / "é2.png").unlink()
+    os.mkfifo(root / "é2.png")
+    with pytest.raises(rb.CorruptFileError, match=r"é2\.png' cannot be read"):
+        ds[:]
+
+
 def test_opening_touches_no_file(root, monkeypatch):
     put(root, "a/0.png", "b/0.png")
     for number in range(1, 500):

@@ -154,10 +154,9 @@ class FolderBackend(Backend):
     def _read_files(
         self, field: Field, numbers: Int64Array, columns: Batch, request: Request, _: object
     ) -> Any:
-        files, decode = (
-            self.members.read(numbers[request.indices].tolist()),
-            decoder(field, Bytes()),
-        )
+        as_views = isinstance(field, Image) and not request.encoded  # decoding keeps none of them
+        files = self.members.read(numbers[request.indices].tolist(), as_views=as_views)
+        decode = decoder(field, Bytes())
         return decode(files, request) if decode else files
 
     def where(self, index: int, field: str | None) -> str:

@@ -7,13 +7,21 @@ import itertools
 import os
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
+from ragbag.batch import buffers
 from ragbag.batch.allowance import charge
 from ragbag.errors import CorruptFileError, LimitError, place
+from ragbag.formats.media_folder.kernels import OPEN_FLAGS, read_files
+from ragbag.kernels.memory import address_of
 from ragbag.limits import MAX_MEDIA_FILE_BYTES
+from ragbag.schema.dtypes import UINT8
 from ragbag.storage.files import File
 from ragbag.storage.find import FileGroup
 from ragbag.storage.location import LocalLocation
-from ragbag.storage.threads import ask_each
+from ragbag.storage.threads import in_parallel
+
+BYTES_AT_ONCE = 16 * 2**20
 
 
 class FolderFiles:
@@ -42,11 +50,16 @@ class FolderFiles:
         group, index = self._find(number)
         return f"{group.root.name.rstrip('/')}/{group.paths[index]}"
 
-    def read(self, numbers: list[int]) -> list[bytes]:
-        contents = []
-        for content in ask_each(self._read, numbers, remote=self.is_remote):
+    def read(self, numbers: list[int], *, as_views: bool) -> list[bytes | memoryview]:
+        """Each file's content. With `as_views` it may be a view of memory that files share."""
+        contents: list[bytes | memoryview] = []
+        if self.is_remote:
+            found: Iterator[bytes | memoryview] = in_parallel(self._fetch, numbers, remote=True)
+        else:
+            found = _read_local(list(map(self.name, numbers)))
+        for content in found:
             charge(len(content))
-            contents.append(content)
+            contents.append(content if as_views else bytes(content))
         return contents
 
     def mapped(self, numbers: list[int]) -> Iterator[memoryview]:
@@ -63,18 +76,38 @@ class FolderFiles:
         group, index = self._find(number)
         return group.member(index)
 
-    def _read(self, number: int) -> bytes:
-        if self.is_remote:
-            file = self._file(number)
-            _check_size(file.name, file.size)
-            return file.map().tobytes()
-        return _read_local(self.name(number))
+    def _fetch(self, number: int) -> bytes:
+        file = self._file(number)
+        _check_size(file.name, file.size)
+        return file.map().tobytes()
 
 
-def _read_local(path: str) -> bytes:
-    """With as few system calls as can be, since each one lets go of the GIL."""
+def _read_local(paths: list[str]) -> Iterator[bytes | memoryview]:
+    names = [os.fsencode(path) + b"\0" for path in paths]
+    joined = np.frombuffer(b"".join(names), UINT8)
+    starts = np.array([0, *itertools.accumulate(map(len, names))], np.int64)
+    done, ends = 0, np.empty(len(paths), np.int64)
+    while done < len(paths):
+        memory = buffers.empty((BYTES_AT_ONCE,), UINT8, is_scratch=True)
+        count = read_files(
+            address_of(joined),
+            address_of(starts[done:]),
+            len(paths) - done,
+            address_of(memory),
+            len(memory),
+            address_of(ends),
+        )
+        for start, end in itertools.pairwise([0, *ends[:count].tolist()]):
+            yield memory[start:end].data
+        if not count:
+            yield _read_alone(paths[done])
+        done += max(count, 1)
+
+
+def _read_alone(path: str) -> bytes:
+    """Read a file that is too large for the kernel's memory, or say why it cannot be read."""
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe must not hang the reader
+        descriptor = os.open(path, OPEN_FLAGS)
         try:
             _check_size(path, size := os.fstat(descriptor).st_size)
             return os.pread(descriptor, size, 0)
