@@ -251,3 +251,10 @@ def test_wide_genotypes_and_other_fields(tmp_path):
     ]
     for store in (tmp_path / "bcf", cohort.store):
         assert everyone(store, [("1", 0, 80)]) == expected
+
+
+def test_people_with_no_call_on_chry_have_no_copy_of_it(tmp_path):
+    records = ["1 2 A G 1|0 0|0 .|.", "Y 1 A C . 0 ./.", "Y 2 A G 1 . ./."]
+    cohort = Cohort(tmp_path, dict.fromkeys("1Y", "AAA"), records)
+    assert everyone(cohort.store, [("Y", 0, 3)]) == [["AGA"] * 2, ["AAA"] * 2, ["NNN"] * 2]
+    assert everyone(cohort.store, [("1", 0, 3)])[2] == ["AAA"] * 2

@@ -136,3 +136,12 @@ def test_a_pgen_file_that_knows_ref_is_not_second_guessed(tmp_path):
     path = write_pgen(tmp_path / "a.pgen", ["1 1 T A 0|1"])
     with pytest.raises(rb.Error, match="REF is 'T'"):
         rb.genomics.build(path, write_fasta(tmp_path / "ref.fa", {"1": "ACGT"}), tmp_path / "store")
+
+
+def test_chromosomes_past_22_are_autosomes_if_the_reference_has_them(tmp_path):
+    names = ["23", "24", "26"]
+    fasta = write_fasta(tmp_path / "ref.fa", dict.fromkeys(names, "AA"))
+    path = write_pgen(tmp_path / "a.pgen", [f"{name} 1 A G 1|1" for name in names], sexes="1")
+    assert rb.genomics.build(path, fasta, tmp_path / "store").haploid == 0
+    regions = [(name, 0, 2) for name in names]
+    assert everyone(tmp_path / "store", regions, haploid="N") == [["GA", "GA"]] * 3

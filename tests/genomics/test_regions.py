@@ -46,6 +46,7 @@ def opened(cohort, tmp_path):
         "1\t0\t5\t+\tA\nM\t2\t7\t-\tB\n",
         "1\t0\t5\tA\t+\nM\t2\t7\tB\t-\n",
         "chr\tstart\tend\tgene_strand\n1\t0\t5\t1\nM\t2\t7\t-1\n",
+        "chr\tstart\tend\tgeneStrand\n1\t0\t5\t1\nM\t2\t7\t-1\n",
         "chr\tstart\tend\tsense\tgender\ta\n1\t0\t5\t+\tf\tx\nM\t2\t7\t-\tm\ty\n",
         'chrom,start,end,name,strand\n1,0,5,"a, b",+\nM,2,7,c,-\n',
         "sep=;\nchrom;start;end;strand\n1;0;5;+\nM;2;7;-\n;;;\n",
@@ -98,6 +99,14 @@ def test_malformed_lines(opened, line, message):
     ("content", "message"),
     [
         ("seqnames,start,end\n1,1,5\n", "usually count positions from 1"),
+        ("seqid,source,type,start,end\n1,me,gene,1,5\n", "usually count positions from 1"),
+        ("#PeakID\tchr\tstart\tend\tstrand\tscore\np\t1\t1\t5\t+\t0\n", "usually count"),
+        ("chr,start,end\n1,3,3\n1,9,9\n", "every start equals its end"),
+        ("chr,start,end\n1,1,5\n1,6,10\n1,11,15\n", "one past the end"),
+        ("chr,start,end,x\n1,0,5,F\n1,0,5,R\n", "column 4 looks like a strand"),
+        ("chr,start,end,direction\n1,0,5,1\n1,0,5,-1\n", "column 4 looks like a strand"),
+        ("chr,start,end,is_reverse\n1,0,5,True\n", "column 4 looks like a strand"),
+        ('chr,start,end,note,y\n1,0,5,"two\nlines",3\n', "line 2: .*quote is not closed"),
         ("chr,start,end,length\n1,1,5,5\n1,1,9,3\n", "not in every row"),
         ("chr,start,end,width\n1,0,5,6\n", "disagree"),
         ("chr,start,end,a,b\n1,0,5,+,-\n1,0,5,-,+\n", "both look like a strand"),
@@ -252,3 +261,28 @@ def test_labelled_targets_for_a_reference(cohort):
     ds = rb.genomics.open(cohort.fasta, pandas.DataFrame(COLUMNS), targets=targets)
     assert (ds[:]["one"].tolist(), ds[:]["all"].tolist()) == ([10, 20], [[11, 0, 10], [21, 0, 20]])
     assert ds.metadata["targets"] == {"all": ["s1", "other", "s0"]}
+
+
+def test_whole_numbers_under_a_heading_that_both_have_are_labels(cohort):
+    regions = pandas.DataFrame(COLUMNS).assign(entrez=[7157, 672])
+    frame = pandas.DataFrame({"entrez": [672, 7157], "s0": [20, 10], "s1": [21, 11]})
+    assert cohort.open(regions, targets=frame)["target"].tolist() == [10, 11, 20, 21]
+    with pytest.raises(rb.Error, match="does not have each of the regions' values"):
+        cohort.open(regions, targets=frame.assign(entrez=[672, 1]))
+    ds = rb.genomics.open(cohort.fasta, regions, targets=regions["entrez"])
+    assert ds["target"].tolist() == [7157, 672]
+
+
+@pytest.mark.parametrize(
+    ("targets", "message"),
+    [
+        ([VALUES.loc["A", ["s1", "s0"]]] * 2, "give it as a data frame"),
+        (np.ma.masked_equal([[1, 2], [3, 4]], 4), "mask would be lost"),
+        ([[1], [2, 3]], "cannot make one array"),
+        ([["a", "b"], ["c", "d"]], "must hold numbers"),
+        (VALUES[:0], "it has no rows"),
+    ],
+)
+def test_targets_that_are_no_plain_array(cohort, targets, message):
+    with pytest.raises(rb.Error, match=f"field 'target': .*{message}"):
+        cohort.open(pandas.DataFrame(COLUMNS), targets=targets)

@@ -183,8 +183,9 @@ def test_report_counts_everything(tmp_path):
         "1 8 A C 0/1 0|0|1|1 FILTER=q",
         "1 9 A C 7 9 FORMAT=DP",
     ]
-    with pytest.warns(UserWarning, match="second copy"):
+    with pytest.warns(UserWarning, match="second copy|1 records have no GT") as said:
         cohort = Cohort(tmp_path, REF, records, unphased="as_written")
+    assert len(said) == 2
     assert cohort.report == rb.genomics.Report(
         samples=2,
         records=5,
@@ -200,7 +201,8 @@ def test_report_counts_everything(tmp_path):
         without_genotypes=1,
     )
     assert cohort.open([("1", 0, 4)]).metadata["report"] == vars(cohort.report)
-    passing = Cohort(tmp_path / "passing", REF, records, pass_only=True)
+    with pytest.warns(UserWarning, match="no GT"):
+        passing = Cohort(tmp_path / "passing", REF, records, pass_only=True)
     assert (passing.report.filtered, passing.read(6, 2)) == (1, ["CA", "CA"])
 
 

@@ -190,3 +190,19 @@ def test_bad_annotations(small, old, new, message):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(rb.Error, match=message):
         rb.genomics.transcripts(cohort.store, path)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "expected"),
+    [
+        ('gene_id "{}"; transcript_id "unknown";', [("unknown", "AC"), ("unknown", "TG")]),
+        ('gene_id "{}"; transcript_id "";', [("a", "AC"), ("b", "TG")]),
+        ("ID={};transcript_id=x%2C1,y", [("x,1", "ACTG"), ("y", "ACTG")]),
+    ],
+)
+def test_which_exons_make_one_transcript(tmp_path, attributes, expected):
+    line = "1\tme\texon\t{}\t{}\t.\t+\t.\t" + attributes + "\n"
+    (tmp_path / "a.gtf").write_text(line.format(1, 2, "a") + line.format(5, 6, "b"))
+    (tmp_path / "a.fa").write_text(">1\nACGTTGCA\n")
+    ds = rb.genomics.transcripts(tmp_path / "a.fa", tmp_path / "a.gtf", encoding="bytes")
+    assert [(each["transcript_id"], text(each["sequence"])) for each in ds] == expected

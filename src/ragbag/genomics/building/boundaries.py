@@ -13,7 +13,7 @@ import numpy as np
 
 from ragbag.genomics.inputs.limits import MAX_POSITION
 from ragbag.genomics.kernels.scanning import DIPLOID, SINCE_FIRST_CALL
-from ragbag.schema.dtypes import Int64Array
+from ragbag.schema.dtypes import Array, Int64Array
 
 NEVER = MAX_POSITION
 STILL_HAPLOID = -1
@@ -47,8 +47,13 @@ def claims_after(claims: Int64Array, boundary: Boundary, position: int) -> Int64
     return claims[claims[:, 0].argsort()]
 
 
-def haploid_stretches(boundaries: Iterable[Boundary], samples: int, contig_end: int) -> Int64Array:
-    """Sample, start and end of each haploid run. A run that nothing precedes begins at 0."""
+def ploidy(
+    boundaries: Iterable[Boundary], samples: int, contig_end: int
+) -> tuple[Int64Array, Array]:
+    """The sample, start and end of each haploid run, and whether each sample has any genotype.
+
+    A run that no genotype precedes begins at 0.
+    """
     since, was_called = np.full(samples, DIPLOID), np.zeros(samples, bool)
     found = []
     for boundary in boundaries:
@@ -68,4 +73,4 @@ def haploid_stretches(boundaries: Iterable[Boundary], samples: int, contig_end: 
         was_called |= is_called
     people = np.flatnonzero(since != DIPLOID)
     last = np.stack([people, since[people], np.maximum(since[people], contig_end)], 1)
-    return np.concatenate([*found, last])
+    return np.concatenate([*found, last]), was_called

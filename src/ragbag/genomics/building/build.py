@@ -14,14 +14,14 @@ from ragbag.arguments import whole_number
 from ragbag.cpus import usable_cpus
 from ragbag.errors import UsageError
 from ragbag.genomics.building import planning, selection
-from ragbag.genomics.building.boundaries import Boundary, haploid_stretches
+from ragbag.genomics.building.boundaries import Boundary, ploidy
 from ragbag.genomics.building.parts import BuildTask, BuiltPart, PartBuilder
 from ragbag.genomics.building.running import ON_RAY, build_parts
-from ragbag.genomics.building.samples import Samples
+from ragbag.genomics.building.samples import Samples, is_of_one_sex
 from ragbag.genomics.building.settings import Settings
 from ragbag.genomics.inputs.arguments import PathLike, choice, existing_file
 from ragbag.genomics.inputs.fasta import FastaBases
-from ragbag.genomics.inputs.ranges import merged_by_contig
+from ragbag.genomics.inputs.ranges import NO_RANGES, merged_by_contig
 from ragbag.genomics.inputs.regions import Regions, read_regions
 from ragbag.genomics.store.cohort import Coverage, StoreWriter
 from ragbag.genomics.store.publishing import publishing
@@ -30,8 +30,6 @@ from ragbag.genomics.store.report import Report
 from ragbag.genomics.variant_files.opening import open_variant_file, variant_paths
 from ragbag.progress import Progress
 from ragbag.workers import MAX_WORKERS
-
-_NO_RANGES = np.zeros((0, 2), np.int64)
 
 
 def build(
@@ -93,8 +91,9 @@ def build(
             ranges = merged_by_contig(table["contig"], table["start"], table["end"])
         size = planning.part_bytes(files, len(people.names))
         contigs = planning.survey(files, people, genome, size, folders.scratch)
-        for contig in contigs if ranges is not None else ():
-            selection.restrict(contig, files, (ranges or {}).get(contig.number, _NO_RANGES))
+        if ranges is not None:
+            for contig in contigs:
+                selection.restrict(contig, files, ranges.get(contig.number, NO_RANGES))
         by_number = {contig.number: contig for contig in contigs}
         builder = PartBuilder(
             files, by_number, settings, folders.store, genome.checksum, folders.parts
@@ -107,6 +106,12 @@ def build(
         warnings.warn(
             f"{report.extra_copies} calls beyond a sample's second copy were left out: "
             "a store holds two haplotypes.",
+            stacklevel=2,
+        )
+    if report.without_genotypes:
+        warnings.warn(
+            f"{report.without_genotypes} records have no GT field, so everyone will read as the "
+            "reference there. Dosages and likelihoods are not read.",
             stacklevel=2,
         )
     return report
@@ -134,7 +139,12 @@ def _write_store(
 
         for contig, run in itertools.groupby(copied(), lambda each: each[0]):
             boundaries, end = (each for _, each in run), genome.rows[contig]["contig_end"]
-            out.add_stretches(contig, haploid_stretches(boundaries, len(samples), end))
+            stretches, is_called = ploidy(boundaries, len(samples), end)
+            out.add_stretches(contig, stretches)
+            # A file that has everyone gives the females only missing calls on chrY.
+            if is_of_one_sex(genome.contigs.names[contig]) and 0 < is_called.sum() < len(samples):
+                known = coverage.absent.get(contig, np.zeros(0, np.int64))
+                coverage.absent[contig] = np.union1d(known, np.flatnonzero(~is_called))
         if report.without_genotypes == report.records - report.filtered > 0:
             raise UsageError(
                 "no record has a GT field, so everyone would read as the reference. "

@@ -12,7 +12,9 @@ from ragbag.genomics.kernels.sites import NOT_KEPT
 from ragbag.genomics.variant_files.sites import VariantFile
 from ragbag.schema.dtypes import Int64Array
 
-_OF_ONE_SEX = ("y", "w")
+
+def is_of_one_sex(contig: str) -> bool:
+    return plain_contig_name(contig) in ("y", "w")
 
 
 class Samples:
@@ -59,7 +61,7 @@ class Samples:
             is_there = np.zeros(len(self.names), bool)
             is_there[own[own != NOT_KEPT]] = True
             lacking = np.flatnonzero(~is_there)
-            if absent is None and plain_contig_name(contig) in _OF_ONE_SEX:
+            if absent is None and is_of_one_sex(contig):
                 absent, first = lacking, file
             if len(odd := lacking if absent is None else np.setxor1d(lacking, absent)):
                 other = first if first != file else self._file_with(odd[0])

@@ -8,7 +8,7 @@ import numpy as np
 
 from ragbag.genomics.building.alleles import effects_of
 from ragbag.genomics.building.planning import PAST_EVERY_POSITION, Contig
-from ragbag.genomics.inputs.ranges import merged, overlaps
+from ragbag.genomics.inputs.ranges import NO_RANGES, merged, overlaps
 from ragbag.genomics.kernels.calls import APPLIED
 from ragbag.genomics.variant_files.sites import Sites, VariantFile
 from ragbag.schema.dtypes import Array, Int64Array
@@ -24,7 +24,7 @@ def restrict(contig: Contig, files: Sequence[VariantFile], ranges: Int64Array) -
     bases as any person could lose within it.
     """
     searched = merged(ranges + np.array([-MAX_FLANK, MAX_FLANK]))
-    deletions, extents = [np.zeros((0, 2), np.int64)], {}
+    deletions, extents = [NO_RANGES], {}
     for number, slices in contig.slices.items():
         file, name = files[number], slices[0].contig
         starts = [min(file.first_reaching(name, max(s, 0)), s) for s in searched[:, 0].tolist()]

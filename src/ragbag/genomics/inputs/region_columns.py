@@ -8,7 +8,7 @@ import numpy as np
 
 from ragbag.errors import UsageError
 from ragbag.genomics.inputs.arguments import some
-from ragbag.genomics.inputs.tables import NO_VALUE, Table, is_one_of, is_text
+from ragbag.genomics.inputs.tables import NO_VALUE, TEXT, Table, is_one_of, is_text
 from ragbag.schema.dtypes import Array, Int64Array
 
 BED_STRAND = 5
@@ -20,7 +20,8 @@ _PLAIN = [re.compile(rf"(?i)(chrom_?)?({word})") for word in ("start|begin", "en
 _LOOSE = [
     re.compile(rf"(?i)(?!thick|cds|block).*({word}).*") for word in ("start|begin", "end|stop")
 ]
-_STRAND = re.compile(r"(?i)(.*[^a-z])?(strand|orientation)([^a-z].*)?")
+_STRAND = re.compile(r"(?i).*(strand|orientation)([^a-z].*)?")
+_MAY_BE_STRAND = re.compile(r"(?i)dir|direction|ori|(anti)?sense|(is_?)?(rev|reversed?|minus|rc)")
 _WIDTH = re.compile(r"(?i)(.*[_ .])?(width|length|len|size|span|seq|sequence)")
 # As people, BioMart and biomaRt name a start that counts from 1.
 _FROM_ONE = re.compile(r"(?i).*((1|one)[-_ .]?(based|indexed)|\(bp\)|\.bp\.).*|start_position")
@@ -28,16 +29,9 @@ _FROM_ZERO = re.compile(r"(?i).*(0|zero)[-_ .]?(based|indexed).*")
 
 _PLUS, _MINUS = ("+", "1", "+1", "1.0"), ("-", "-1", "-1.0")
 _NEITHER = ("*", *NO_VALUE)  # R writes * for neither
-_STRAND_WORDS = (
-    "plus",
-    "minus",
-    "forward",
-    "reverse",
-    "fwd",
-    "rev",
-    "\N{MINUS SIGN}",
-    "\N{EN DASH}",
-)
+_PLUS_WORDS = ("+", "plus", "forward", "fwd")
+_MINUS_WORDS = ("-", "minus", "reverse", "rev", "r", "\N{MINUS SIGN}", "\N{EN DASH}")
+_TRUTH_VALUES = ("True", "False", "true", "false", "TRUE", "FALSE")
 
 
 def find_coordinates(headings: list[str]) -> tuple[int | None, int | None, int | None]:
@@ -77,9 +71,9 @@ def find_strand(table: Table, others: list[int]) -> tuple[int | None, Array]:
         named = [BED_STRAND]
     strands = {at: _read_strands(table, at) for at in named}
     if not any(is_given.any() for _, is_given in strands.values()):
-        unnamed = [at for at in others if at not in named and _looks_like_strand(table.columns[at])]
+        unnamed = [at for at in others if at not in named and _looks_like_strand(table, at)]
         for at in unnamed:
-            cells = table.columns[at]
+            cells = table.columns[at].astype(TEXT)
             # A column of dashes alone may only say that it has no values.
             if named or not ((cells == "+").any() and is_one_of(cells, "+-.*").all()):
                 row = int((~is_one_of(cells, _NEITHER)).argmax())
@@ -102,7 +96,7 @@ def find_strand(table: Table, others: list[int]) -> tuple[int | None, Array]:
 
 def _read_strands(table: Table, column: int) -> tuple[Array, Array]:
     """Whether each row is on the minus strand, and whether it names a strand at all."""
-    cells = table.columns[column].astype(np.dtypes.StringDType())
+    cells = table.columns[column].astype(TEXT)
     is_minus = is_one_of(cells, _MINUS)
     is_given = is_minus | is_one_of(cells, _PLUS)
     if (is_odd := ~is_given & ~is_one_of(cells, _NEITHER)).any():
@@ -111,14 +105,24 @@ def _read_strands(table: Table, column: int) -> tuple[Array, Array]:
     return is_minus, is_given
 
 
-def _looks_like_strand(cells: Array) -> bool:
-    words = ("+", "-", *_STRAND_WORDS)
-    if not is_text(cells) or (
-        cells[0].lower() not in (*words, *_NEITHER) and cells[0] not in _NEITHER
-    ):
+def _looks_like_strand(table: Table, column: int) -> bool:
+    """Whether a column that is not headed as a strand holds only what could name one."""
+    cells = table.columns[column]
+    if cells.ndim > 1:
         return False
-    is_strand = is_one_of(np.strings.lower(cells), words)
-    return bool(is_strand.any() and (is_strand | is_one_of(cells, _NEITHER)).all())
+    if column < len(table.headings) and _MAY_BE_STRAND.fullmatch(table.headings[column]):
+        cells = cells.astype(TEXT)
+        is_strand = is_one_of(cells, (*_PLUS, *_MINUS, *_TRUTH_VALUES))
+        if is_strand.any() and (is_strand | is_one_of(cells, _NEITHER)).all():
+            return True
+    words = (*_PLUS_WORDS, *_MINUS_WORDS)
+    # The first cell rules out most columns, which spares looking at the rest.
+    if not is_text(cells) or not (cells[0].lower() in (*words, "f") or cells[0] in _NEITHER):
+        return False
+    lower = np.strings.lower(cells)
+    is_strand = is_one_of(lower, words)
+    # An F means forward only beside an R. Alone, it is more likely a sex or R's FALSE.
+    return bool(is_strand.any() and (is_strand | (lower == "f") | is_one_of(cells, _NEITHER)).all())
 
 
 def counts_from_one(
@@ -127,11 +131,11 @@ def counts_from_one(
     """Whether the table's own columns show that its starts count from 1."""
     if not table.headings:
         return False
-    contig_heading, start_heading = (table.headings[at] for at in coordinates[:2])
+    start_heading = table.headings[coordinates[1]]
     if _FROM_ZERO.fullmatch(start_heading):
         return False
     remedy = f'Rename {start_heading!r} to "start_0based" or "start_1based".'
-    shown = {_FROM_ONE.fullmatch(start_heading) is not None} - {False}
+    shown = {True} if _FROM_ONE.fullmatch(start_heading) else set()  # each column's answer
     for at, heading in enumerate(table.headings):
         if at not in coordinates and _WIDTH.fullmatch(heading) and table.columns[at].ndim == 1:
             values = table.values(at)
@@ -146,11 +150,31 @@ def counts_from_one(
                 )
     if len(shown) > 1 or (True in shown and (starts <= 0).any()):
         raise UsageError(f"{table.source}: its columns disagree on where positions start. {remedy}")
-    is_granges_or_gtf = contig_heading.lower() in ("seqnames", "seqname")
-    is_saf = table.headings[:5] == ["GeneID", "Chr", "Start", "End", "Strand"]
-    if not shown and (is_granges_or_gtf or is_saf) and (starts > 0).all():
+    if shown or (starts <= 0).any():
+        return True in shown
+    if sign := _sign_of_one(table, coordinates, starts, ends):
         raise UsageError(
-            f"{table.source}: tables with the headings {some(table.headings)} usually count "
-            f"positions from 1, but BED counts from 0. {remedy}"
+            f"{table.source}: {sign} usually count positions from 1, but BED counts from 0. "
+            + remedy
         )
-    return True in shown
+    return False
+
+
+def _sign_of_one(
+    table: Table, coordinates: tuple[int, int, int], starts: Int64Array, ends: Int64Array
+) -> str | None:
+    """What suggests, without showing it, that the table counts from 1."""
+    headings = table.headings
+    is_granges_or_gtf = headings[coordinates[0]].lower() in ("seqnames", "seqname")
+    # PyRanges, which counts from 0, writes these with capitals.
+    is_gff = "source" in headings and ("type" in headings or "feature" in headings)
+    is_saf = headings[:5] == ["GeneID", "Chr", "Start", "End", "Strand"]
+    is_homer = headings[0].startswith("PeakID")
+    if is_granges_or_gtf or is_gff or is_saf or is_homer:
+        return f"tables with the headings {some(headings)}"
+    if (starts == ends).all():
+        return "tables in which every start equals its end"
+    is_next_tile = (starts[1:] == ends[:-1] + 1) & (ends[1:] - starts[1:] > 1)
+    if len(starts) > 2 and is_next_tile.mean() > 0.5:
+        return "tables in which each region starts one past the end of the one before"
+    return None

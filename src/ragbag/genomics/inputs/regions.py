@@ -85,12 +85,16 @@ def _listed(regions: Iterable[Any]) -> Table:
             )
         contig, start, end, strand = (*row, None)[:4]
         if not (type(start) is type(end) is int and -MAX_POSITION <= start <= end <= MAX_POSITION):
-            start = whole_number(f"{where}: the start", start, -MAX_POSITION, MAX_POSITION)
-            end = whole_number(f"{where}: the end", end, start, MAX_POSITION)
+            start, end = _checked_span(where, start, end)
         rows.append((str(contig), start, end, "" if strand is None else str(strand)))
     dtypes: list[Any] = [tables.TEXT, np.int64, np.int64, tables.TEXT]
     columns = [np.array([row[at] for row in rows], dtype) for at, dtype in enumerate(dtypes)]
-    return Table("regions", ["chrom", "start", "end", "strand"], columns)
+    return Table("regions", ["chrom", "start_0based", "end", "strand"], columns)
+
+
+def _checked_span(where: str, start: Any, end: Any) -> tuple[int, int]:
+    start = whole_number(f"{where}: the start", start, -MAX_POSITION, MAX_POSITION)
+    return start, whole_number(f"{where}: the end", end, start, MAX_POSITION)
 
 
 def regions_of(table: Table, contigs: ContigNames) -> RegionTable:
@@ -98,12 +102,10 @@ def regions_of(table: Table, contigs: ContigNames) -> RegionTable:
         raise UsageError(f"{table.source}: no region is listed.")
     coordinates = _coordinates(table, contigs)
     starts, ends = (_positions(table, at) for at in coordinates[1:])
-    for row in np.flatnonzero((starts < -MAX_POSITION) | (starts > ends) | (ends > MAX_POSITION))[
-        :1
-    ]:
-        where = table.where(row)
-        start = whole_number(f"{where}: the start", int(starts[row]), -MAX_POSITION, MAX_POSITION)
-        whole_number(f"{where}: the end", int(ends[row]), start, MAX_POSITION)
+    is_bad = (starts < -MAX_POSITION) | (starts > ends) | (ends > MAX_POSITION)
+    if is_bad.any():
+        row = int(is_bad.argmax())
+        _checked_span(table.where(row), int(starts[row]), int(ends[row]))
     others = [at for at in range(len(table.columns)) if at not in coordinates]
     strand, is_minus = region_columns.find_strand(table, others)
     origin = int(region_columns.counts_from_one(table, coordinates, starts, ends))
@@ -157,21 +159,26 @@ def _positions(table: Table, column: int) -> Int64Array:
         return positions
     if cells.ndim > 1 or cells.dtype.kind == "b":
         raise UsageError(f"{table.source}: the start and the end must be whole numbers.")
-    for row in np.flatnonzero((np.floor(cells) != cells) | (np.abs(cells) > 2**62))[:1].tolist():
-        _position(table, row, str(cells[row]))
+    if (is_bad := (np.floor(cells) != cells) | (np.abs(cells) > 2**62)).any():
+        row = int(is_bad.argmax())
+        raise _not_a_position(table, row, str(cells[row]))
     return cells.astype(np.int64)
 
 
 def _position(table: Table, row: int, text: str) -> int:
     if _POSITION.fullmatch(text):
         return int(decimal.Decimal(text.replace(",", "")))
-    cells = [str(column[row]) for column in table.columns[:12]]
+    raise _not_a_position(table, row, text)
+
+
+def _not_a_position(table: Table, row: int, text: str) -> UsageError:
+    cells = [str(column[row]) for column in table.columns[: len(_BED)]]
     if sum(map(bool, cells)) < 3:
-        raise UsageError(
+        return UsageError(
             f"{table.where(row)}: expected a contig, a start and an end, with tabs or spaces "
             f"between them, or commas in every line; found {' '.join(cells).strip()[:80]!r}."
         )
-    raise UsageError(
+    return UsageError(
         f"{table.where(row)}: found {text[:40]!r}, but the start and the end must be whole "
         "numbers from 0, written out in digits."
     )
@@ -187,17 +194,10 @@ def _contig_numbers(table: Table, column: int, contigs: ContigNames) -> list[int
 
 def _named_columns(table: Table, chosen: list[int]) -> dict[str, Array]:
     """A column with no heading has BED's name for it. One with no value in any row is left out."""
-    is_peaks = ".narrowpeak" in table.source.lower() or (
-        len(table.columns) == len(_NARROW_PEAK)
-        and not any(is_text(table.values(n)) for n in (6, 8, 9))
-    )
-    usual = _NARROW_PEAK if is_peaks else _BED if len(table.columns) == len(_BED) else _FIRST_SIX
+    names = [*table.headings, *_usual_names(table)[len(table.headings) :]]
     columns: dict[str, Array] = {}
     for at in chosen:
-        values = table.values(at)
-        name = (
-            table.headings[at] if at < len(table.headings) else usual[at] if at < len(usual) else ""
-        )
+        values, name = table.values(at), names[at] if at < len(names) else ""
         if is_text(values) and is_one_of(values, tables.NO_VALUE).all():
             continue
         if (name := name or f"column_{at + 1}") in columns:
@@ -215,14 +215,25 @@ def _named_columns(table: Table, chosen: list[int]) -> dict[str, Array]:
     return columns
 
 
+def _usual_names(table: Table) -> tuple[str, ...]:
+    """What narrowPeak or BED calls the columns of a table with no header."""
+    has_peak_numbers = len(table.columns) == len(_NARROW_PEAK) and not any(
+        is_text(table.values(_NARROW_PEAK.index(name)))
+        for name in ("signalValue", "qValue", "peak")
+    )
+    if has_peak_numbers or ".narrowpeak" in table.source.lower():
+        return _NARROW_PEAK
+    return _BED if len(table.columns) == len(_BED) else _FIRST_SIX
+
+
 def _summits(rows: Array, columns: dict[str, Array], origin: int) -> Int64Array | None:
     """narrowPeak counts a summit from the peak's start; other tables give its position."""
     starts, ends = rows["start"].astype(np.int64), rows["end"]
     for name, values in columns.items():
         if name.lower() in _SUMMITS and values.dtype.kind in "iu" and values.ndim == 1:
-            ways = [starts + values] * (name.lower() != "abs_summit")
-            ways += [values.astype(np.int64) - origin] * (name.lower() != "peak")
-            for summits in ways:
+            relative, absolute = starts + values, values.astype(np.int64) - origin
+            ways = {"peak": [relative], "abs_summit": [absolute], "summit": [relative, absolute]}
+            for summits in ways[name.lower()]:
                 if ((values == NO_SUMMIT) | (summits >= starts) & (summits < ends)).all():
                     return np.where(values == NO_SUMMIT, NO_SUMMIT, summits)
     return None

@@ -48,11 +48,9 @@ class Table:
         return len(self.columns[0]) if self.columns else 0
 
     def where(self, row: int) -> str:
-        return (
-            f"{self.source}[{row}]"
-            if self.lines is None
-            else f"{self.source}, line {self.lines[row]}"
-        )
+        if self.lines is None:
+            return f"{self.source}[{row}]"
+        return f"{self.source}, line {self.lines[row]}"
 
     def values(self, column: int) -> Array:
         """A column as numbers if it holds only those, and otherwise as text."""
@@ -90,11 +88,9 @@ def _as_numbers(cells: Array) -> Array:
     if is_code.any() or is_empty.all() or (np.strings.find(cells, "_") >= 0).any():
         return cells
     with contextlib.suppress(ValueError, OverflowError):
-        return (
-            cells.astype(np.int64)
-            if is_whole.all()
-            else np.where(is_empty, "nan", cells).astype(float)
-        )
+        if is_whole.all():
+            return cells.astype(np.int64)
+        return np.where(is_empty, "nan", cells).astype(float)
     return cells
 
 
@@ -112,18 +108,25 @@ def read_text(
     for number, line in numbered_lines(path, what):
         if _TRACK_LINE.match(line) or (line[0] == "#" and lines):
             continue
-        own = split or _splitter(line)
-        cells = own(line.lstrip("# ") if line[0] == "#" else line, len(headings))
+        is_comment, split_this = line[0] == "#", split or _splitter(line)
+        try:
+            cells = split_this(line.lstrip("# ") if is_comment else line, len(headings))
+        except csv.Error as error:
+            if is_comment:
+                continue
+            raise UsageError(
+                f"{place(path)}, line {number}: cannot divide it into cells ({error}). A cell in "
+                "quotes must end on the line on which it starts."
+            ) from error
         if len(cells) > MAX_COLUMNS:
             raise UsageError(f"{place(path)}, line {number}: more than {MAX_COLUMNS} columns.")
-        if (
-            not lines
-            and any(cells)
-            and (is_header(cells, line[0] == "#") if is_header else not headings)
-        ):
-            headings, split = cells, None if line[0] == "#" else own
-        elif any(cells) and line[0] != "#" and not cells[0].startswith("#"):
-            split, held = own, held + len(cells)
+        if not any(cells):
+            continue
+        if not lines and (is_header(cells, is_comment) if is_header else not headings):
+            # The header's delimiter holds for the rows, unless the header is a comment.
+            headings, split = cells, None if is_comment else split_this
+        elif not is_comment and not cells[0].startswith("#"):
+            split, held = split_this, held + len(cells)
             lines.append(number)
             rows.append(cells)
             if held > BATCH_CELLS:
@@ -151,9 +154,12 @@ def _splitter(line: str) -> Callable[[str, int], list[str]]:
 
 
 def _csv_cells(line: str, delimiter: str) -> list[str]:
-    with contextlib.suppress(csv.Error):
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    return [line]
+    # The reader takes the second line only to go on with a cell whose quotes are still open.
+    reader = csv.reader([line, ""], delimiter=delimiter, skipinitialspace=True)
+    cells = next(reader)
+    if reader.line_num > 1:
+        raise csv.Error("a quote is not closed")
+    return cells
 
 
 def _split_at_tabs(line: str, width: int) -> list[str]:
@@ -165,12 +171,15 @@ def _split_at_tabs(line: str, width: int) -> list[str]:
     if not _UNUSUAL.search(line):
         return cells
     cells = [cell.strip() for cell in cells]
-    has_spaces = any(" " in cell and not _SPACED_NUMBER.fullmatch(cell) for cell in cells[:3])
-    has_spaces = has_spaces and len(cells) != width
-    has_spaces = has_spaces and any(word.isdigit() for word in " ".join(cells[:3]).split())
+    # These are the signs that spaces, or runs of tabs, divide some of the columns too.
+    has_spaced_coordinates = (
+        len(cells) != width
+        and any(" " in cell and not _SPACED_NUMBER.fullmatch(cell) for cell in cells[:3])
+        and any(word.isdigit() for word in " ".join(cells[:3]).split())
+    )
     has_wide_gaps = "" in cells[:3] and (len(cells) == 4 or cells[:5].count("") > 1)
     hides_strand = len(cells) < 6 and cells[-1].endswith((" +", " -"))
-    if len(cells) < 3 or has_wide_gaps or has_spaces or hides_strand:
+    if len(cells) < 3 or has_wide_gaps or has_spaced_coordinates or hides_strand:
         cells = line.split()
     return [cell.strip('"') for cell in cells]
 
@@ -178,7 +187,8 @@ def _split_at_tabs(line: str, width: int) -> list[str]:
 def is_frame(value: Any) -> bool:
     """Whether its columns have names: a pandas, Polars or Arrow table, or a structured array."""
     is_structured = isinstance(value, np.ndarray) and value.dtype.names is not None
-    return is_structured or hasattr(value, "columns")
+    # A lazy frame of Polars warns if it is asked for its columns, so its type is asked first.
+    return is_structured or hasattr(type(value), "columns") or hasattr(value, "columns")
 
 
 def read_frame(frame: Any, source: str) -> Table:

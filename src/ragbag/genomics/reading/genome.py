@@ -10,7 +10,8 @@ import numpy as np
 
 from ragbag.errors import Error, NotFoundError, place
 from ragbag.genomics.inputs.arguments import PathLike, some
-from ragbag.genomics.inputs.ranges import contains
+from ragbag.genomics.inputs.limits import CONTIG_SHIFT
+from ragbag.genomics.inputs.ranges import NO_RANGES, contains, merged
 from ragbag.genomics.store.cohort import Store
 from ragbag.genomics.store.reference import cached_reference
 from ragbag.schema.dtypes import Array
@@ -47,7 +48,7 @@ def warn_of_unknown_places(
 ) -> None:
     """Say which of the regions, whose windows span these ranges, will not read as users expect."""
     problems, rows = [], genome.rows[contigs]
-    if len(beyond := np.flatnonzero(starts > rows["contig_end"])):
+    if len(beyond := np.flatnonzero(starts >= rows["contig_end"])):
         problems.append(
             f"{len(beyond)} {what}s, of which {what} {beyond[0]} is the first, start beyond their "
             "contig's end and will read as N. Are they from another assembly?"
@@ -65,9 +66,11 @@ def warn_of_unknown_places(
                 each.clip(rows["origin"], rows["contig_end"]) for each in (starts, ends)
             )
             is_built = starts == ends
-            for contig, own in ranges.items():
-                chosen = np.flatnonzero(contigs == contig)
-                is_built[chosen] |= contains(own, starts[chosen], ends[chosen])
+            keys = contigs.astype(np.int64) << CONTIG_SHIFT
+            built = [own + (contig << CONTIG_SHIFT) for contig, own in ranges.items()]
+            is_built |= contains(
+                merged(np.concatenate([NO_RANGES, *built])), keys + starts, keys + ends
+            )
             if len(outside := np.flatnonzero(~is_built)):
                 problems.append(
                     f"the windows of {len(outside)} {what}s, of which {what} {outside[0]} is the "

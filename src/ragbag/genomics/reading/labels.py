@@ -70,6 +70,9 @@ def from_frame(
 def from_table(
     table: Table, regions: RegionTable, contigs: ContigNames, samples: Sequence[str] | None
 ) -> tuple[Array, list[str] | None]:
+    """As `from_frame`, for a table that has been read."""
+    if not len(table):
+        raise UsageError(f"{table.source}: it has no rows.")
     if len(table.columns) == len(table.headings) + 1:  # R gives the rows' names no heading
         table.headings = ["", *table.headings]
     if len(set(table.headings)) < len(table.headings):
@@ -86,25 +89,40 @@ def from_table(
     if not names:
         raise SchemaError(f"{table.source}: no column holds numbers.")
     values, taken = _stacked(table.source, columns, names), set(names)
+    # Whole numbers under a heading that the regions have too may be labels, such as Entrez's.
+    shared = {
+        name: column
+        for name, column in columns.items()
+        if name in regions.columns and names != [name]
+        if _is_whole(column) and _is_whole(regions.columns[name])
+    }
     labels = {
         name: column
         for name, column in columns.items()
         if name not in taken and (is_text(column) or _is_id(name, column))
     }
-    return values[_rows(table, labels, own, regions)], None if samples else list(names)
+    return values[_rows(table, labels, shared, own, regions)], None if samples else list(names)
+
+
+def _is_whole(values: Array) -> bool:
+    return values.dtype.kind in "iu" and values.ndim == 1
 
 
 def _is_id(heading: str, values: Array) -> bool:
-    is_whole = values.dtype.kind in "iu" and values.ndim == 1
-    return is_whole and heading.lower().endswith(("id", "name", "gene", "region", "index"))
+    return _is_whole(values) and heading.lower().endswith(("id", "name", "gene", "region", "index"))
 
 
 def _rows(
-    table: Table, labels: dict[str, Array], own: RegionTable | None, regions: RegionTable
+    table: Table,
+    labels: dict[str, Array],
+    shared: dict[str, Array],
+    own: RegionTable | None,
+    regions: RegionTable,
 ) -> Int64Array:
-    """The table's row for each region."""
+    """The table's row for each region: by labels, by its `own` coordinates, or by row numbers."""
     names = {n: c for n, c in regions.columns.items() if is_text(c) or _is_id(n, c)}
     pairs = [(a, b) for a in labels.values() for b in names.values()]
+    pairs += [(column, regions.columns[name]) for name, column in shared.items()]
     if table.index is not None and regions.index is None:  # such as Entrez's numbers for genes
         pairs += [(table.index, column) for column in names.values() if not is_text(column)]
     matches = [rows for pair in pairs if (rows := _find(*map(_as_keys, pair))) is not None]
@@ -123,7 +141,18 @@ def _rows(
             f"region{f'; none has {some(sorted(lacking))}' if lacking else ''}. Give the regions "
             "a column of the same names, with each name in one row of the targets."
         )
-    return _rows_by_number(table, regions)
+    rows = _rows_by_number(table, regions)
+    for name, column in shared.items():
+        if not np.array_equal(column[rows], regions.columns[name]) and _is_unique(column):
+            raise UsageError(
+                f"{table.source}: its column {name!r} does not have each of the regions' values "
+                f"of {name!r}. If it does not label the rows, rename it."
+            )
+    return rows
+
+
+def _is_unique(column: Array) -> bool:
+    return len(np.unique(column)) == len(column)
 
 
 def _rows_by_number(table: Table, regions: RegionTable) -> Int64Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +21,7 @@ from ragbag.genomics.reading import labels
 from ragbag.schema import Tensor
 from ragbag.schema.dtypes import Array, Int64Array
 
-_TEXT_SUFFIXES = {".csv", ".tsv", ".txt", ".bed"}
+_TEXT_FILE = re.compile(r"(?i)\.(csv|tsv|txt|bed)(\.b?gz)?$")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,21 +60,19 @@ class TargetArray:
         """The names along the last axis, if a table gave them."""
         if isinstance(values, str | os.PathLike):
             self._given: Array | Path = existing_file(values, "table or .npy file")
-            if _TEXT_SUFFIXES & {suffix.lower() for suffix in self._given.suffixes[-2:]} and (
-                self._given.suffix != ".npy"
-            ):
+            if _TEXT_FILE.search(self._given.name):
                 table = tables.read_text(values, "table of targets")
                 self._given, self.columns = labels.from_table(table, regions, contigs, samples)
-        elif hasattr(values, "coords") or hasattr(values, "obs_names"):
+        elif _has_other_labels(values):
             raise UsageError(f"{where}: to have its labels matched, give it as a data frame.")
         elif tables.is_frame(values) or hasattr(values, "to_frame"):
             self._given, self.columns = labels.from_frame(values, where, regions, contigs, samples)
         else:
-            self._given = to_numpy(values)
+            self._given = _as_array(values, where)
         shape = self._values.shape
         first = (len(regions),) if samples is None else (len(regions), len(samples))
         if shape[: len(first)] != first:
-            counts = " and ".join(map("{} {}".format, first, ("regions", "samples")))
+            counts = f"{len(regions)} regions" + (f" and {len(samples)} samples" if samples else "")
             raise SchemaError(
                 f"{where}: expected an array of shape ({', '.join(map(str, first))}, ...) for "
                 f"{counts}, found {shape}."
@@ -96,6 +95,24 @@ class TargetArray:
     def read(self, regions: Int64Array, samples: Int64Array) -> Array:
         values = self._values[regions, samples] if self._has_samples else self._values[regions]
         return np.ascontiguousarray(values, self.field.dtype)
+
+
+def _has_other_labels(values: Any) -> bool:
+    """Whether it is from xarray or AnnData, or a list of pandas Series."""
+    is_list_of_series = isinstance(values, list | tuple) and any(hasattr(v, "iloc") for v in values)
+    return is_list_of_series or hasattr(values, "coords") or hasattr(values, "obs_names")
+
+
+def _as_array(values: Any, where: str) -> Array:
+    if np.ma.isMaskedArray(values) and values.mask.any():
+        raise SchemaError(f"{where}: its mask would be lost. Pass `values.filled(np.nan)`.")
+    try:
+        array = to_numpy(values)
+    except ValueError as error:
+        raise SchemaError(f"{where}: cannot make one array of it ({error}).") from error
+    if array.dtype.kind in "OSTU":
+        raise SchemaError(f"{where}: it must hold numbers. Put text in a column of the regions.")
+    return array
 
 
 class Profile:

@@ -16,12 +16,11 @@ from ragbag.batch.ragged import runs
 from ragbag.cpus import usable_cpus
 from ragbag.genomics.inputs.bigwig import BLOCK, BigWig, open_bigwig
 from ragbag.genomics.inputs.limits import CONTIG_SHIFT
-from ragbag.genomics.inputs.ranges import overlaps
+from ragbag.genomics.inputs.ranges import equal_runs, overlaps
 from ragbag.genomics.kernels import tracks as kernels
 from ragbag.genomics.kernels.intervals import FLOAT
 from ragbag.genomics.kernels.lines import LINE
 from ragbag.genomics.kernels.tracks import PAGE, PAGE_BITS, TRACK_PAGE
-from ragbag.genomics.store.page_files import equal_runs
 from ragbag.kernels.memory import WORD, address_of
 from ragbag.progress import Progress
 from ragbag.schema.dtypes import UINT8, Array, Int64Array

@@ -13,11 +13,12 @@ from ragbag.batch import buffers
 from ragbag.batch.ragged import offsets_of, runs
 from ragbag.errors import CorruptFileError, Error, NotFoundError, place
 from ragbag.genomics.inputs.arguments import PathLike
-from ragbag.genomics.inputs.limits import MAX_POSITION
+from ragbag.genomics.inputs.limits import CONTIG_SHIFT, MAX_POSITION
+from ragbag.genomics.inputs.ranges import equal_runs
 from ragbag.genomics.kernels import block_search as kernels
 from ragbag.genomics.kernels.block_layout import DAMAGED, LAYOUT, read_headers
 from ragbag.genomics.kernels.calls import ABSENT, CALL
-from ragbag.genomics.store.page_files import FIELD, PageFile, PageWriter, equal_runs, require
+from ragbag.genomics.store.page_files import FIELD, PageFile, PageWriter, require
 from ragbag.genomics.store.reference import Reference, open_reference
 from ragbag.genomics.store.report import Report
 from ragbag.kernels.memory import address_of
@@ -135,7 +136,7 @@ class Store:
             self._earlier_reaches[first + 1 : stop] = np.maximum.accumulate(
                 self._reaches[first : stop - 1]
             )
-            self._keys[first:stop] = (first << 32) + self._earlier_reaches[first:stop]
+            self._keys[first:stop] = (first << CONTIG_SHIFT) + self._earlier_reaches[first:stop]
 
     def _read_stretches(self, stretches: Int64Array) -> None:
         contigs, samples, starts, ends = stretches
@@ -152,6 +153,7 @@ class Store:
         ranges = description.get("regions")
         if ranges is not None:
             ranges = {int(c): np.array(own, np.int64).reshape(-1, 2) for c, own in ranges}
+            require(all(0 <= contig < len(self.rows) for contig in ranges), "bad regions")
         self.coverage = Coverage([int(contig) for contig in contigs], absent, ranges)
         keys = [contig * len(self.samples) + own.ravel() for contig, own in absent.items()]
         self._absent_keys = np.sort(np.concatenate([np.zeros(0, np.int64), *keys]))
@@ -164,7 +166,7 @@ class Store:
 
     def with_blocks(self, rows: Array) -> Array:
         """Tell each row where its blocks are. It may move a little afterwards."""
-        keys = (rows["first_block"] << 32) + (rows["anchor"] - rows["left"]).clip(0)
+        keys = (rows["first_block"] << CONTIG_SHIFT) + (rows["anchor"] - rows["left"]).clip(0)
         near = self._keys.searchsorted(keys, "right") - 1
         rows["near_block"] = np.where(rows["block_count"], near, 0)
         return rows

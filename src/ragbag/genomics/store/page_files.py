@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -94,12 +93,6 @@ class PageFile(Pages):
 def require(condition: Any, problem: str) -> None:
     if not condition:
         raise ValueError(problem)
-
-
-def equal_runs(numbers: Int64Array) -> Iterator[tuple[int, int]]:
-    """The start and stop of each run of one page's or contig's number."""
-    starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
-    return itertools.pairwise([*starts, len(numbers)])
 
 
 class PageWriter:

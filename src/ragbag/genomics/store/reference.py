@@ -15,17 +15,11 @@ from ragbag.batch.ragged import offsets_of, runs
 from ragbag.genomics.inputs.arguments import ContigNames
 from ragbag.genomics.inputs.fasta import FastaBases
 from ragbag.genomics.inputs.limits import MAX_POSITION
+from ragbag.genomics.inputs.ranges import equal_runs
 from ragbag.genomics.kernels.assemble import CASE_BITS_AT, PACKED_PAGE_BYTES, PAGE, PAGE_BITS
 from ragbag.genomics.kernels.block_search import ROW
 from ragbag.genomics.kernels.lines import LOWER_CASE
-from ragbag.genomics.store.page_files import (
-    VERSION,
-    PageFile,
-    Pages,
-    PageWriter,
-    equal_runs,
-    require,
-)
+from ragbag.genomics.store.page_files import VERSION, PageFile, Pages, PageWriter, require
 from ragbag.kernels.memory import WORD, address_of
 from ragbag.progress import Progress
 from ragbag.schema.dtypes import Array, Int64Array

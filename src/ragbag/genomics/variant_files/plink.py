@@ -18,6 +18,7 @@ from ragbag.batch import buffers
 from ragbag.batch.ragged import offsets_of
 from ragbag.errors import CorruptFileError, UsageError, import_extra, place
 from ragbag.genomics.inputs.arguments import ContigNames, plain_contig_name
+from ragbag.genomics.inputs.ranges import equal_runs
 from ragbag.genomics.kernels import sites as kernels
 from ragbag.genomics.kernels.lines import LINE
 from ragbag.genomics.store.reference import Reference
@@ -120,8 +121,7 @@ class PlinkFile:
                     fails = np.array([each not in (b"PASS", b".") for each in filters])
                     flags += kernels.FAILS_FILTER * fails[numbers]
                 codes, numbers = distinct(batch["CHROM"])
-                starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
-                for start, stop in itertools.pairwise([*starts, len(batch)]):
+                for start, stop in equal_runs(numbers):
                     code = codes[numbers[start]].decode(errors="replace")
                     if not runs or runs[-1][0] != code:
                         runs.append((code, row + start))
@@ -156,10 +156,11 @@ class PlinkFile:
             start += len(rows)
             yield sites
 
-    def haploids(self, code: str) -> Array | None:
+    def haploids(self, part: Slice) -> Array | None:
         """Who has one copy of a chromosome. PLINK stores their genotypes as homozygous."""
-        kind = plain_contig_name(_CODES.get(code, code))
-        if kind not in ("x", "y", "m") or code.removeprefix("chr") in _PSEUDOAUTOSOMAL:
+        # By the reference's name for it: in cattle or dogs, chromosome 23 is not X.
+        kind = plain_contig_name(part.contig)
+        if kind not in ("x", "y", "m") or part.detail.removeprefix("chr") in _PSEUDOAUTOSOMAL:
             return None
         return self._is_male if kind == "x" else np.ones_like(self._is_male)
 
@@ -194,7 +195,7 @@ class _GenotypeReader:
     def __init__(self, file: PlinkFile, part: Slice, columns: Int64Array) -> None:
         self._path, self._columns = file.path, columns
         self._every, self._few = file.open_readers()
-        self._haploids = file.haploids(part.detail)
+        self._haploids = file.haploids(part)
         self._table = np.zeros(1, kernels.PARSE)
         self._step = max(DENSE_GENOTYPES // len(columns), 1)
         self._pairs = np.empty(2 * self._step * len(columns) + LINE, np.int32)
@@ -211,11 +212,8 @@ class _GenotypeReader:
         with _readable(self._path):
             while done < len(sites.rows) and parse["genotype_count"] < limits.CHUNK_GENOTYPES:
                 count = 1 if asks_for_carriers else min(self._step, len(sites.rows) - done)
-                if (
-                    asks_for_carriers
-                    and not is_swapped[done]
-                    and self._every.has_sparse(first + done)
-                ):
+                may_be_sparse = asks_for_carriers and not is_swapped[done]
+                if may_be_sparse and self._every.has_sparse(first + done):
                     self._read_carriers(first + done)
                 else:
                     self._read(self._every, first + done, count, self._columns)
