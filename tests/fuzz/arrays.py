@@ -1,39 +1,54 @@
-"""Targets for Parquet, .npy, token files and FASTA, each beside a plain reading of its bytes."""
+"""Targets for .beton, .npy, token files and FASTA, each beside a plain reading of its bytes."""
 
+import contextlib
 import io
+import lzma
+import os
 import struct
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import parquet
+from support import assert_same
 from token_files import write_megatron
 
 import ragbag as rb
-from fuzz.mutation import mutate, overwrite
+from fuzz import oracles
+from fuzz.mutation import guarded, mutate, overwrite
+from fuzz.oracles import NoAnswerError
 from fuzz.reading import opened, readable
+from ragbag.storage import files
 
 
-def parquet_files(folder):
-    """Footers and pages. What is read is what pyarrow reads."""
-    columns = {"id": [7, 8, 9], "text": ["a", "", "é" * 40], "tokens": [[1, 2], [], [3]]}
-    seeds = []
-    for codec in ("none", "zstd"):
-        parquet.write_table(pa.table(columns), file := io.BytesIO(), 2, compression=codec)
-        seeds.append(file.getvalue())
+def beton_files(folder):
+    """Only the parts that are parsed: most of a file is padding."""
+    seed = lzma.decompress(
+        (Path(__file__).parents[1] / "formats/data/beton/mixed.beton.xz").read_bytes()
+    )
+    _, field_count, _, _, table = struct.unpack_from("<HHIQQ", seed)
+    rows = 24 + 1041 * field_count
+    descriptors = [
+        (start + skip, start + skip + 40) for start in range(24, rows, 1041) for skip in (0, 273)
+    ]
+    regions = [(0, 24), (rows, rows + 400), (rows, rows + 400), (table, len(seed)), *descriptors]
+    regions.append((table, table + 120))  # the first record's blobs, which vouch for array shapes
+    memory, path = guarded(seed), folder / "case.beton"
+    path.write_bytes(seed)
 
     def case(random):
-        seed = random.choice(seeds)
-        data = random.choice([seed, mutate(random, seed), *[overwrite(random, seed)] * 6])
-        with opened(folder, data, "case.parquet") as dataset:
-            records = readable(random, dataset)
-        assert data != seed or len(records) == 3
+        start, stop = random.choice(regions)
+        memory[start:stop] = np.frombuffer(overwrite(random, seed[start:stop]), np.uint8)
+        os.utime(path, (0, random.randrange(2**31)))  # or another case's index would be used
         try:
-            rows = parquet.ParquetFile(io.BytesIO(data)).read().to_pylist()
-        except (pa.ArrowException, OSError, ValueError):
-            return
-        for number, record in records.items():
-            for name in columns.keys() & record.keys():
-                assert np.array(record[name], object).tolist() == rows[number][name]
+            with (
+                mock.patch.object(files, "map_descriptor", lambda descriptor: memory),
+                contextlib.suppress(rb.Error),
+            ):
+                for number, record in readable(random, rb.open(path)).items():
+                    with contextlib.suppress(NoAnswerError):
+                        assert_same([*record.values()], oracles.beton_values(memory.data, number))
+        finally:
+            memory[start:stop] = np.frombuffer(seed[start:stop], np.uint8)
 
     return case
 

@@ -78,6 +78,16 @@ def mutate(random, data):
     return data[:stop] + data[start:] if way == 3 else overwrite(random, data)
 
 
+def edit_text(random, seed, bits):
+    """Put a few of `bits` into a text, and encode it. Less often, damage its bytes."""
+    if random.random() < 0.2:
+        return mutate(random, seed.encode())
+    for _ in range(random.choice([0, 1, 1, 2, 4])):
+        start = random.randrange(len(seed))
+        seed = seed[:start] + random.choice(["", *bits]) + seed[start + random.randrange(3) :]
+    return seed.encode()
+
+
 def mutate_json(random, value):
     """Replace, drop or nudge one value, at any depth."""
     if isinstance(value, dict | list) and value and random.random() < 0.9:

@@ -50,6 +50,8 @@ def check_tagged(record, message):
         leaves = _leaves(value)
         if numbers:
             np.testing.assert_array_equal(np.concatenate(leaves, axis=None), numbers, name)
+        elif isinstance(value, np.bool_):  # which is true for any byte but 0
+            assert value == any(features[0].bytes_list.value[0]), name
         else:
             blobs = [blob for each in features for blob in each.bytes_list.value]
             assert b"".join(map(_bytes_of, leaves)) == b"".join(blobs), name

@@ -8,6 +8,7 @@ import random
 import shutil
 import sys
 import tempfile
+import time
 import traceback
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -45,10 +46,11 @@ def run_target(target, first, count):
     context = multiprocessing.get_context("spawn")
     current = context.RawValue("q", first)
     child = context.Process(target=run_cases, args=(target, first, first + count, current))
+    started = time.perf_counter()
     child.start()
     child.join()
     verdict = f"FAILED by case {current.value}" if child.exitcode else f"{count} cases passed"
-    print(f"{target.__name__}: {verdict}", flush=True)
+    print(f"{target.__name__}: {verdict} in {time.perf_counter() - started:.0f} s", flush=True)
     return child.exitcode == 0
 
 

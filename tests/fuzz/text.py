@@ -10,7 +10,7 @@ from unittest import mock
 import pyarrow as pa
 
 import ragbag as rb
-from fuzz.mutation import Arena, mutate
+from fuzz.mutation import Arena, edit_text
 from ragbag.formats.csv import parser as csv_parser
 from ragbag.formats.jsonl import parser as json_parser
 from ragbag.formats.jsonl import records as json_records
@@ -30,15 +30,6 @@ RECORDS = [
 JSON_BITS = [*'{}[]:,"\\\n\r -0.e', "null", "1e400", "NaN", "9" * 19, '"n":', '"2024-01-02"', "[]"]
 JSON_BITS += [r"\u00e9", r"\u4E16", r"\ud83d\ude00", r"\ud83d", r"\ude00", r"\u", r"\/", "\t"]
 CSV_BITS = [*',;\t"\n\r ', '""', "\r\n", "\ufeff", "\0"]
-
-
-def _changed(random, seed, bits):
-    if random.random() < 0.2:
-        return mutate(random, seed.encode())
-    for _ in range(random.choice([0, 1, 1, 2, 4])):
-        start = random.randrange(len(seed))
-        seed = seed[:start] + random.choice(["", *bits]) + seed[start + random.randrange(3) :]
-    return seed.encode()
 
 
 def _rows(parser):
@@ -81,7 +72,7 @@ def json_files(folder):
     seeds, arena = [lines, lines, json.dumps(RECORDS), json.dumps(RECORDS, indent=1)], Arena(2**14)
 
     def case(random):
-        text = _changed(random, random.choice(seeds), JSON_BITS)
+        text = edit_text(random, random.choice(seeds), JSON_BITS)
         data, skips = arena.copy(random, text), random.random() < 0.2
         with mock.patch.object(json_records, "CHUNK_BYTES", random.choice([32, 256, 2**20])):
             rows = _rows(json_parser.JsonParser(data, "case.json", None, skips=skips))
@@ -107,9 +98,9 @@ def csv_files(folder):
     def case(random):
         # With any header and separator there is no reference, but the only errors are ragbag's.
         whole = f"a,b,c\n{seed}".replace(",", random.choice([",", ", ", "\t", ";"]))
-        data = arena.copy(random, _changed(random, whole, CSV_BITS))
+        data = arena.copy(random, edit_text(random, whole, CSV_BITS))
         _rows(csv_parser.CsvParser(data, "case.csv", None, skips=random.random() < 0.5))
-        body = _changed(random, seed, CSV_BITS)
+        body = edit_text(random, seed, CSV_BITS)
         data, skips = arena.copy(random, b"sep=,\na,b,c\n" + body), random.random() < 0.2
         size = random.choice([8, 64, 2**20])
         with mock.patch.multiple(csv_parser, CHUNK_BYTES=size, MOST_CHUNK_BYTES=0):
