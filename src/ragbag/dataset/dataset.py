@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import itertools
 import operator
@@ -294,9 +295,13 @@ class Dataset:
 
     def _read(self, indices: Int64Array, *, encoded: bool = False) -> Batch:
         request = Request(indices, (0, len(indices)), encoded=encoded)
-        if self.source.facts.is_random:
+        if self._is_random:
             request.seed, request.epoch = _seed_outside_loader()
         return self.source.read(request)[0]
+
+    @functools.cached_property
+    def _is_random(self) -> bool:
+        return self.source.facts.is_random
 
     def __repr__(self) -> str:
         return f"<ragbag.Dataset of {len(self)} records: {self.source.schema}>"

@@ -24,6 +24,9 @@ class Pieces(NamedTuple):
     bounds: Int64Array
     """Each window's first piece, and then the number of pieces."""
 
+    record_ends: Int64Array | None = None
+    """In windows across records: where each record's last item stands among all their items."""
+
 
 class WindowIndex:
     def __init__(self, starts: Int64Array, length: int, stride: int, *, across: bool) -> None:
@@ -46,11 +49,14 @@ class WindowIndex:
 
     def first_records(self, windows: Int64Array) -> Int64Array:
         """The record in which each window begins."""
-        positions = windows * (self.stride if self.across else 1)
-        records = np.empty(len(windows), np.int64)
-        tables = address_of(self.starts), address_of(self._guide), self._guide_bits
-        kernels.find_records(address_of(positions), len(windows), *tables, address_of(records))
+        windows, records = np.ascontiguousarray(windows), np.empty(len(windows), np.int64)
+        kernels.find_records(*self._search_for(windows), address_of(records))
         return records
+
+    def _search_for(self, windows: Int64Array) -> tuple[int, int, int, int, int, int]:
+        """The arguments with which both kernels begin."""
+        tables = address_of(self.starts), address_of(self._guide), self._guide_bits
+        return address_of(windows), len(windows), self.stride if self.across else 1, *tables
 
     def first_windows(self, records: Int64Array) -> Int64Array:
         """The first window that begins in each record, or after it."""
@@ -58,18 +64,18 @@ class WindowIndex:
         return np.minimum(-(-starts // self.stride), self.count) if self.across else starts
 
     def pieces(self, windows: Int64Array) -> Pieces:
-        firsts, count = self.first_records(windows), len(windows)
+        count = len(windows)
         if not self.across:
+            firsts = self.first_records(windows)
             starts = (windows - self.starts[firsts]) * self.stride
             return Pieces(firsts, np.stack([starts, starts + self.length], 1), np.arange(count + 1))
-        positions, bounds = windows * self.stride, np.empty(count + 1, np.int64)
+        bounds = np.empty(count + 1, np.int64)
         room, found = 0, int(2 * count * min(self._pieces_in_window, self.length)) + SPARE_PIECES
         while found > room:
             room = found
-            records, slices = np.empty(room, np.int64), np.empty((room, 2), np.int64)
-            found = kernels.cut_pieces(
-                *(address_of(positions), address_of(firsts), count, self.length),
-                *(address_of(self.starts), room),
-                *map(address_of, (records, slices, bounds)),
+            (records, ends), slices = np.empty((2, room), np.int64), np.empty((room, 2), np.int64)
+            outputs = map(address_of, (records, slices, bounds, ends))
+            found, ended = kernels.cut_pieces(
+                *self._search_for(windows), self.length, room, *outputs
             )
-        return Pieces(records[:found], slices[:found], bounds)
+        return Pieces(records[:found], slices[:found], bounds, ends[:ended])

@@ -95,7 +95,7 @@ def _lengths_after_zero(source: Source) -> Int64Array:
 class Windows(View):
     def __init__(self, inner: Source, index: WindowIndex, separators: dict[str, Array]) -> None:
         super().__init__(inner)
-        self._index, self._separators = index, separators
+        self._index, self._separators, self._can_slice = index, separators, inner.facts.can_slice
         self._schema = {name: self._window_of(f.delivered) for name, f in inner.schema.items()}
 
     def _window_of(self, field: Field) -> Field:
@@ -149,21 +149,22 @@ class Windows(View):
 
     def read(self, request: Request) -> list[Batch]:
         pieces = self._index.pieces(request.indices)
-        plain = Request(pieces.records, (0, len(pieces.records)), request.seed, request.epoch)
-        if self.inner.facts.can_slice:
-            parts = self.inner.read(plain.replace(slices=pieces.slices))[0]
+        if self._can_slice:
+            bounds, position = (0, len(pieces.records)), request.positions[-1:]
+            asked = Request(pieces.records, bounds, positions=position, slices=pieces.slices)
+            parts = self.inner.read(asked)[0]
         else:
-            parts = self._from_whole_records(request, plain, pieces)
+            parts = self._from_whole_records(request, pieces)
         windows = {name: self._joined(name, parts[name], pieces) for name in self._schema}
         return request.split_and_pad(windows)
 
-    def _from_whole_records(self, request: Request, plain: Request, pieces: Pieces) -> Batch:
+    def _from_whole_records(self, request: Request, pieces: Pieces) -> Batch:
         """Read each batch's records once, as decoding or a map needs all of a record."""
         parts: dict[str, list[Any]] = {name: [] for name in self._schema}
         bounds = itertools.pairwise(pieces.bounds[list(request.bounds)].tolist())
         for (start, stop), position in zip(bounds, itertools.cycle(request.positions)):
             records, rows = np.unique(pieces.records[start:stop], return_inverse=True)
-            own = plain.replace(indices=records, bounds=(0, len(records)), positions=(position,))
+            own = Request(records, (0, len(records)), request.seed, request.epoch, (position,))
             batch = self.inner.read(own.replace(branch=request.branch))[0]
             for name in parts:
                 self._check_lengths(name, batch[name], records)
@@ -200,13 +201,10 @@ class Windows(View):
 
     def _separator_rows(self, name: str, pieces: Pieces) -> Int64Array:
         """A separator is the last item of each piece that reaches its record's end."""
-        starts, (records, slices, _) = self._index.starts, pieces
-        if self._index.across:
-            ends = starts[records + 1] - starts[records]
-        else:
-            ends = self.inner.lengths(name, records) + 1
-        rows: Int64Array = np.cumsum(slices[:, 1] - slices[:, 0])[slices[:, 1] == ends] - 1
-        return rows
+        if pieces.record_ends is not None:
+            return pieces.record_ends
+        reaches_end = pieces.slices[:, 1] > self.inner.lengths(name, pieces.records)
+        return (np.flatnonzero(reaches_end) + 1) * self._index.length - 1
 
 
 def _lengths_of(column: Any) -> Int64Array:

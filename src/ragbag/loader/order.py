@@ -9,7 +9,7 @@ import numpy as np
 from ragbag.batch.ragged import offsets_of
 from ragbag.kernels.memory import address_of
 from ragbag.loader.kernels.shuffle import shift_within, shuffle_within
-from ragbag.schema.dtypes import Int64Array
+from ragbag.schema.dtypes import Array, Int64Array
 
 
 def key_of(*parts: object) -> int:
@@ -52,12 +52,12 @@ class Shuffled(Order):
 class Listed(Shuffled):
     """The records of a list, shuffled within pools."""
 
-    def __init__(self, listed: Int64Array, key: int | None, pools: Int64Array) -> None:
+    def __init__(self, listed: Array, key: int | None, pools: Int64Array) -> None:
         super().__init__(len(listed), key, pools)
         self._listed = listed
 
     def records(self, positions: Int64Array) -> Int64Array:
-        return self._listed[super().records(positions)]
+        return self._listed.take(super().records(positions)).astype(np.int64, copy=False)
 
 
 class Stretches(Order):

@@ -51,7 +51,8 @@ class Weights:
         else:
             times = np.multiply(total, ONE_DRAW, out=np.empty(count, np.int64), casting="unsafe")
             round_at_random(address_of(times), count, key_of(key, "rounding"))
-        return Listed(np.arange(count).repeat(times), key, np.array([0, count]))
+        records = np.arange(count, dtype=np.min_scalar_type(count))  # to miss the cache less
+        return Listed(records.repeat(times), key, np.array([0, count]))
 
 
 def _follow_datasets(weights: Array, source: Source) -> bool:

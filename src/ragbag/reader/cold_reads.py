@@ -24,6 +24,9 @@ PROBED_RECORDS = 64
 PAUSE_FACTOR, MAX_PAUSE_SECONDS = 200, 1.0
 """Asking then pauses for this many times as long as it took, so warm reads do not feel it."""
 
+PAUSE_GROWTH = 4
+"""Each pause in a row is longer, or a dataset that is one of many in a mix would ask every time."""
+
 DENSE = 6
 """To read one record in this many, it is quicker to let the system read all that lie between."""
 
@@ -46,7 +49,7 @@ class ColdReads:
 
         self._records = self._bytes = 0
         self._warm_records = self._cold_records = 0
-        self._seconds_wasted = self._paused_until = 0.0
+        self._seconds_wasted = self._pause = self._paused_until = 0.0
         self._last_index = -2 * DENSE
         self._windows: collections.deque[Int64Array] = collections.deque(maxlen=WINDOWS_KEPT)
 
@@ -74,7 +77,7 @@ class ColdReads:
         if _blocks_read() == blocks:
             self._gained_nothing(probed, started)
             return
-        self._warm_records, self._seconds_wasted = 0, 0.0
+        self._warm_records, self._seconds_wasted, self._pause = 0, 0.0, 0.0
         self._cold_records += len(indices)
         ask(probed, len(indices))
 
@@ -82,8 +85,9 @@ class ColdReads:
         self._warm_records += records
         self._seconds_wasted += thread_time() - started
         if self._warm_records >= PROBED_RECORDS:
-            pause = min(PAUSE_FACTOR * self._seconds_wasted, MAX_PAUSE_SECONDS)
-            self._paused_until = monotonic() + pause
+            pause = max(PAUSE_FACTOR * self._seconds_wasted, PAUSE_GROWTH * self._pause)
+            self._pause = min(pause, MAX_PAUSE_SECONDS)
+            self._paused_until = monotonic() + self._pause
             self._warm_records, self._seconds_wasted = 0, 0.0
 
     def _is_scattered(self, indices: Int64Array) -> bool:
