@@ -100,8 +100,8 @@ def jpeg_cuts(folder):
             return
         out = next(free).take(random, height * width * 3).reshape(height, width, 3)
         with mock.patch("ragbag.batch.buffers.empty", _guarded_by(random, free)):
-            box = top, left, height, width
-            is_left_over = fill_together(out, 3, [header], [box], [False], [(height, width)])
+            box = np.array([top, left, height, width])
+            is_left_over = fill_together(out, 3, [header], box, np.zeros(1, bool), None)
         assert not is_left_over or file != seed
         if not is_left_over and (whole := _strictly_decoded(file)) is not None:
             assert_same(out, whole[top:, left:][:height, :width])

@@ -13,7 +13,7 @@ from ragbag.images.decode import decode_images
 from ragbag.images.jobs import fill_together
 from ragbag.images.kernels import fill
 
-NO_DRAWS = np.empty((8, 0))
+NO_DRAWS, NO_FLIPS = np.empty((8, 0)), np.zeros(8, bool)
 
 
 def noise(format, height=64, width=80, **options):
@@ -36,7 +36,7 @@ def test_a_batch_of_jpegs_is_one_call_that_leaves_none_over(monkeypatch, channel
 def test_the_kernel_writes_nothing_for_a_jpeg_of_another_size():
     header = codecs.header_of(noise("JPEG"))._replace(size=(32, 40))
     out = np.zeros((32, 40, 3), np.uint8)
-    assert fill_together(out, 3, [header], [(0, 0, 32, 40)], [False], [(32, 40)]) == [0]
+    assert fill_together(out, 3, [header], np.array([0, 0, 32, 40]), NO_FLIPS, None) == [0]
     assert not out.any()
 
 
@@ -45,7 +45,7 @@ def test_errors_and_warnings_of_libjpeg_spare_the_rest_of_the_batch(capfd):
     files = [sound[:-500], sound, sound.replace(b"\xff\xdb", b"\xff\xfe"), sound]
     out, headers = np.zeros((4, 64, 80, 3), np.uint8), list(map(codecs.header_of, files))
     # The third file has lost its quantisation tables, and must not be given the second's.
-    left = fill_together(out, 3, headers, [(0, 0, 64, 80)] * 4, [False] * 4, [(64, 80)] * 4)
+    left = fill_together(out, 3, headers, np.tile((0, 0, 64, 80), (4, 1)), NO_FLIPS, None)
     assert left == [0, 2]
     assert (out[1::2] == np.asarray(PIL.Image.open(io.BytesIO(sound)))).all()
     assert not capfd.readouterr().err

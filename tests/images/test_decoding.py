@@ -166,7 +166,7 @@ def test_a_box_of_a_jpeg_has_exactly_the_pixels_of_the_whole(mode, options):
         for file, (top, left, height, width) in zip(files, boxes, strict=True)
     ]
     found, headers = np.zeros(sum(map(len, expected)), np.uint8), list(map(codecs.header_of, files))
-    assert not fill_together(found, 3, headers, boxes, [False] * 72, [box[2:] for box in boxes])
+    assert not fill_together(found, 3, headers, np.array(boxes), np.zeros(72, bool), None)
     np.testing.assert_array_equal(found, np.concatenate(expected))
 
 

@@ -168,12 +168,12 @@ def test_flip_mirrors_about_half(path):
 def test_random_boxes_obey_their_ranges():
     field = rb.Image(8, crop="random", scale=(0.2, 0.5), ratio=(0.5, 1))
     draws = np.random.default_rng(0).random((2000, DRAWS))
-    top, left, height, width = np.array(choose_crops(field, [(600, 500)] * 2000, draws)).T
+    top, left, height, width = choose_crops(field, np.tile((600, 500), (2000, 1)), draws).T
     assert (top.min(), left.min(), max(top + height), max(left + width)) == (0, 0, 600, 500)
     areas, ratios = height * width / 300_000, width / height
     extremes = areas.min(), areas.max(), ratios.min(), ratios.max()
     np.testing.assert_allclose(extremes, (0.2, 0.5, 0.5, 1), atol=0.01)
-    strip = np.array(choose_crops(field, [(10, 1000)], draws[:1]))
+    strip = choose_crops(field, np.array([(10, 1000)]), draws[:1])
     assert strip.tolist() == [[0, 495, 10, 10]]
 
 

@@ -81,6 +81,5 @@ def _report(field: Image | Audio, files: list[bytes], request: Request) -> Batch
     if isinstance(field, Audio):
         return {"rate": np.array([each.rate for each in for_each_row(header_of, files)], np.int64)}
     (_, sizes), draws = measure_images(field, files), draw_numbers(field, request)
-    crops = np.array(choose_crops(field, sizes, draws), np.int64).reshape(-1, 4)
-    flips = np.array(choose_flips(field, draws), bool)
-    return {"size": np.array(sizes, np.int64).reshape(-1, 2), "crop": crops, "flip": flips}
+    crops, flips = choose_crops(field, sizes, draws), choose_flips(field, draws)
+    return {"size": sizes, "crop": crops, "flip": flips}

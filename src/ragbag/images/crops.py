@@ -3,26 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
+from ragbag.images.kernels.boxes import DRAWS, FLIP, centre_boxes, random_boxes
+from ragbag.kernels.memory import address_of
 from ragbag.schema import Image
-from ragbag.schema.dtypes import Array
+from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.source import Request
-
-Box: TypeAlias = tuple[int, int, int, int]
-"""Top, left, height and width."""
 
 STREAM = 0
 """Shared by all image fields, so that a picture and its mask are cropped and flipped alike."""
-
-ATTEMPTS = 10
-FLIP, TOP, LEFT = range(3)
-AREAS, RATIOS = 3, 3 + ATTEMPTS
-DRAWS = 3 + 2 * ATTEMPTS
 
 
 def draw_numbers(field: Image, request: Request) -> Array:
@@ -34,40 +25,18 @@ def draw_numbers(field: Image, request: Request) -> Array:
     return draws
 
 
-def choose_flips(field: Image, draws: Array) -> list[bool]:
-    flips: list[bool] = (draws[:, FLIP] < 0.5).tolist() if field.flip else [False] * len(draws)
-    return flips
+def choose_flips(field: Image, draws: Array) -> Array:
+    return draws[:, FLIP] < 0.5 if field.flip else np.zeros(len(draws), bool)
 
 
-def choose_crops(field: Image, sizes: Sequence[tuple[int, int]], draws: Array) -> list[Box]:
-    """A box in each of the images, whose heights and widths are given.
-
-    This is plain Python because NumPy would give up the GIL at each of some thirty steps, and a
-    loader's thread may wait milliseconds to have it again.
-    """
+def choose_crops(field: Image, sizes: Int64Array, draws: Array) -> Int64Array:
+    """(top, left, height, width) in images of the given (height, width)."""
+    boxes = np.empty((len(sizes), 4), np.int64)
+    tables = address_of(boxes), address_of(sizes), len(sizes)
     if field.crop is None:
-        return [(0, 0, height, width) for height, width in sizes]
-    if field.crop == "center":
-        ratio = field.size[1] / field.size[0]
-        return [_centred(height, width, ratio, field.fraction) for height, width in sizes]
-    pairs = zip(sizes, draws.tolist(), strict=True)
-    return [_random(field, height, width, numbers) for (height, width), numbers in pairs]
-
-
-def _centred(rows: int, columns: int, ratio: float, fraction: float) -> Box:
-    side = fraction * min(rows, columns / ratio)
-    height, width = min(max(round(side), 1), rows), min(max(round(side * ratio), 1), columns)
-    return (rows - height) // 2, (columns - width) // 2, height, width
-
-
-def _random(field: Image, rows: int, columns: int, draws: list[float]) -> Box:
-    """Inception's crop: the first of several tries that fits, or else a centred one."""
-    (least, most), (narrowest, widest) = field.scale, map(math.log, field.ratio)
-    for attempt in range(ATTEMPTS):
-        area = rows * columns * (least + (most - least) * draws[AREAS + attempt])
-        ratio = math.exp(narrowest + (widest - narrowest) * draws[RATIOS + attempt])
-        height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
-        if 0 < height <= rows and 0 < width <= columns:
-            top, left = draws[TOP] * (rows - height + 1), draws[LEFT] * (columns - width + 1)
-            return int(top), int(left), height, width
-    return _centred(rows, columns, min(max(columns / rows, field.ratio[0]), field.ratio[1]), 1.0)
+        boxes[:, :2], boxes[:, 2:] = 0, sizes
+    elif field.crop == "center":
+        centre_boxes(*tables, field.size[1] / field.size[0], field.fraction)
+    else:
+        random_boxes(*tables, address_of(draws), *field.scale, *field.ratio)
+    return boxes

@@ -12,12 +12,12 @@ from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.errors import BadValueError, for_each_row
 from ragbag.images import codecs, jpeg, orientation
 from ragbag.images.codecs import Header
-from ragbag.images.crops import Box, choose_crops, choose_flips
+from ragbag.images.crops import choose_crops, choose_flips
 from ragbag.images.jobs import fill_together
 from ragbag.images.orientation import UPRIGHT
 from ragbag.images.pillow import damaged, library
 from ragbag.schema import Image
-from ragbag.schema.dtypes import UINT8, Array
+from ragbag.schema.dtypes import UINT8, Array, Int64Array
 
 Stored: TypeAlias = bytes | memoryview | Array
 """An image file, or bare pixels."""
@@ -31,8 +31,7 @@ def decode_images(field: Image, images: Sequence[Stored], draws: Array) -> Any:
     left_over: Sequence[int] = range(len(images))
     if field.dtype == UINT8 and not field.nearest:
         target = column if field.size else column.values
-        sizes = [field.size] * len(images) if field.size else sizes
-        left_over = fill_together(target, field.channels, headers, boxes, flips, sizes)
+        left_over = fill_together(target, field.channels, headers, boxes, flips, field.size)
     for row in left_over:
         try:
             pixels = _upright_pixels(field, images[row], headers[row])
@@ -43,25 +42,24 @@ def decode_images(field: Image, images: Sequence[Stored], draws: Array) -> Any:
     return column
 
 
-def measure_images(
-    field: Image, images: Sequence[Stored]
-) -> tuple[list[Header], list[tuple[int, int]]]:
+def measure_images(field: Image, images: Sequence[Stored]) -> tuple[list[Header], Int64Array]:
     """Each image's header, and its height and width once it is upright."""
     headers = for_each_row(lambda image: _header_of(field, image), images)
-    return headers, [orientation.upright_size(each.size, each.orientation) for each in headers]
+    sizes = [orientation.upright_size(each.size, each.orientation) for each in headers]
+    return headers, np.array(sizes, np.int64).reshape(-1, 2)
 
 
 def _header_of(field: Image, image: Stored) -> Header:
-    if isinstance(image, bytes | memoryview):
+    if not isinstance(image, np.ndarray):
         return codecs.header_of(image, orient=bool(field.orient))
     codecs.check_size(*image.shape[:2])
     return Header(image.shape[:2], pixels=np.ascontiguousarray(image))
 
 
-def _empty_column(field: Image, sizes: list[tuple[int, int]]) -> Any:
+def _empty_column(field: Image, sizes: Int64Array) -> Any:
     if field.size:
         return buffers.empty((len(sizes), *field.size, field.channels), field.dtype)
-    shapes = np.array([(*size, field.channels) for size in sizes], np.int64).reshape(-1, 3)
+    shapes = np.column_stack([sizes, np.full(len(sizes), field.channels)])
     offsets = offsets_of(shapes.prod(1))
     values = buffers.empty((int(offsets[-1]),), field.dtype)
     return Ragged.unchecked(values, offsets, shapes, (None, None, field.channels))
@@ -83,8 +81,8 @@ def _upright_pixels(field: Image, image: Stored, header: Header) -> Array:
     return pixels if turn == UPRIGHT else orientation.upright_pixels(pixels, turn)
 
 
-def _resize_into(out: Array, field: Image, pixels: Array, box: Box, flip: bool) -> None:
-    (top, left, height, width), (rows, columns, _) = box, out.shape
+def _resize_into(out: Array, field: Image, pixels: Array, box: Int64Array, flip: bool) -> None:
+    (top, left, height, width), (rows, columns, _) = box.tolist(), out.shape
     part = pixels[top : top + height, left : left + width]
     if (height, width) == (rows, columns) and not (flip and field.dtype == UINT8):
         out[:, :: -1 if flip else 1] = part
@@ -94,7 +92,7 @@ def _resize_into(out: Array, field: Image, pixels: Array, box: Box, flip: bool) 
         out[...] = pixels.take(down, 0).take(across[::-1] if flip else across, 1)
     elif field.dtype == UINT8:
         header = Header(pixels.shape[:2], pixels=np.ascontiguousarray(pixels))
-        fill_together(out, field.channels, [header], [box], [flip], [(rows, columns)])
+        fill_together(out, field.channels, [header], box, np.array([flip]), (rows, columns))
     else:
         _resize_deep(out[:, ::-1] if flip else out, part)
 

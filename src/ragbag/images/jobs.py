@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,41 +9,39 @@ import numpy as np
 from ragbag.batch import buffers
 from ragbag.images import jpeg
 from ragbag.images.codecs import Header
-from ragbag.images.crops import Box
 from ragbag.images.kernels import fill
 from ragbag.kernels.memory import address_of
 from ragbag.kernels.status import OK
-from ragbag.schema.dtypes import UINT8, Array
+from ragbag.schema.dtypes import UINT8, Array, Int64Array
 
 
 def fill_together(
     target: Array,
     channels: int,
     headers: Sequence[Header],
-    boxes: Sequence[Box],
-    flips: Sequence[bool],
-    sizes: Sequence[tuple[int, int]],
+    boxes: Int64Array,
+    flips: Array,
+    size: tuple[int, int] | None,
 ) -> list[int]:
-    """Resize a box of each picture to its size, and put the results one after another in `target`.
+    """Resize a box of each picture to `size`, and put the results one after another in `target`.
 
     Gives the numbers of those left to do: JPEGs that libjpeg found fault with, and whatever is
     neither a usual JPEG nor uint8 pixels in these channels.
     """
+    words: list[int] = []  # `fill.SOURCE_MEMBERS` for each picture
+    for (rows, columns), orientation, file, pixels in headers:
+        if file is not None:
+            words += address_of(file), len(file), rows, columns, orientation
+        elif pixels is not None and pixels.shape[2] == channels and pixels.dtype == UINT8:
+            words += address_of(pixels), 0, rows, columns, orientation
+        else:
+            words += 0, 0, rows, columns, orientation
     has_jpeg = any(header.usual_jpeg is not None for header in headers)
     library = jpeg.kernel_library(channels) if has_jpeg else None
-    words: list[int] = []
-    for header, box, flip, size in zip(headers, boxes, flips, sizes, strict=True):
-        stored_size, orientation, file, pixels = header
-        if file is not None:
-            source = address_of(file), len(file)
-        elif pixels is not None and pixels.shape[2] == channels and pixels.dtype == UINT8:
-            source = address_of(pixels), 0
-        else:
-            source = 0, 0
-        words += *source, *stored_size, orientation, *box, flip, *size, OK  # a `fill.JOB`
-    jobs = np.frombuffer(array.array("q", words), fill.JOB)
-    needs = fill.plan_jobs(address_of(jobs), len(jobs), channels)
-    scratches = [buffers.empty((1 << size.bit_length(),), UINT8, is_scratch=True) for size in needs]
+    sources, jobs = np.array(words, np.int64), np.empty(len(headers), fill.JOB)
+    tables = map(address_of, (sources, boxes, flips))
+    needs = fill.plan_jobs(address_of(jobs), len(jobs), *tables, *size or (0, 0), channels)
+    scratches = [buffers.empty((1 << need.bit_length(),), UINT8, is_scratch=True) for need in needs]
     fill.fill_pictures(
         address_of(jobs),
         len(jobs),

@@ -11,7 +11,7 @@ from typing import Any
 from ragbag.images.kernels import baseline, libjpeg, resize
 from ragbag.images.orientation import REVERSES_COLUMNS, REVERSES_ROWS, TRANSPOSES, UPRIGHT
 from ragbag.kernels.jit import gil_kernel, helper, inline, kernel
-from ragbag.kernels.memory import copy_bytes, load_u8, store_u8, struct
+from ragbag.kernels.memory import WORD, copy_bytes, load_u8, store_u8, struct
 from ragbag.kernels.status import OK
 
 FEW_BYTES = 2 * 2**10
@@ -23,49 +23,70 @@ MOST_REDUCTION = 8
 LEFT_OVER = 1
 """The status of a job that has no source."""
 
-JOB, job_at = struct(
+SOURCE_MEMBERS = (
     "source",  # the address of a JPEG with a usual frame, or of pixels, or 0
     "jpeg_bytes",  # 0 for pixels
     "source_rows",
     "source_columns",
     "orientation",
-    "top",  # the box that is wanted, in the upright picture
-    "left",
-    "height",
-    "width",
+)
+BOX_MEMBERS = "top", "left", "height", "width"
+JOB, job_at = struct(
+    *SOURCE_MEMBERS,
+    *BOX_MEMBERS,
     "flip",
-    "rows",  # the size that it is given
+    "rows",  # the size that the box is given
     "columns",
     "status",  # a job that does not end as OK is left to the caller
 )
+SOURCE_BYTES, BOX_BYTES = WORD * len(SOURCE_MEMBERS), WORD * len(BOX_MEMBERS)
 JOB_BYTES = JOB.itemsize
 
 
 @gil_kernel
-def plan_jobs(jobs: int, count: int, channels: int) -> tuple[int, int, int]:
-    """Restate each box and size for the picture as it is stored, before it is turned upright.
+def plan_jobs(
+    jobs: int,
+    count: int,
+    sources: int,
+    boxes: int,
+    flips: int,
+    rows: int,
+    columns: int,
+    channels: int,
+) -> tuple[int, int, int]:
+    """Make a job of each source, box and flip. With no `rows` and `columns`, a box keeps its size.
 
     Gives the bytes of the three working memories that `fill_pictures` needs.
     """
     file_bytes = pixels = side = 0
     for number in range(count):
-        job = job_at(jobs + number * JOB_BYTES)
-        if not job.source:
-            continue
-        rows, columns = job.source_rows, job.source_columns
-        is_transposed = job.orientation in TRANSPOSES
-        if job.orientation in REVERSES_ROWS:
-            job.top = (columns if is_transposed else rows) - job.top - job.height
-        if job.orientation in REVERSES_COLUMNS:
-            job.left = (rows if is_transposed else columns) - job.left - job.width
-        if is_transposed:
-            job.top, job.left, job.height, job.width = job.left, job.top, job.width, job.height
-            job.rows, job.columns = job.columns, job.rows
-        file_bytes = max(file_bytes, job.jpeg_bytes)
-        pixels = max(pixels, _unturned_pixels(job) + _held_pixels(job, channels))
-        side = max(side, rows, columns, job.rows, job.columns)
+        address = jobs + number * JOB_BYTES
+        job = job_at(address)
+        copy_bytes(address, sources + number * SOURCE_BYTES, SOURCE_BYTES)
+        copy_bytes(address + SOURCE_BYTES, boxes + number * BOX_BYTES, BOX_BYTES)
+        job.flip = load_u8(flips + number)
+        job.rows, job.columns = rows or job.height, columns or job.width
+        if job.source:
+            _restate_as_stored(job)
+            file_bytes = max(file_bytes, job.jpeg_bytes)
+            pixels = max(pixels, _unturned_pixels(job) + _held_pixels(job, channels))
+            side = max(side, job.source_rows, job.source_columns, job.rows, job.columns)
     files = libjpeg.SCRATCH_BYTES + baseline.scratch_bytes(file_bytes)
     return files, pixels * channels + resize.VECTOR, resize.scratch_bytes(side, side, side, side)
+
+
+@inline
+def _restate_as_stored(job: Any) -> None:
+    """The box and size were given for the upright picture, which may be stored on its side."""
+    rows, columns = job.source_rows, job.source_columns
+    is_transposed = job.orientation in TRANSPOSES
+    if job.orientation in REVERSES_ROWS:
+        job.top = (columns if is_transposed else rows) - job.top - job.height
+    if job.orientation in REVERSES_COLUMNS:
+        job.left = (rows if is_transposed else columns) - job.left - job.width
+    if is_transposed:
+        job.top, job.left, job.height, job.width = job.left, job.top, job.width, job.height
+        job.rows, job.columns = job.columns, job.rows
 
 
 @inline
