@@ -294,3 +294,39 @@ def test_without_a_tag_declaring_the_dtype_is_enough(tmp_path):
     records = [{"x": np.ones(shape, "float16")} for shape in [(2, 3), (1, 0)]]
     rb.write(tmp_path / "data.tfrecord", records, describe=False)
     assert_records(rb.open(tmp_path, {"x": rb.Tensor("float16", (None, None))}), records)
+
+
+@pytest.mark.parametrize("shape", [(), (2,), (2, 3)])
+@pytest.mark.parametrize(
+    ("dtypes", "widest"),
+    [
+        (["int32", "int64", "int32"], "int64"),
+        (["float32", "float16", "bfloat16"], "float32"),
+        (["int64", "float32", "uint8"], "float64"),
+        (["bool", "int8", "uint8"], "int16"),
+    ],
+)
+def test_files_whose_dtypes_differ_are_widened(tmp_path, shape, dtypes, widest):
+    values = [np.full(shape, 1 + n, dtype) for n, dtype in enumerate(dtypes)]
+    for n, value in enumerate(values):
+        rb.write(tmp_path / f"{n}.tfrecord", [{"x": value, "text": str(n)}])
+    assert_same(rb.open(tmp_path)[[2, 0, 1]]["x"], np.array(values, widest)[[2, 0, 1]])
+    assert rb.open(tmp_path)[:]["text"] == ["0", "1", "2"]
+    declared = rb.open(tmp_path, {"x": rb.Tensor("float16", shape)})
+    assert_same(declared[:]["x"], np.array(values, "float16"))
+
+
+def test_int64_lists_beside_float_lists_are_widened_exactly(file):
+    paths = [
+        file(example({"x": [1, 2], "n": [1]}), example({"x": [2**60 + 1], "n": [2]}), name="a"),
+        file(example({"x": [0.5, 1.5, 2.5], "n": [3]}), name="b"),
+        file(example({"n": [4]}), name="c"),
+    ]
+    dataset = rb.open(paths)
+    assert dataset.schema == {"x": rb.Tensor("float64", (None,)), "n": rb.Tensor("int64")}
+    batch = next(iter(rb.Loader(dataset.select([2, 3, 0]), 3, pad=True)))
+    assert batch["x"].tolist() == [[0.5, 1.5, 2.5], [0, 0, 0], [1, 2, 0]]
+    with pytest.raises(rb.SchemaError, match=r"record 1, field 'x'.*does not fit float64"):
+        dataset[1]
+    with pytest.raises(rb.SchemaError, match=r"field 'x'"):
+        rb.open([*paths, file(example({"x": b"text"}), name="d")])

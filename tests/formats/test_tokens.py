@@ -24,6 +24,15 @@ def test_megatron(tmp_path, dtype):
     assert lists(rb.open(path, {"tokens": rb.Tensor("int64", (None,))})) == SEQUENCES
 
 
+def test_megatron_by_its_prefix_or_its_index(tmp_path):
+    write_megatron(tmp_path / "a_text_document", SEQUENCES)
+    names = [tmp_path / "a_text_document", tmp_path / "a_text_document.idx"]
+    assert lists(rb.open(names)) == 2 * SEQUENCES
+    names[1].unlink()
+    with pytest.raises(FileNotFoundError, match="a_text_document'"):
+        rb.open(names[0])
+
+
 def test_megatron_behind_a_url(tmp_path):
     write_megatron(tmp_path / "a", SEQUENCES)
     fsspec.filesystem("memory").put(str(tmp_path), url := f"memory://{tmp_path.name}", True)

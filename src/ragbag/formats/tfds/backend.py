@@ -51,7 +51,7 @@ class TFDSBackend(TFRecordBackend):
         # No read would ever reach a shard that is said to be empty.
         if (self._is_small and not file.is_remote) or (file.size and not summary.count):
             self.load(file, summary, 0)
-        return super().add(file, summary)
+        return 0
 
     def _locator(self) -> TFRecordLocator:
         if self.options.raw:

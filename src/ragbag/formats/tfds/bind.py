@@ -116,7 +116,7 @@ def _bind_nested(
     parts = {leaf.name: _part(leaf, flat, key, kind)}
     for name, sizes_key in sizes.items():
         reading = Reading(SIZES, SIZES, unpack.checked_sizes)
-        parts[name] = Bound((sizes_key, FEATURE), reading, [Encoding(example.INT64S)])
+        parts[name] = Bound((sizes_key, FEATURE), reading, Encoding(example.INT64S))
 
     def join(batch: Batch, request: Request) -> Any:
         column = batch[leaf.name]
@@ -139,7 +139,7 @@ def _inflate_shaped(item: Tensor, column: Any, sizes: Ragged, request: Request, 
 def _part(leaf: Leaf, reading: Reading, key: str, kind: int) -> Bound:
     has_shapes = isinstance(leaf_of(reading.gathered), Tensor) and key != leaf.name
     shapes = _flat_key(leaf, f"{leaf.name}/shape") if has_shapes else None
-    return Bound((_flat_key(leaf, key), FEATURE), reading, [Encoding(kind, shape_feature=shapes)])
+    return Bound((_flat_key(leaf, key), FEATURE), reading, Encoding(kind, shape_feature=shapes))
 
 
 def _flat_key(leaf: Leaf, key: str) -> str:

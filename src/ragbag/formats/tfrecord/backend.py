@@ -10,6 +10,7 @@ import numpy as np
 from ragbag.errors import SchemaError
 from ragbag.formats.tfrecord.bind import bind_fields
 from ragbag.formats.tfrecord.feature_stats import FeatureStats
+from ragbag.formats.tfrecord.groups import DtypeGroups
 from ragbag.formats.tfrecord.index import (
     RecordIndex,
     index_in_memory,
@@ -42,7 +43,7 @@ class Loaded(NamedTuple):
 class TFRecordBackend(Backend):
     def __init__(self, files: Sequence[File], options: ReadOptions) -> None:
         super().__init__(files, options)
-        self.stats = FeatureStats()
+        self.stats, self._groups = FeatureStats(), DtypeGroups(options.fields)
 
     def is_quick(self, file: File) -> bool:
         return is_indexed(file, skip=self.options.skip_corrupt)
@@ -78,12 +79,14 @@ class TFRecordBackend(Backend):
         return TFRecordShard(descriptor, data, offsets)
 
     def add(self, file: File, summary: Summary) -> int:
-        if summary.facts:
-            self.stats.add(file.name, summary.facts)
-        return 0
+        self.stats.add(file.name, summary.facts)
+        may_differ = len(self.files) > 1 and not (self.options.raw or self.stats.other)
+        return self._groups.add(file.name, summary.facts) if may_differ else 0
 
     def locators(self) -> list[Locator]:
-        return [self._locator()]
+        if len(self._groups) == 1 or self.stats.other:
+            return [self._locator()] * len(self._groups)
+        return [*self._groups.locators(self.stats, self.files[0].name)]
 
     def _locator(self) -> TFRecordLocator:
         options = self.options
@@ -114,10 +117,12 @@ class TFRecordBackend(Backend):
         return [damage(file.name, *note) for note in summary.facts.get("skipped", ())]
 
     def suggestions(self) -> dict[str, list[Field]]:
+        locator, usages = self.locators()[0], self.stats.usages
+        assert isinstance(locator, TFRecordLocator)
         return {
-            name: declarations_that_fit(name, self.stats.usages[field.key], self.stats)
-            for name, field in self._locator().bound.items()
-            if field.reading.field == Bytes() and field.key in self.stats.usages
+            name: declarations_that_fit(name, usages[field.key], self.stats)
+            for name, field in locator.bound.items()
+            if field.reading.field == Bytes() and field.key in usages
         }
 
     def problems(self, file: File, summary: Summary, reading: Iterator[str]) -> list[str]:

@@ -19,7 +19,7 @@ from ragbag.formats.tfrecord.kernels.keys import FEATURE, FEATURE_LIST
 from ragbag.formats.tfrecord.kernels.tensor_proto import PROTO_DTYPES, STRINGS
 from ragbag.formats.tfrecord.tag import parse_tag, shape_feature
 from ragbag.reader.decode import Reading, reading
-from ragbag.schema import Bytes, Field, List, Schema, Shape, Tensor
+from ragbag.schema import Bytes, Field, List, Shape, Tensor
 from ragbag.schema.dtypes import as_dtype, is_integer
 from ragbag.schema.fields import UNTYPED, can_be_empty, leaf_of, with_leaf
 from ragbag.schema.merge import (
@@ -52,13 +52,14 @@ class Bound:
     """None if the whole record is the value."""
 
     reading: Reading
-    encodings: list[Encoding]
-    """One for each of the files' tags, then one for untagged records."""
+    untagged: Encoding
+    tagged: dict[bytes, Encoding] = dataclasses.field(default_factory=dict)
+    """The encoding in the records that have each schema tag."""
 
     @property
     def keys(self) -> set[Key | None]:
         """Its own key, and those of the features that hold its shapes."""
-        shape_features = {encoding.shape_feature for encoding in self.encodings}
+        shape_features = {each.shape_feature for each in (self.untagged, *self.tagged.values())}
         return {self.key, *((name, FEATURE) for name in shape_features if name is not None)}
 
 
@@ -68,7 +69,7 @@ def bind_fields(
     """`file` stands for the dataset in messages."""
     if raw or stats.other:
         return _bind_whole_record(stats, declared, file, raw=raw)
-    binder = _Binder(stats, file)
+    binder = Binder(stats, file)
     wanted = dict.fromkeys(binder.keys) if declared is None else declared
     return {name: binder.bind(name, field) for name, field in wanted.items()}
 
@@ -92,56 +93,71 @@ def _bind_whole_record(
     if gathered is None or (raw and isinstance(gathered, Tensor) and gathered.needs_shapes):
         raise cannot_read_as(file, name, stored, field)
     encoding = Encoding(example.BYTES, 0 if raw or not stats.whole else stats.whole.proto_dtype)
-    return {name: Bound(None, reading(field, gathered), [encoding])}
+    return {name: Bound(None, reading(field, gathered), encoding)}
 
 
-class _Binder:
+class Binder:
+    """Binds fields to the features of some files. `file` stands for them all in messages."""
+
     def __init__(self, stats: FeatureStats, file: str) -> None:
         self.stats, self.file = stats, file
         self.keys = field_keys(stats)
-        self.tags: list[Schema] = [parse_tag(tag, source) for tag, source in stats.tags.items()]
+        self.tags = {tag: parse_tag(tag, source) for tag, source in stats.tags.items()}
 
-    def bind(self, name: str, wanted: Field | None) -> Bound:
+    def bind(self, name: str, wanted: Field | None, widest: Field | None = None) -> Bound:
+        """`widest` is given if other files store the field in another dtype. It holds both."""
         key = self._key(name, wanted)
-        usage = self.stats.usages.get(key)
-        described = self._described(name)
+        usage, described = self.stats.usages.get(key), self._described(name)
         stored = described
         if usage is not None:
             check_one_kind(name, usage)
             stored = described or inferred_field(usage, key[1], self.stats.records)
-        field = self._with_shape(name, wanted) if wanted else stored
+        field = self._with_shape(name, wanted) if wanted else widest or stored
         assert field is not None
         field = with_native_options(field, described).replace(steps=key[1] == FEATURE_LIST)
 
         source = reading_field(described, field) if described else field.storage
         kind = (usage and usage.kind) or _usual_kind(source or field)
+        if widest and source and kind in NATIVE_DTYPES:  # so that integers may become floats
+            source = reading_field(stored or field, field)
         proto_dtype = 0 if described or not usage else _proto_dtype(source or field, usage)
-        several = usage is not None and usage.max_count > 1
-        gathered = source and _gathered(source, kind, proto_dtype, several, bool(described))
+        has_several = usage is not None and usage.max_count > 1
+        gathered = source and _gathered(source, kind, proto_dtype, has_several, bool(described))
         if gathered is None:
             serialized = proto_field(usage) if usage and proto_dtype else None
             raise cannot_read_as(self.file, name, serialized or stored or field, field)
 
-        plain = Encoding(kind, proto_dtype, shape_feature=_shape_feature_of(gathered))
-        has_own_shapes = (shape_feature(name), FEATURE) in self.stats.usages
-        if not described and has_own_shapes and _lacks_shape(gathered, plain):
-            plain = dataclasses.replace(plain, shape_feature=shape_feature(name))
-        if not described and _lacks_shape(gathered, plain) and self.stats.records:
+        untagged = Encoding(kind, proto_dtype, shape_feature=_shape_feature_of(gathered))
+        if not described:
+            untagged = self._with_own_shapes(name, field, gathered, untagged)
+        elif _lacks_shape(gathered, untagged) or _would_guess(described, wanted, kind):
+            untagged = Encoding(example.NO_KIND)
+        # A tag leaves out a field only if it is a scalar or bytes, which `described` is not.
+        unlisted = Encoding(example.NO_KIND) if described and wanted is None else untagged
+        tagged = {
+            tag: _tagged(name, told[name], gathered, kind, untagged) if name in told else unlisted
+            for tag, told in self.tags.items()
+        }
+        if isinstance(leaf := leaf_of(field), Tensor):
+            field = with_leaf(field, leaf.replace(shape_feature=None))
+        return Bound(key, reading(field, gathered), untagged, tagged)
+
+    def _with_own_shapes(
+        self, name: str, field: Field, gathered: Field, encoding: Encoding
+    ) -> Encoding:
+        """ragbag writes a feature with the shapes that sizes do not tell, even with no tag."""
+        if not _lacks_shape(gathered, encoding) or not self.stats.records:
+            return encoding
+        if (shape_feature(name), FEATURE) not in self.stats.usages:
             raise SchemaError(
                 f"{place(self.file, field=name)}: a value's size does not tell its shape in "
                 f"{field}. Name the feature that holds it, as in rb.Tensor(dtype, 'shape_name')."
             )
-        if described and (_lacks_shape(gathered, plain) or _would_guess(described, wanted, kind)):
-            plain = Encoding(example.NO_KIND)
-        # A tag leaves out a field only if it is a scalar or bytes, which `described` is not.
-        unlisted = Encoding(example.NO_KIND) if described and wanted is None else plain
-        encodings = [
-            _tagged(name, tag[name], gathered, kind, plain) if name in tag else unlisted
-            for tag in self.tags
-        ]
-        if isinstance(leaf := leaf_of(field), Tensor):
-            field = with_leaf(field, leaf.replace(shape_feature=None))
-        return Bound(key, reading(field, gathered), [*encodings, plain])
+        return dataclasses.replace(encoding, shape_feature=shape_feature(name))
+
+    def knows_type_of(self, name: str) -> bool:
+        has_values = name in self.keys and self.stats.usages[self.keys[name]].kind
+        return bool(has_values) or self._described(name) not in (None, UNTYPED)
 
     def _key(self, name: str, wanted: Field | None) -> Key:
         if wanted and wanted.steps and (name, FEATURE_LIST) in self.stats.usages:
@@ -155,7 +171,7 @@ class _Binder:
     def _described(self, name: str) -> Field | None:
         """The narrowest field that all the tags that mention it allow."""
         merged = None
-        for tag, file in zip(self.tags, self.stats.tags.values(), strict=True):
+        for tag, file in zip(self.tags.values(), self.stats.tags.values(), strict=True):
             if name in tag:
                 wider = widen(merged or tag[name], tag[name])
                 if wider is None:
@@ -208,12 +224,12 @@ def _proto_dtype(field: Field, usage: Usage) -> int:
 
 
 def _gathered(
-    field: Field, kind: int, proto_dtype: int, several: bool, described: bool
+    field: Field, kind: int, proto_dtype: int, has_several: bool, is_described: bool
 ) -> Field | None:
     """What the kernel gathers for a storage field, or None if the feature cannot give it."""
-    if field.steps or (isinstance(field, Tensor) and kind == example.BYTES and several):
+    if field.steps or (isinstance(field, Tensor) and kind == example.BYTES and has_several):
         step = field.item if isinstance(field, List) else _step_of(field)
-        item = step and _gathered(step, kind, proto_dtype, False, described)
+        item = step and _gathered(step, kind, proto_dtype, False, is_described)
         return item and List(item)
     leaf = leaf_of(field)
     if isinstance(field, List) and (kind != example.BYTES or isinstance(field.item, List)):
@@ -224,7 +240,7 @@ def _gathered(
     if is_integer(dtype) != is_integer(leaf.dtype):
         return None
     leaf = in_dtype(leaf, dtype)
-    if leaf.default is None and can_be_empty(leaf) and (described or kind != example.BYTES):
+    if leaf.default is None and can_be_empty(leaf) and (is_described or kind != example.BYTES):
         leaf = leaf.replace(default=[])  # an absent list is an empty one
     return with_leaf(field, leaf)
 
@@ -253,14 +269,14 @@ def _would_guess(described: Field, wanted: Field | None, kind: int) -> bool:
     return wanted is None and kind == example.BYTES and isinstance(leaf_of(described), Tensor)
 
 
-def _tagged(name: str, told: Field, gathered: Field, kind: int, plain: Encoding) -> Encoding:
+def _tagged(name: str, told: Field, gathered: Field, kind: int, untagged: Encoding) -> Encoding:
     """The encoding in records whose tag gives the field as `told`."""
     if told == UNTYPED:
         return Encoding(example.NO_KIND)
     stored = leaf_of(_step_of(told) or told if told.steps else told)
     leaf = leaf_of(gathered)
     if not isinstance(stored, Tensor) or not isinstance(leaf, Tensor):
-        return plain
+        return untagged
     if len(stored.shape) != len(leaf.shape):  # a flat list, reshaped
         encoding = Encoding(kind, shape_feature=leaf.shape_feature)
         return Encoding(example.NO_KIND) if _lacks_shape(gathered, encoding) else encoding

@@ -50,14 +50,14 @@ class TFRecordLocator(Locator):
         is_whole_record = any(field.key is None for field in bound.values())
 
         # Most datasets have one tag or none, and then the kernel need not look at tags at all.
-        tag_count = 0 if is_whole_record else len(stats.tags)
-        used = range(tag_count + (stats.tagged < stats.records or not tag_count))
+        tags = [] if is_whole_record else list(stats.tags)
+        encodings = [
+            [each.tagged.get(tag, each.untagged) for each in bound.values()] for tag in tags
+        ]
+        if stats.tagged < stats.records or not tags:
+            encodings.append([each.untagged for each in bound.values()])
         sets = [
-            [
-                self._binding(field, field.encodings[number], column)
-                for field, column in zip(bound.values(), self.layout.roots, strict=True)
-            ]
-            for number in used
+            list(map(self._binding, bound.values(), row, self.layout.roots)) for row in encodings
         ]
         self._bindings = np.array(sets, BINDING)
         self._keys = KeyTable([(name.encode(), space) for name, space in self._key_numbers])
@@ -106,7 +106,7 @@ class TFRecordLocator(Locator):
         return TFRecordLocator({name: self.bound[name]}, self._stats)
 
     def is_raw(self, name: str) -> bool:
-        return self.bound[name].encodings[-1].kind == example.BYTES
+        return self.bound[name].untagged.kind == example.BYTES
 
     def locate(self, gather: Gather, shards: int, indices: int, rows: int, count: int) -> int:
         return locate.locate(gather.address, self._address, shards, indices, rows, count)

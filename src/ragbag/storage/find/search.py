@@ -83,6 +83,15 @@ def _as_list(paths: Any) -> list[PathArgument]:
     return list(paths) if is_list else [paths]
 
 
+def _megatron_tokens(location: Location) -> Location | None:
+    prefix = location.base_name.removesuffix(".idx")
+    with contextlib.suppress(NotFoundError, RefusedError):
+        (tokens := location.parent / f"{prefix}.bin").file()
+        (location.parent / f"{prefix}.idx").file()
+        return tokens
+    return None
+
+
 @dataclasses.dataclass
 class _Found:
     location: Location
@@ -108,7 +117,7 @@ class _Search:
         location = location_of(path, self.storage_options)
         has_braces = patterns.has_braces(location.name) and patterns.has_braces(os.fsdecode(path))
         if not (has_braces or patterns.is_glob(location)):
-            return [self._literal(location, self._look(location))]
+            return [self._named(location)]
         there = None
         if not patterns.is_web(location):  # where such characters would have been escaped
             # If one may not list, S3 refuses a missing name rather than say that it is missing.
@@ -120,6 +129,18 @@ class _Search:
             return self._expanded(os.fsdecode(path), location)
         root, parts = patterns.split_glob(location)
         return [_Found(location, self._search(root).glob(parts, location.name))]
+
+    def _named(self, location: Location) -> _Found:
+        """Megatron names a .bin file and its .idx by their common prefix."""
+        if location.base_name.endswith(".idx") and (tokens := _megatron_tokens(location)):
+            location = tokens
+        try:
+            there = self._look(location)
+        except NotFoundError:
+            if not (tokens := _megatron_tokens(location)):
+                raise
+            location, there = tokens, tokens.file()
+        return self._literal(location, there)
 
     def _look(self, location: Location) -> File | Listing:
         # Whoever may fetch an object may not be allowed to list, and a listing can be long.
