@@ -32,7 +32,8 @@ ALL_ONES = 0xFFFFFFFF
 DIGEST_END_BYTES, DIGEST_PLACES, DIGEST_PLACE_BYTES = 2**16, 16, 1024
 
 LANE = 128
-"""The instruction takes three cycles but can start on each, so three lanes run side by side."""
+STRIDE = 4 * LANE
+"""The instruction takes three cycles but can start on each, so four lanes run side by side."""
 
 _FEATURES = {"x86_64": "crc32", "aarch64": "crc", "arm64": "crc"}
 _NAMES_WITH_INSTRUCTION = "apple-m", "apple-a1", "x86-64-v2", "x86-64-v3", "x86-64-v4"
@@ -126,6 +127,16 @@ def _skip_lane(state: int) -> int:
 
 
 @inline
+def _add_two_lanes(state: int, address: int) -> int:
+    """Neither lane depends on `state`, so the CPU can also run several calls side by side."""
+    first = second = 0
+    for offset in range(0, LANE, WORD):
+        first = add_word(first, load_i64(address + offset))
+        second = add_word(second, load_i64(address + offset + LANE))
+    return _skip_lane(_skip_lane(state) ^ first) ^ second
+
+
+@inline
 def crc32c(address: int, size: int, previous: int) -> int:
     """The CRC of `size` bytes, continuing the `previous` one (0 to start)."""
     return crc32c_fetching(address, size, previous, 0, 0)
@@ -144,25 +155,23 @@ def crc32c_copying(
     """`crc32c_fetching`, which also copies the bytes to `target` unless that is 0."""
     state = previous ^ ALL_ONES
     end = address + size
-    while end - address >= 3 * LANE:
+    while end - address >= STRIDE:
         if wanted < wanted_end:
-            for line in range(0, 3 * LANE, CACHE_LINE):
+            for line in range(0, STRIDE, CACHE_LINE):
                 prefetch(wanted + line)
-            wanted += 3 * LANE
+            wanted += STRIDE
         if target:
-            for line in range(0, 3 * LANE, CACHE_LINE):
+            for line in range(0, STRIDE, CACHE_LINE):
                 copy_bytes(target + line, address + line, CACHE_LINE)
-            target += 3 * LANE
-        first = second = third = 0
-        for offset in range(0, LANE, WORD):
-            first = add_word(first, load_i64(address + offset))
-            second = add_word(second, load_i64(address + offset + LANE))
-            third = add_word(third, load_i64(address + offset + 2 * LANE))
-        state = _skip_lane(_skip_lane(_skip_lane(state) ^ first) ^ second) ^ third
-        address += 3 * LANE
+            target += STRIDE
+        state = _add_two_lanes(_add_two_lanes(state, address), address + 2 * LANE)
+        address += STRIDE
     prefetch_range(wanted, wanted_end - wanted)
     if target:
         copy_bytes(target, address, end - address)
+    if end - address >= 2 * LANE:
+        state = _add_two_lanes(state, address)
+        address += 2 * LANE
     while end - address >= WORD:
         state = add_word(state, load_i64(address))
         address += WORD

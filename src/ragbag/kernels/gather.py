@@ -13,6 +13,7 @@ from typing import Any
 
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
+    CACHE_LINE,
     WORD,
     copy_value,
     load_i64,
@@ -40,8 +41,8 @@ LISTS = 2  # entries are (first, count) among the entries of the next column
 
 VARIES = -1
 SPAN = 2 * WORD
-PREFETCH_VALUES = 8
-PREFETCH_BYTES = 1024
+PREFETCH_BYTES = 8192
+"""How far prefetching runs ahead of copying. The CPU finds the rest of a longer value by itself."""
 
 # A table is a header followed by columns.
 HEADER, header_at = struct(
@@ -224,21 +225,41 @@ def wanted_bytes(table: int, column: Any, row: int, start: int, stop: int) -> tu
     return min(start + first * column.unit, stop), min(start + last * column.unit, stop)
 
 
+@inline
+def _prefetch_cost(span: int) -> int:
+    return min(load_i64(span + WORD), PREFETCH_BYTES) + 4 * CACHE_LINE
+
+
+@inline
+def prefetch_past(span: int, spans_end: int, ahead: int, lead: int) -> tuple[int, int]:
+    """Call this before copying each span in turn, to keep those that follow it coming from memory.
+
+    `ahead` is the first span that has not been prefetched, and `lead` the bytes before it. They
+    start as the first span and 0, and their new values are returned.
+    """
+    lead -= _prefetch_cost(span)
+    while lead < PREFETCH_BYTES and ahead < spans_end:
+        prefetch_range(load_i64(ahead), min(load_i64(ahead + WORD), PREFETCH_BYTES))
+        lead += _prefetch_cost(ahead)
+        ahead += SPAN
+    return ahead, lead
+
+
 @helper
 def copy_spans(spans: int, count: int, target: int) -> None:
     """Copy spans end to end. Neighbours are copied as one; scattered ones are prefetched."""
-    end = spans + count * SPAN
+    end, ahead, lead = spans + count * SPAN, spans, 0
     while spans < end:
-        address, size = load_i64(spans), load_i64(spans + WORD)
-        spans += SPAN
-        while spans < end and load_i64(spans) == address + size:
-            size += load_i64(spans + WORD)
-            spans += SPAN
-        ahead = spans + PREFETCH_VALUES * SPAN
-        if ahead < end:
-            prefetch_range(load_i64(ahead), min(load_i64(ahead + WORD), PREFETCH_BYTES))
+        address, size, following = load_i64(spans), load_i64(spans + WORD), spans + SPAN
+        while following < end and load_i64(following) == address + size:
+            size += load_i64(following + WORD)
+            following += SPAN
+        if following == spans + SPAN:
+            ahead, lead = prefetch_past(spans, end, ahead, lead)
+        else:
+            ahead, lead = following, 0
         copy_value(target, address, size)
-        target += size
+        spans, target = following, target + size
 
 
 @kernel

@@ -7,13 +7,12 @@ Values are given as spans, so they may lie end to end in a Ragged or scattered o
 
 from __future__ import annotations
 
-from ragbag.kernels.gather import PREFETCH_BYTES, PREFETCH_VALUES, VARIES, copy_spans
+from ragbag.kernels.gather import SPAN, VARIES, copy_spans, prefetch_past
 from ragbag.kernels.jit import gil_kernel, inline, kernel
 from ragbag.kernels.memory import (
     WORD,
     copy_bytes,
     fill_bytes,
-    prefetch_range,
     set_word,
     trailing_zeros,
     word_at,
@@ -148,9 +147,9 @@ def pad_values(
             used += word_at(spans, 2 * entry + 1)
         # One long fill runs several times faster than many short ones, as it need not read first.
         is_cleared = not filler and 2 * used < end - target
+        ahead, lead = spans + SPAN * first, 0
         for entry in range(first, stop if target < end else first):
-            ahead = 2 * min(entry + PREFETCH_VALUES, stop - 1)
-            prefetch_range(word_at(spans, ahead), min(word_at(spans, ahead + 1), PREFETCH_BYTES))
+            ahead, lead = prefetch_past(spans + SPAN * entry, spans + SPAN * stop, ahead, lead)
             value, shape = word_at(spans, 2 * entry), shapes + WORD * rank * entry
             value_row = step * word_at(shape, row_axis)
             for row in range(rows):

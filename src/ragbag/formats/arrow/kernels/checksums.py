@@ -14,7 +14,6 @@ from ragbag.kernels.memory import (
     load_i64,
     load_u8,
     prefetch,
-    prefetch_range,
     set_word,
     store_u8,
 )
@@ -105,19 +104,15 @@ def copy_checking(level: Any, start: int, stop: int, target: int) -> int:
 
     A block is checked while it is copied, so after damage the target must not be delivered.
     """
-    is_prefetched = False
     while start < stop:
-        block = start >> BLOCK_BITS
+        block, is_copied = start >> BLOCK_BITS, False
         end = min((block + 1) << BLOCK_BITS, stop)
         if not level.sums or has_passed(level, block):
-            is_prefetched = is_copied = False
             while end < stop and (not level.sums or has_passed(level, end >> BLOCK_BITS)):
                 end = min(end + BLOCK_BYTES, stop)
         else:
-            if not is_prefetched:
-                prefetch_range(block_address(level, block), BLOCK_BYTES)
-            is_prefetched, is_copied = end < stop, end - start == BLOCK_BYTES
-            upcoming = level.data + end if is_prefetched else 0
+            is_copied = end - start == BLOCK_BYTES
+            upcoming = level.data + end + BLOCK_BYTES if end + BLOCK_BYTES < stop else 0
             if not check_block(level, block, upcoming, target if is_copied else 0):
                 return block_address(level, block)
         if target:

@@ -6,12 +6,14 @@ from typing import Any
 
 from ragbag.formats.arrow.kernels.checksums import (
     BLOCK_BITS,
+    BLOCK_BYTES,
     SOUND,
     block_address,
     check_block,
     copy_checking,
     has_passed,
     is_checked,
+    sum_address,
 )
 from ragbag.formats.arrow.kernels.levels import (
     DECLINED,
@@ -24,7 +26,7 @@ from ragbag.formats.arrow.kernels.levels import (
     number_at,
 )
 from ragbag.kernels import gather
-from ragbag.kernels.gather import NO_SCRATCH, column_of, has_scratch, header_at
+from ragbag.kernels.gather import NO_SCRATCH, PREFETCH_BYTES, column_of, has_scratch, header_at
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
     WORD,
@@ -39,7 +41,9 @@ from ragbag.kernels.status import OK
 from ragbag.reader.kernels.shards import find_shard, row_for
 
 PREFETCH_ROWS = 32
-PREFETCH_BYTES = 8192
+BLOCKS_AT_ONCE = 96
+QUIET_RUNS = 64
+"""Once this many runs in a row have needed no check, any others are checked as they are read."""
 
 DESCRIPTOR, descriptor_at = struct(
     "starts",  # the first row of each batch
@@ -109,25 +113,36 @@ def locate(
     for place in range(field_count):
         field = field_at(fields + place * FIELD_BYTES)
         column = column_of(table, field.column)
-        total = column.total
-        ahead = RUN_BYTES * max(1, min(PREFETCH_ROWS, PREFETCH_BYTES // max(column.width, 1)))
-        is_dense = column.kind == gather.DENSE and column.width > 0 and not rows
-        address = runs
+        total, address = column.total, runs
         while address < runs_end:
-            if is_dense:
-                address = _put_dense(column, field.number, address, runs_end, ahead)
-                if address == runs_end:
-                    break
-            if address + ahead < runs_end:
-                _prefetch_run(run_at(address + ahead), field.number)
-            run = run_at(address)
-            level = first_level(run, field.number)
-            status = put_rows(table, column, level, run.row, run.count, run.position, rows)
-            if status != OK:
+            stop = _check_ahead(table, column, field.number, address, runs_end, rows)
+            if _put_runs(table, column, field.number, address, stop, runs_end, rows) != OK:
                 column.total = total
                 return OK, place
-            address += RUN_BYTES
+            address = stop
     return OK, field_count
+
+
+@inline
+def _put_runs(
+    table: int, column: Any, number: int, address: int, stop: int, runs_end: int, rows: int
+) -> int:
+    """Put the runs from `address` to `stop`. Prefetching goes on to `runs_end`."""
+    ahead = RUN_BYTES * max(1, min(PREFETCH_ROWS, PREFETCH_BYTES // max(column.width, 1)))
+    is_dense = column.kind == gather.DENSE and column.width > 0 and not rows
+    while address < stop:
+        if is_dense:
+            address = _put_dense(column, number, address, stop, runs_end, ahead)
+            if address == stop:
+                break
+        if address + ahead < runs_end:
+            _prefetch_run(run_at(address + ahead), number)
+        run = run_at(address)
+        level = first_level(run, number)
+        if put_rows(table, column, level, run.row, run.count, run.position, rows) != OK:
+            return DECLINED
+        address += RUN_BYTES
+    return OK
 
 
 @inline
@@ -138,42 +153,84 @@ def _is_plain(level: Any, run: Any, width: int) -> bool:
 
 
 @helper
-def _put_dense(column: Any, number: int, runs: int, runs_end: int, ahead: int) -> int:
-    """Copy plain values of one size. Returns the first run that is anything else, or is damaged.
-
-    The blocks of coming runs are checked early, each while the next one is fetched from memory.
-    Such a check may fail silently, since the copy then checks that block again.
-    """
+def _put_dense(column: Any, number: int, runs: int, stop: int, runs_end: int, ahead: int) -> int:
+    """Copy plain values of one size. Returns the first run that is anything else, or is damaged."""
     width, entries = column.width, column.entries
-    waiting_level = waiting_block = 0
-    for address in range(runs, runs_end, RUN_BYTES):
+    for address in range(runs, stop, RUN_BYTES):
         run = run_at(address)
         level, start, size = level_at(first_level(run, number)), run.row * width, run.count * width
         if not _is_plain(level, run, width):
             return address
-
-        coming = run_at(min(address + ahead, runs_end - RUN_BYTES))
-        coming_level = level_at(first_level(coming, number))
-        first, head = coming.row * width, min(width, PREFETCH_BYTES)
-        if _is_plain(coming_level, coming, width):
-            prefetch_range(coming_level.data + first, head)
-            if not is_checked(coming_level, first, head):
-                for block in range(first >> BLOCK_BITS, ((first + head - 1) >> BLOCK_BITS) + 1):
-                    if not has_passed(coming_level, block):
-                        waiting, upcoming = (
-                            level_at(waiting_level),
-                            block_address(coming_level, block),
-                        )
-                        if waiting_level and not has_passed(waiting, waiting_block):
-                            check_block(waiting, waiting_block, upcoming, 0)
-                        waiting_level, waiting_block = first_level(coming, number), block
-
+        _prefetch_run(run_at(min(address + ahead, runs_end - RUN_BYTES)), number)
         target = entries + run.position * width
         if is_checked(level, start, size):
             copy_value(target, level.data + start, size)
         elif copy_checking(level, start, start + size, target) != SOUND:
             return address
+    return stop
+
+
+@helper
+def _check_ahead(table: int, column: Any, number: int, runs: int, runs_end: int, rows: int) -> int:
+    """Check the blocks of scattered values, each while a later one is fetched from memory.
+
+    Returns the run that it has reached. It stops while those blocks are still in the CPU's cache.
+    This only saves time: a block that fails here is checked again, and reported, when it is read.
+    """
+    older_level = older_block = newer_level = newer_block = quiet_runs = blocks = 0
+    for address in range(runs, runs_end, RUN_BYTES):
+        if quiet_runs == QUIET_RUNS:
+            break
+        if blocks >= BLOCKS_AT_ONCE:
+            return address
+        quiet_runs += 1
+        coming = run_at(min(address + PREFETCH_ROWS * RUN_BYTES, runs_end - RUN_BYTES))
+        if level_at(first_level(coming, number)).kind == OFFSETS:
+            _prefetch_run(coming, number)
+        values, start, stop = _stored_bytes(table, column, run_at(address), number, rows)
+        level = level_at(values)
+        if start >= stop or not level.sums:
+            continue
+        if column.kind == gather.DENSE and stop - start > 2 * BLOCK_BYTES:
+            continue  # it is checked while it is copied
+        for block in range(start >> BLOCK_BITS, ((stop - 1) >> BLOCK_BITS) + 1):
+            if not has_passed(level, block):
+                quiet_runs, blocks = 0, blocks + 1
+                prefetch(sum_address(level, block))
+                _check_waiting(older_level, older_block, block_address(level, block))
+                older_level, older_block = newer_level, newer_block
+                newer_level, newer_block = values, block
     return runs_end
+
+
+@inline
+def _check_waiting(level: int, block: int, upcoming: int) -> None:
+    if level and not has_passed(level_at(level), block):
+        check_block(level_at(level), block, upcoming, 0)
+    else:
+        prefetch_range(upcoming, BLOCK_BYTES)
+
+
+@inline
+def _stored_bytes(
+    table: int, column: Any, run: Any, number: int, rows: int
+) -> tuple[int, int, int]:
+    """The address of the level that holds a run's values, and the bytes that will be read there.
+
+    Offsets have not been checked yet, so the bytes are none unless they are in bounds.
+    """
+    address, low, high = first_level(run, number), run.row, run.row + run.count
+    level = level_at(address)
+    if level.kind == OFFSETS and high <= level.length and not header_at(table).is_measuring:
+        low = number_at(level.data, level.width, low)
+        high = number_at(level.data, level.width, high)
+        address += LEVEL_BYTES
+        level = level_at(address)
+    if level.kind != VALUES or not 0 <= low <= high <= level.length:
+        return address, 0, 0
+    row = row_for(rows, run.position)
+    start, stop = gather.wanted_bytes(table, column, row, low * level.width, high * level.width)
+    return address, start, stop
 
 
 @inline
