@@ -13,7 +13,7 @@ import ragbag as rb
 from fuzz.mutation import Arena, mutate, overwrite
 from ragbag.images import codecs
 from ragbag.images.crops import DRAWS
-from ragbag.images.decode import decode_images
+from ragbag.images.decode import Headers, decode_images
 from ragbag.images.jobs import fill_together
 from ragbag.images.kernels import fill, resize
 from ragbag.images.kernels.unfilter import unfilter
@@ -91,17 +91,17 @@ def jpeg_cuts(folder):
         (top, height), (left, width) = (_span(random, size) for size in JPEG_SIZE)
         data, free = files.copy(random, file), iter(arenas)
         try:
-            header = codecs.header_of(data.data)
+            headers = Headers(rb.Image(), [data.data])
         except rb.Error:
             assert file != seed
             return
-        rows, columns = header.size
+        rows, columns = headers.sizes[0]
         if rows * columns > MOST_PIXELS or top + height > rows or left + width > columns:
             return
         out = next(free).take(random, height * width * 3).reshape(height, width, 3)
         with mock.patch("ragbag.batch.buffers.empty", _guarded_by(random, free)):
             box = np.array([top, left, height, width])
-            is_left_over = fill_together(out, 3, [header], box, np.zeros(1, bool), None)
+            is_left_over = fill_together(out, 3, headers.sources, box, np.zeros(1, bool), None)
         assert not is_left_over or file != seed
         if not is_left_over and (whole := _strictly_decoded(file)) is not None:
             assert_same(out, whole[top:, left:][:height, :width])

@@ -8,8 +8,8 @@ import pytest
 
 import ragbag as rb
 from ragbag.errors import BadValueError
-from ragbag.images import codecs, jpeg
-from ragbag.images.decode import decode_images
+from ragbag.images import jpeg
+from ragbag.images.decode import Headers, decode_images
 from ragbag.images.jobs import fill_together
 from ragbag.images.kernels import fill
 
@@ -34,18 +34,19 @@ def test_a_batch_of_jpegs_is_one_call_that_leaves_none_over(monkeypatch, channel
 
 
 def test_the_kernel_writes_nothing_for_a_jpeg_of_another_size():
-    header = codecs.header_of(noise("JPEG"))._replace(size=(32, 40))
+    headers = Headers(rb.Image(), [noise("JPEG")])
+    headers.sources[["source_rows", "source_columns"]] = 32, 40
     out = np.zeros((32, 40, 3), np.uint8)
-    assert fill_together(out, 3, [header], np.array([0, 0, 32, 40]), NO_FLIPS, None) == [0]
+    assert fill_together(out, 3, headers.sources, np.array([0, 0, 32, 40]), NO_FLIPS, None) == [0]
     assert not out.any()
 
 
 def test_errors_and_warnings_of_libjpeg_spare_the_rest_of_the_batch(capfd):
     sound = noise("JPEG")
     files = [sound[:-500], sound, sound.replace(b"\xff\xdb", b"\xff\xfe"), sound]
-    out, headers = np.zeros((4, 64, 80, 3), np.uint8), list(map(codecs.header_of, files))
+    out, headers = np.zeros((4, 64, 80, 3), np.uint8), Headers(rb.Image(), files)
     # The third file has lost its quantisation tables, and must not be given the second's.
-    left = fill_together(out, 3, headers, np.tile((0, 0, 64, 80), (4, 1)), NO_FLIPS, None)
+    left = fill_together(out, 3, headers.sources, np.tile((0, 0, 64, 80), (4, 1)), NO_FLIPS, None)
     assert left == [0, 2]
     assert (out[1::2] == np.asarray(PIL.Image.open(io.BytesIO(sound)))).all()
     assert not capfd.readouterr().err

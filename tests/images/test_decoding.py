@@ -7,6 +7,7 @@ from pictures import png
 
 import ragbag as rb
 from ragbag.images import codecs, jpeg
+from ragbag.images.decode import Headers
 from ragbag.images.jobs import fill_together
 from ragbag.images.kernels import baseline, fill
 from ragbag.images.pillow import MODES
@@ -165,8 +166,8 @@ def test_a_box_of_a_jpeg_has_exactly_the_pixels_of_the_whole(mode, options):
         by_pillow(file)[top:, left:][:height, :width].reshape(-1)
         for file, (top, left, height, width) in zip(files, boxes, strict=True)
     ]
-    found, headers = np.zeros(sum(map(len, expected)), np.uint8), list(map(codecs.header_of, files))
-    assert not fill_together(found, 3, headers, np.array(boxes), np.zeros(72, bool), None)
+    found, headers = np.zeros(sum(map(len, expected)), np.uint8), Headers(rb.Image(), files)
+    assert not fill_together(found, 3, headers.sources, np.array(boxes), np.zeros(72, bool), None)
     np.testing.assert_array_equal(found, np.concatenate(expected))
 
 

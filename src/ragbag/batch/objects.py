@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,18 @@ LARGEST_HEAP_BLOCK = 2**25 - 2**16
 """Just under the most that glibc will learn to serve from its heap."""
 
 
-class Views(list[memoryview]):
+class Views(Sequence[memoryview]):
     """Values of bytes where they lie, for a decoder that has no need of a copy."""
 
     def __init__(self, spans: Int64Array, owner: object) -> None:
-        """`owner` keeps their memory alive, and so they must not outlive this list."""
-        kernels.touch_starts(address_of(spans), len(spans))
-        super().__init__(view_at(address, size).data for address, size in spans.tolist())
-        self._owner = owner
+        """`owner` keeps their memory alive, and so they must not outlive this sequence."""
+        self.spans, self._owner = spans, owner
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def __getitem__(self, row: Any) -> Any:
+        return view_at(*self.spans[row].tolist()).data
 
 
 def make_objects(spans: Int64Array, *, is_text: bool) -> tuple[list[Any], int | None]:

@@ -9,7 +9,7 @@ from ragbag.batch.columns import Batch, split_batch
 from ragbag.dataset.views import View
 from ragbag.errors import BadValueError, SchemaError, for_each_row, place
 from ragbag.images.crops import choose_crops, choose_flips, draw_numbers
-from ragbag.images.decode import measure_images
+from ragbag.images.decode import Headers
 from ragbag.schema import Audio, Image, Schema, Tensor
 from ragbag.schema.fields import leaf_of
 from ragbag.source import Change, Facts, Request, Source, where
@@ -80,6 +80,6 @@ class Reported(View):
 def _report(field: Image | Audio, files: list[bytes], request: Request) -> Batch:
     if isinstance(field, Audio):
         return {"rate": np.array([each.rate for each in for_each_row(header_of, files)], np.int64)}
-    (_, sizes), draws = measure_images(field, files), draw_numbers(field, request)
+    sizes, draws = Headers(field, files).sizes, draw_numbers(field, request)
     crops, flips = choose_crops(field, sizes, draws), choose_flips(field, draws)
     return {"size": sizes, "crop": crops, "flip": flips}

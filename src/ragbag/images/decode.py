@@ -8,14 +8,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ragbag.batch import buffers
+from ragbag.batch.objects import Views
 from ragbag.batch.ragged import Ragged, offsets_of
-from ragbag.errors import BadValueError, for_each_row
+from ragbag.errors import BadValueError
 from ragbag.images import codecs, jpeg, orientation
 from ragbag.images.codecs import Header
 from ragbag.images.crops import choose_crops, choose_flips
-from ragbag.images.jobs import fill_together
+from ragbag.images.jobs import fill_together, source_of
+from ragbag.images.kernels import frame
 from ragbag.images.orientation import UPRIGHT
 from ragbag.images.pillow import damaged, library
+from ragbag.kernels.memory import address_of
 from ragbag.schema import Image
 from ragbag.schema.dtypes import UINT8, Array, Int64Array
 
@@ -25,16 +28,16 @@ Stored: TypeAlias = bytes | memoryview | Array
 
 def decode_images(field: Image, images: Sequence[Stored], draws: Array) -> Any:
     """`draws` has a row for each image."""
-    headers, sizes = measure_images(field, images)
-    column = _empty_column(field, sizes)
-    boxes, flips = choose_crops(field, sizes, draws), choose_flips(field, draws)
+    headers = Headers(field, images)
+    column = _empty_column(field, headers.sizes)
+    boxes, flips = choose_crops(field, headers.sizes, draws), choose_flips(field, draws)
     left_over: Sequence[int] = range(len(images))
     if field.dtype == UINT8 and not field.nearest:
         target = column if field.size else column.values
-        left_over = fill_together(target, field.channels, headers, boxes, flips, field.size)
+        left_over = fill_together(target, field.channels, headers.sources, boxes, flips, field.size)
     for row in left_over:
         try:
-            pixels = _upright_pixels(field, images[row], headers[row])
+            pixels = _upright_pixels(field, images[row], headers.of_row(row))
         except BadValueError as error:
             error.row = row
             raise
@@ -42,11 +45,38 @@ def decode_images(field: Image, images: Sequence[Stored], draws: Array) -> Any:
     return column
 
 
-def measure_images(field: Image, images: Sequence[Stored]) -> tuple[list[Header], Int64Array]:
-    """Each image's header, and its height and width once it is upright."""
-    headers = for_each_row(lambda image: _header_of(field, image), images)
-    sizes = [orientation.upright_size(each.size, each.orientation) for each in headers]
-    return headers, np.array(sizes, np.int64).reshape(-1, 2)
+class Headers:
+    """Those of a column of images. One kernel reads the usual JPEGs', and Python reads the rest."""
+
+    def __init__(self, field: Image, images: Sequence[Stored]) -> None:
+        self._field, self._images = field, images
+        self._read_alone: dict[int, Header] = {}
+        self.sources = np.empty(len(images), frame.SOURCE)
+        self.sizes: Int64Array = np.empty((len(images), 2), np.int64)
+        """Each image's height and width, once it is upright."""
+
+        if isinstance(images, Views):
+            spans = images.spans
+        else:
+            files = (b"" if isinstance(each, np.ndarray) else each for each in images)
+            self._files = [np.frombuffer(file, UINT8) for file in files]
+            spans = np.array([(address_of(file), len(file)) for file in self._files], np.int64)
+        tables = map(address_of, (self.sources, self.sizes, spans))
+        frame.describe_jpegs(*tables, len(images), bool(field.orient))
+        for row, source in enumerate(self.sources["source"].tolist()):
+            if not source:
+                header = self.of_row(row)
+                self.sources[row] = source_of(header, field.channels)
+                self.sizes[row] = orientation.upright_size(header.size, header.orientation)
+
+    def of_row(self, row: int) -> Header:
+        if row not in self._read_alone:
+            try:
+                self._read_alone[row] = _header_of(self._field, self._images[row])
+            except BadValueError as error:
+                error.row = row
+                raise
+        return self._read_alone[row]
 
 
 def _header_of(field: Image, image: Stored) -> Header:
@@ -92,7 +122,8 @@ def _resize_into(out: Array, field: Image, pixels: Array, box: Int64Array, flip:
         out[...] = pixels.take(down, 0).take(across[::-1] if flip else across, 1)
     elif field.dtype == UINT8:
         header = Header(pixels.shape[:2], pixels=np.ascontiguousarray(pixels))
-        fill_together(out, field.channels, [header], box, np.array([flip]), (rows, columns))
+        source = np.array([source_of(header, field.channels)], frame.SOURCE)
+        fill_together(out, field.channels, source, box, np.array([flip]), (rows, columns))
     else:
         _resize_deep(out[:, ::-1] if flip else out, part)
 

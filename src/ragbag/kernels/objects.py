@@ -15,7 +15,6 @@ from ragbag.kernels.memory import (
     call,
     copy_bytes,
     declare_access,
-    load_u8,
     operation,
     pointer,
     prefetch_range,
@@ -105,19 +104,6 @@ def copy_contents(contents: int, spans: int, count: int) -> None:
         copy_bytes(
             word_at(contents, entry), word_at(spans, 2 * entry), word_at(spans, 2 * entry + 1)
         )
-
-
-@kernel
-def touch_starts(spans: int, count: int) -> int:
-    """Read each value's first byte, so that a wait for the disk is made without the GIL.
-
-    Their sum is returned only to keep the compiler from dropping the loads.
-    """
-    total = 0
-    for entry in range(count):
-        if word_at(spans, 2 * entry + 1):
-            total += load_u8(word_at(spans, 2 * entry))
-    return total
 
 
 @inline

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from ragbag.images.kernels import baseline, libjpeg, resize
+from ragbag.images.kernels.frame import SOURCE_BYTES, SOURCE_MEMBERS
 from ragbag.images.orientation import REVERSES_COLUMNS, REVERSES_ROWS, TRANSPOSES, UPRIGHT
 from ragbag.kernels.jit import gil_kernel, helper, inline, kernel
 from ragbag.kernels.memory import WORD, copy_bytes, load_u8, store_u8, struct
@@ -23,13 +24,6 @@ MOST_REDUCTION = 8
 LEFT_OVER = 1
 """The status of a job that has no source."""
 
-SOURCE_MEMBERS = (
-    "source",  # the address of a JPEG with a usual frame, or of pixels, or 0
-    "jpeg_bytes",  # 0 for pixels
-    "source_rows",
-    "source_columns",
-    "orientation",
-)
 BOX_MEMBERS = "top", "left", "height", "width"
 JOB, job_at = struct(
     *SOURCE_MEMBERS,
@@ -39,7 +33,7 @@ JOB, job_at = struct(
     "columns",
     "status",  # a job that does not end as OK is left to the caller
 )
-SOURCE_BYTES, BOX_BYTES = WORD * len(SOURCE_MEMBERS), WORD * len(BOX_MEMBERS)
+BOX_BYTES = WORD * len(BOX_MEMBERS)
 JOB_BYTES = JOB.itemsize
 
 
@@ -53,10 +47,10 @@ def plan_jobs(
     rows: int,
     columns: int,
     channels: int,
-) -> tuple[int, int, int]:
+) -> tuple[bool, int, int, int]:
     """Make a job of each source, box and flip. With no `rows` and `columns`, a box keeps its size.
 
-    Gives the bytes of the three working memories that `fill_pictures` needs.
+    Gives whether any is a JPEG, and the bytes of the three working memories for `fill_pictures`.
     """
     file_bytes = pixels = side = 0
     for number in range(count):
@@ -72,7 +66,8 @@ def plan_jobs(
             pixels = max(pixels, _unturned_pixels(job) + _held_pixels(job, channels))
             side = max(side, job.source_rows, job.source_columns, job.rows, job.columns)
     files = libjpeg.SCRATCH_BYTES + baseline.scratch_bytes(file_bytes)
-    return files, pixels * channels + resize.VECTOR, resize.scratch_bytes(side, side, side, side)
+    filters = resize.scratch_bytes(side, side, side, side)
+    return file_bytes > 0, files, pixels * channels + resize.VECTOR, filters
 
 
 @inline

@@ -12,9 +12,20 @@ from ragbag.images.kernels.markers import (
     load_be16,
     segment_at,
 )
-from ragbag.images.orientation import ORIENTATIONS, UPRIGHT
-from ragbag.kernels.jit import gil_kernel, inline
-from ragbag.kernels.memory import load_u8, load_u16, load_u32
+from ragbag.images.orientation import ORIENTATIONS, TRANSPOSES, UPRIGHT
+from ragbag.kernels.jit import gil_kernel, helper, inline, kernel
+from ragbag.kernels.memory import load_u8, load_u16, load_u32, set_word, struct, word_at
+from ragbag.limits import MAX_IMAGE_PIXELS
+
+SOURCE_MEMBERS = (
+    "source",  # the address of a JPEG with a usual frame, or of pixels, or 0
+    "jpeg_bytes",  # 0 for pixels
+    "source_rows",
+    "source_columns",
+    "orientation",
+)
+SOURCE, source_at = struct(*SOURCE_MEMBERS)
+SOURCE_BYTES = SOURCE.itemsize
 
 UNKNOWN = 0
 """The orientation of a file whose notes are of a rarer kind, which Pillow must read."""
@@ -26,8 +37,32 @@ _ORIENTATION_TAG, _SHORT = 274, 3
 _NO_ENTRY = -1
 
 
+@kernel
+def describe_jpegs(sources: int, sizes: int, spans: int, count: int, orient: bool) -> None:
+    """Fill in a SOURCE and an upright size for each file, which is an address and a size.
+
+    The source is 0 for a file that is no usual JPEG, is too large, or has rare notes to be read.
+    """
+    for number in range(count):
+        data, size = word_at(spans, 2 * number), word_at(spans, 2 * number + 1)
+        height, width, orientation = _usual_frame(data, size)
+        found = source_at(sources + number * SOURCE_BYTES)
+        found.jpeg_bytes, found.source_rows, found.source_columns = size, height, width
+        found.orientation = orientation if orient else UPRIGHT
+        is_known = 0 < height * width <= MAX_IMAGE_PIXELS and found.orientation != UNKNOWN
+        found.source = data if is_known else 0
+        is_transposed = found.orientation in TRANSPOSES
+        set_word(sizes, 2 * number, width if is_transposed else height)
+        set_word(sizes, 2 * number + 1, height if is_transposed else width)
+
+
 @gil_kernel
 def usual_frame(data: int, size: int) -> tuple[int, int, int]:
+    return _usual_frame(data, size)
+
+
+@helper
+def _usual_frame(data: int, size: int) -> tuple[int, int, int]:
     """The height, width and orientation of an 8-bit grey or colour JPEG that is coded by DCT.
 
     Any other file gives zeros. Only for these is the size of libjpeg's output known: asked to
