@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import pickle
 
 import numpy as np
@@ -11,8 +12,8 @@ import pytest
 from support import plain_records, saved
 
 import ragbag as rb
-from ragbag.formats.csv import parser
-from ragbag.formats.text import backend
+from ragbag.formats.csv import cells
+from ragbag.formats.text import backend, content
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -40,8 +41,7 @@ def table(rows=RECORDS, **dialect):
 def save(request, tmp_path, monkeypatch):
     """Writes a file. With "chunks", a few rows fill a chunk, and the copy is in the cache."""
     if request.param == "chunks":
-        monkeypatch.setattr(parser, "CHUNK_BYTES", 200)
-        monkeypatch.setattr(parser, "MOST_CHUNK_BYTES", 0)
+        monkeypatch.setattr(content, "MOST_CHUNK_BYTES", 200)
         monkeypatch.setattr(backend, "SMALL_BYTES", 0)
 
     return lambda text, name="data.csv": saved(tmp_path / name, text)
@@ -198,3 +198,27 @@ def test_a_header_is_not_taken_for_another_formats_mark(save, name):
 def test_one_column_keeps_the_separators_of_other_dialects(save):
     cells = ["a; b", "plain", "c | d; e; f", "g" * 1000]
     assert rb.open(save("text\n" + "\n".join(cells)))[:]["text"] == cells
+
+
+def test_the_quick_look_at_numbers_agrees_with_the_patterns(monkeypatch):
+    texts = [
+        None,
+        "",
+        "0",
+        "-0",
+        "01",
+        "-",
+        "1.",
+        "1.5",
+        "-0.5e-3",
+        "1E+5",
+        "1e",
+        "1e+",
+        "0x1F",
+        ".5",
+    ]
+    texts += ["1.2.3", "1e5x", "9" * 15, str(2**53 + 1), "9" * 19]
+    columns = [pa.array(pair, pa.string()) for pair in itertools.combinations(texts, 2)]
+    quick = [cells.typed(column, is_declared=False) for column in columns]
+    monkeypatch.setattr(cells, "_evident_type", lambda column: None)
+    assert quick == [cells.typed(column, is_declared=False) for column in columns]

@@ -42,6 +42,7 @@ def save(request, tmp_path, monkeypatch):
     """Writes a file. With "chunks", a few records fill a chunk, and the copy is in the cache."""
     if request.param == "chunks":
         monkeypatch.setattr(scanning, "CHUNK_BYTES", 1024)
+        monkeypatch.setattr(content, "MOST_CHUNK_BYTES", 1024)
         monkeypatch.setattr(backend, "SMALL_BYTES", 0)
 
     return lambda text, name="data.jsonl": saved(tmp_path / name, text)
@@ -152,6 +153,12 @@ def test_missing_keys_are_nulls(save):
     ds = rb.open(path, {"a": rb.Tensor("int8", default=-1)} | dict.fromkeys("bcde"))
     assert (ds[101]["a"], ds[101]["c"], ds[101]["d"], ds[0]["e"]) == (-1, None, None, None)
     assert np.isnan(ds[101]["b"])
+
+
+def test_null_gets_a_json_fields_default_as_a_missing_key_does(save):
+    path = save('{"a": {"b": [null]}}\n{"a":  null }\n{"a": {"b": null}}\n{"c": 1}\n')
+    batch = rb.open(path, dict.fromkeys(["a", "a/b"], rb.Json(default=0)))[:]
+    assert batch == {"a": [{"b": [None]}, 0, {"b": None}, 0], "a/b": [[None], 0, 0, 0]}
 
 
 def test_declarations(save):

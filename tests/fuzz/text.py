@@ -14,6 +14,7 @@ from fuzz.mutation import Arena, edit_text
 from ragbag.formats.csv import parser as csv_parser
 from ragbag.formats.jsonl import parser as json_parser
 from ragbag.formats.jsonl import records as json_records
+from ragbag.formats.text import content as text_content
 from ragbag.formats.text.column_types import JSON
 from ragbag.formats.text.convert import convert
 from ragbag.progress import Unseen
@@ -30,6 +31,10 @@ RECORDS = [
 JSON_BITS = [*'{}[]:,"\\\n\r -0.e', "null", "1e400", "NaN", "9" * 19, '"n":', '"2024-01-02"', "[]"]
 JSON_BITS += [r"\u00e9", r"\u4E16", r"\ud83d\ude00", r"\ud83d", r"\ude00", r"\u", r"\/", "\t"]
 CSV_BITS = [*',;\t"\n\r ', '""', "\r\n", "\ufeff", "\0"]
+
+
+def _chunks_of(size):
+    return mock.patch.object(text_content, "MOST_CHUNK_BYTES", size)
 
 
 def _rows(parser):
@@ -74,7 +79,8 @@ def json_files(folder):
     def case(random):
         text = edit_text(random, random.choice(seeds), JSON_BITS)
         data, skips = arena.copy(random, text), random.random() < 0.2
-        with mock.patch.object(json_records, "CHUNK_BYTES", random.choice([32, 256, 2**20])):
+        size = random.choice([32, 256, 2**20])
+        with mock.patch.object(json_records, "CHUNK_BYTES", size), _chunks_of(size):
             rows = _rows(json_parser.JsonParser(data, "case.json", None, skips=skips))
         if rows is None:
             with contextlib.suppress(ValueError):  # then it is not sound
@@ -103,7 +109,7 @@ def csv_files(folder):
         body = edit_text(random, seed, CSV_BITS)
         data, skips = arena.copy(random, b"sep=,\na,b,c\n" + body), random.random() < 0.2
         size = random.choice([8, 64, 2**20])
-        with mock.patch.multiple(csv_parser, CHUNK_BYTES=size, MOST_CHUNK_BYTES=0):
+        with _chunks_of(size):
             typed = _rows(csv_parser.CsvParser(data, "case.csv", None, skips=skips))
             found = _rows(csv_parser.CsvParser(data, "case.csv", fields, skips=skips))
         assert (typed is None) == (found is None)

@@ -5,11 +5,14 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from ragbag.formats.csv import kernels
 from ragbag.formats.text.column_types import BOOL, EXACT_FLOATS, FLOAT, INTEGER, TEXT, UNSIGNED
+from ragbag.kernels.memory import address_of
 
 NUMBER = r"^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|(?i:inf|infinity|nan))$"
 WHOLE = r"^[+-]?[0-9]+$"
@@ -41,8 +44,21 @@ def plain(cells: Any) -> Any:
     return pc.if_else(pc.is_in(cells, MISSING), pa.scalar(None, TEXT), cells)
 
 
+def _evident_type(cells: Any) -> Any:
+    """For numbers as programs write them, which is quick to see. None for any other cells."""
+    _, offsets, data = (np.frombuffer(each or b"", np.uint8) for each in cells.buffers())
+    forms, empty = kernels.forms_of(address_of(data), address_of(offsets), len(cells))
+    if cells.offset or empty != cells.null_count or empty == len(cells):
+        return None
+    if not forms & ~(kernels.EMPTY | kernels.SHORT | kernels.LONG):
+        return INTEGER
+    return None if forms & (kernels.LONG | kernels.OTHER) else FLOAT
+
+
 def typed(cells: Any, *, is_declared: bool) -> Any:
     """None if they are text. If a number `is_declared`, leading zeros do not make them so."""
+    if (evident := _evident_type(cells)) is not None:
+        return cells.cast(evident)
     cells = plain(cells)
     if cells.null_count == len(cells):
         return pa.nulls(len(cells))

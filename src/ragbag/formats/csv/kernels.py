@@ -1,4 +1,7 @@
-"""The rows of CSV text. pyarrow takes a stray quote for the start of a cell, and says nothing."""
+"""The rows of CSV text, and whether its cells are numbers.
+
+pyarrow cannot be left to find the rows, as it silently takes a stray quote for the start of a cell.
+"""
 
 from __future__ import annotations
 
@@ -12,10 +15,15 @@ from ragbag.formats.text.kernels import (
     next_of,
 )
 from ragbag.kernels.jit import inline, kernel
-from ragbag.kernels.memory import load_u8, struct
+from ragbag.kernels.memory import load_i32, load_u8, struct
 from ragbag.kernels.status import OK
 
 UNFINISHED, STRAY_QUOTE = range(1, 3)
+MINUS, PLUS, POINT, ZERO, LOWER_E, UPPER_E = b"-+.0eE"
+
+# The forms of a cell, each a bit. Only a SHORT whole number is sure to be exact as a float.
+EMPTY, SHORT, LONG, DECIMAL, OTHER = (1 << bit for bit in range(5))
+SHORT_DIGITS, LONG_DIGITS = 15, 18
 
 SCAN, scan_at = struct(
     "data",
@@ -105,3 +113,42 @@ def scan_csv(address: int) -> int:
         at = following
     scan.used = at - scan.data
     return OK
+
+
+@inline
+def _past_digits(at: int, end: int) -> int:
+    while at < end and 0 <= load_u8(at) - ZERO < 10:
+        at += 1
+    return at
+
+
+@inline
+def _form(at: int, end: int) -> int:
+    """A number has a form of its own only if it is written as JSON would have it."""
+    if at == end:
+        return EMPTY
+    first = at + (load_u8(at) == MINUS)
+    at = _past_digits(first, end)
+    digits = at - first
+    if not digits or (digits > 1 and load_u8(first) == ZERO):
+        return OTHER
+    if at == end:
+        return SHORT if digits <= SHORT_DIGITS else LONG if digits <= LONG_DIGITS else OTHER
+    if load_u8(at) == POINT:
+        at = _past_digits(at + 1, end)
+    if at + 1 < end and (load_u8(at) == LOWER_E or load_u8(at) == UPPER_E):
+        first = at + 1 + (load_u8(at + 1) == MINUS or load_u8(at + 1) == PLUS)
+        at = _past_digits(first, end) if first < end else at
+    return DECIMAL if at == end else OTHER
+
+
+@kernel
+def forms_of(data: int, offsets: int, count: int) -> tuple[int, int]:
+    """The forms that these cells have, up to the first OTHER, and how many are EMPTY."""
+    forms = empty = 0
+    for cell in range(count):
+        form = _form(data + load_i32(offsets + 4 * cell), data + load_i32(offsets + 4 * cell + 4))
+        forms, empty = forms | form, empty + (form == EMPTY)
+        if form == OTHER:
+            break
+    return forms, empty

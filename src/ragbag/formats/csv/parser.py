@@ -23,13 +23,10 @@ from ragbag.formats.csv.layout import (
     scan_rows,
 )
 from ragbag.formats.text.column_types import TEXT, Types
-from ragbag.formats.text.content import CHUNK_BYTES, Content, joined, not_utf8, pieces_of, shown
+from ragbag.formats.text.content import Content, chunk_bytes, joined, not_utf8, pieces_of, shown
 from ragbag.formats.text.convert import Chunk, Parsed, Parser, StartAgainError
 from ragbag.schema import Field, Tensor
 from ragbag.schema.dtypes import Array
-
-BYTES_FOR_EACH_COLUMN, MOST_CHUNK_BYTES = 2**13, 2**26
-"""Each column of a chunk takes a few calls, so a wide table has larger chunks."""
 
 _TSV = re.compile(r"\.(tsv|tab)(\.\w+)?$", re.IGNORECASE)
 
@@ -77,8 +74,7 @@ class CsvParser(Parser):
         layout = read_layout(content, usual, has_quotes=self._has_quotes)
         if layout is None:
             return
-        wide = BYTES_FOR_EACH_COLUMN * len(layout.names)
-        size = usual_size = max(CHUNK_BYTES, min(wide, MOST_CHUNK_BYTES))
+        size = usual_size = chunk_bytes(len(layout.names))
         count = 0
         while True:
             data, is_last = content.peek(size)

@@ -46,9 +46,16 @@ SCAN, scan_at = struct(
 )
 RECORD, record_at = struct("start", "end", "status")
 MEMBER, member_at = struct("record", "key_start", "key_end", "start", "end")
-"""Places count from the start of the data. A value may have spaces around it."""
+"""Places count from the start of the data. Spaces may follow a value."""
 
 RECORD_BYTES, MEMBER_BYTES = RECORD.itemsize, MEMBER.itemsize
+
+
+@inline
+def _past_spaces(at: int, end: int) -> int:
+    while at < end and is_space(load_u8(at)):
+        at += 1
+    return at
 
 
 @inline
@@ -131,7 +138,7 @@ def _container_end(address: int, at: int) -> tuple[int, int]:
                 member = member_at(scan.members + MEMBER_BYTES * scan.member_count)
                 member.record = scan.record_count
                 member.key_start, member.key_end = string_start - data, string_end - data
-                member.start = member.end = at + 1 - data
+                member.start = member.end = _past_spaces(at + 1, end) - data
                 scan.member_count += 1
         if not is_space(byte):
             previous = byte
@@ -205,13 +212,6 @@ def scan_json(address: int) -> int:
 
 
 @inline
-def _past_spaces(at: int, end: int) -> int:
-    while at < end and is_space(load_u8(at)):
-        at += 1
-    return at
-
-
-@inline
 def _integer(at: int, end: int) -> tuple[int, int, int]:
     """The integer at `at`, and the address after it."""
     is_negative = at < end and load_u8(at) == MINUS
@@ -236,7 +236,7 @@ def read_integer_lists(data: int, members: int, count: int, values: int, ends: i
     for number in range(count):
         member = member_at(members + MEMBER_BYTES * number)
         end = data + member.end
-        at = _past_spaces(data + member.start, end)
+        at = data + member.start
         if at == end or load_u8(at) != OPEN_ARRAY:
             return MALFORMED
         member.start = at + 1 - data

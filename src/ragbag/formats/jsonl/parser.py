@@ -53,7 +53,7 @@ class JsonParser(Parser):
         names = list(self.fields) if self.fields else None
         rows = records.rows
         is_sound = not rows["status"].any() and (records.data[rows["start"]] == ord("{")).all()
-        if is_sound and records.cells <= records.most_cells:
+        if is_sound and not records.is_too_sparse(records.columns, records.objects):
             tokens = [name for name, kind in settled.items() if kind == pa.list_(INTEGER)]
             text, lists = records.for_pyarrow(tokens)
             read = functools.partial(json_values.read, text, records.block_bytes)
@@ -63,7 +63,7 @@ class JsonParser(Parser):
                 return self._completed(records, columns | lists, kept, [])
         objects, kept, skipped = self._loaded(records, dict)
         keys = list(dict.fromkeys(key for each in objects for key in each))
-        if names is None and len(keys) * len(objects) > records.most_cells:
+        if names is None and records.is_too_sparse(len(keys), len(objects)):
             raise LimitError(
                 f"{records.where(0)}: from here on the records have {len(keys):,} different keys, "
                 "and each has few of them. Name those that you need in fields=."
@@ -113,7 +113,8 @@ class JsonParser(Parser):
                 "unlike the field's other numbers. Mend it, or declare rb.Json()."
             )
         if kind == JSON:
-            return None if is_key else pa.array(map(json.dumps, values), JSON)
+            texts = (None if value is None else json.dumps(value) for value in values)
+            return None if is_key else pa.array(texts, JSON)
         return pa.array(values, kind)
 
     def _has_broken_text(self, value: Any) -> bool:

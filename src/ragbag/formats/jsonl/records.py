@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ragbag.formats.jsonl import kernels as scanner
 from ragbag.formats.text.column_types import JSON
-from ragbag.formats.text.content import CHUNK_BYTES, Content, joined, pieces_of, shown
+from ragbag.formats.text.content import CHUNK_BYTES, Content, chunk_bytes, joined, pieces_of, shown
 from ragbag.kernels.memory import address_of
 from ragbag.kernels.status import OK
 from ragbag.limits import MAX_JSON_DEPTH
@@ -42,24 +42,26 @@ class JsonRecords:
 
     rows: Array
     members: Array
-    cells: int
-    """About how many values and nulls they would be, if every key at every depth were a column."""
+    columns: int
+    """About how many distinct keys they have, at any depth."""
 
+    objects: int
     has_commas: bool
 
     def where(self, row: int, offset: int = 0, field: str | None = None) -> str:
         position = self.position + int(self.rows["start"][row]) + offset
         return self.content.where(self.first + row, position, field)
 
-    @property
-    def most_cells(self) -> int:
-        return CELLS_FOR_EACH_BYTE * len(self.data) + FREE_CELLS
+    def is_too_sparse(self, columns: int, rows: int) -> bool:
+        """Whether a table of that size would be far larger than this text."""
+        return columns * rows > CELLS_FOR_EACH_BYTE * len(self.data) + FREE_CELLS
 
     @property
     def block_bytes(self) -> int:
         """pyarrow cuts blocks at line ends, which the records of an array lack."""
         longest = int((self.rows["end"] - self.rows["start"]).max())
-        return len(self.data) + 1 if self.has_commas else max(BLOCK_BYTES, 2 * longest)
+        usual = chunk_bytes(self.columns, BLOCK_BYTES)
+        return len(self.data) + 1 if self.has_commas else max(usual, 2 * longest)
 
     @functools.cached_property
     def keys(self) -> tuple[list[str], Array]:
@@ -104,10 +106,11 @@ class JsonRecords:
         return joined(pieces_of(self.data, starts, ends)), columns
 
     def as_written(self, key: str, kept: Array) -> Any:
-        """The text of one member of each of the `kept` records."""
+        """The text of one member of each of the `kept` records, or a null where it has no value."""
         own = self._members_called(key)
+        is_null = self.data[own["start"]] == ord("n")  # no other value begins so
         places = np.full(len(self.rows), -1)
-        places[own["record"]] = np.arange(len(own))
+        places[own["record"]] = np.where(is_null, -1, np.arange(len(own)))
         texts = pieces_of(self.data, own["start"], own["end"])
         if not np.array_equal(places[kept], np.arange(len(own))):
             texts = texts.take(pa.array(places[kept], mask=places[kept] < 0))
@@ -138,12 +141,19 @@ def scan_records(content: Content) -> Iterator[JsonRecords | tuple[str, str]]:
         scan["parents"], scan["key_paths"] = address_of(parents), address_of(paths)
         scanner.scan_json(address_of(table))
         found, used = rows[: scan["record_count"]].copy(), int(scan["used"])
+        columns = int(np.count_nonzero(paths))
         if len(found):
-            own = members[: scan["member_count"]].copy()
-            cells = int(np.count_nonzero(paths) * scan["object_count"])
-            text = data[: max(used, found["end"].max())]
-            commas = bool(scan["has_commas"])
-            yield JsonRecords(content, text, content.position, count, found, own, cells, commas)
+            yield JsonRecords(
+                content,
+                data=data[: max(used, found["end"].max())],
+                position=content.position,
+                first=count,
+                rows=found,
+                members=members[: scan["member_count"]].copy(),
+                columns=columns,
+                objects=int(scan["object_count"]),
+                has_commas=bool(scan["has_commas"]),
+            )
         content.advance(used)
         count += len(found)
         if is_array and len(found) and found["status"][-1]:
@@ -152,7 +162,7 @@ def scan_records(content: Content) -> Iterator[JsonRecords | tuple[str, str]]:
             return
         if scan["is_closed"] or (is_last and used == len(data)):
             break
-        size = CHUNK_BYTES if used else content.grown(size, count)
+        size = chunk_bytes(columns) if used else content.grown(size, count)
     if is_array and not scan["is_closed"]:
         where = content.where(count, content.position)
         yield where, "the array is not closed, so the file was cut short. Fetch it again"

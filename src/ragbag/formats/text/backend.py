@@ -35,7 +35,7 @@ from ragbag.storage import cache
 from ragbag.storage.files import File, Summary
 from ragbag.storage.mapping import may_stay_mapped
 
-VERSION = 1
+VERSION = 2
 """Of the copies. Raise it when a file would be parsed otherwise."""
 
 SMALL_BYTES = 2**15

@@ -16,7 +16,8 @@ from ragbag.reader.compression import DamagedStreamError, codec_of, inflate
 from ragbag.schema.dtypes import Array
 from ragbag.storage.cache import refuse_oversized
 
-CHUNK_BYTES = 2 * 2**20
+CHUNK_BYTES, MOST_CHUNK_BYTES = 2 * 2**20, 64 * 2**20
+BYTES_FOR_EACH_COLUMN = 2**13
 SHOWN_CHARACTERS = 40
 WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 SKIP_REMEDY = 'or pass on_corrupt="skip" to leave it out'
@@ -111,6 +112,11 @@ class _LineCounter:
             self._position += stop - self._offset
             self._offset = stop
         return 1 + max(self._feeds, self._returns)
+
+
+def chunk_bytes(columns: int, least: int = CHUNK_BYTES) -> int:
+    """How much to parse at once. Each column costs a few calls, so a wide table takes more."""
+    return min(max(least, BYTES_FOR_EACH_COLUMN * columns), MOST_CHUNK_BYTES)
 
 
 def pieces_of(data: Array, starts: Array, ends: Array) -> Any:
