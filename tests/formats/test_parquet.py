@@ -1,6 +1,7 @@
 """Parquet is read by its footers, and then a few row groups at a time."""
 
 import datetime
+import itertools
 import os
 import pickle
 
@@ -144,6 +145,21 @@ def test_listed_files_and_folders_have_their_partitions(tmp_path):
     for paths in (files, [root / "year=9", root / "year=10"], [f.with_name("*") for f in files]):
         assert list(rb.open(paths)) == table.to_pylist()
     assert list(rb.open(files[:1])) == table.to_pylist()[:1]
+
+
+def test_a_stored_column_is_read_in_place_of_a_partition(tmp_path):
+    (tmp_path / "day=monday").mkdir()
+    parquet.write_table(pa.table({"day": [7]}), path := tmp_path / "day=monday" / "a.parquet")
+    for paths, fields in itertools.product((tmp_path, [path]), (None, ["day"])):
+        assert list(rb.open(paths, fields)) == [{"day": 7}]
+
+
+def test_small_row_groups_with_dictionaries_are_decoded_as_one_batch(tmp_path):
+    table = pa.table({"n": range(50), "word": pa.array(list("abcde") * 10).dictionary_encode()})
+    parquet.write_table(table, path := tmp_path / "a.parquet", 2)
+    found = footer.Footer(file := local_file(path))
+    (batch,) = row_groups.decode(file, found, range(25), table.column_names)[1]
+    assert batch.to_pydict() == table.to_pydict()
 
 
 def test_threads_share_one_reading_of_a_footer(path, cache, monkeypatch):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from ragbag.batch.columns import Batch, split_batch, take_rows
 from ragbag.dataset.views import View
+from ragbag.errors import Error
 from ragbag.reader.backend import ReadOptions
 from ragbag.reader.file_source import FileSource
 from ragbag.reader.partitions import Partition, partition_of, partition_texts
@@ -19,8 +20,17 @@ def with_partitions(
     files: Sequence[File],
     options: ReadOptions,
 ) -> Source:
-    names, declared = partition_texts(files).keys(), options.fields
-    if not names or (declared and not names & declared.keys()):
+    def is_stored(name: str) -> bool:
+        try:
+            open_files(files[:1], options.replace(fields={name: None}, refuse_nulls=False))
+        except Error:  # any other fault than the lack of that field shows again below
+            return False
+        return True
+
+    names, declared = list(partition_texts(files)), options.fields
+    if declared:
+        names = [name for name in names if name in declared and not is_stored(name)]
+    if not names:
         return open_files(files, options)
     stored = {name: field for name, field in (declared or {}).items() if name not in names}
     is_unread = bool(declared and not stored)  # then its nulls are of no concern
@@ -31,7 +41,7 @@ def with_partitions(
     partitions = {
         name: partition_of(name, texts, declared[name] if declared else None, source.files)
         for name, texts in partition_texts(source.files).items()
-        if (name in declared if declared else name not in source.schema)
+        if (name in names if declared else name not in source.schema)
     }
     return Partitioned(source, partitions, list(declared or (*source.schema, *partitions)))
 

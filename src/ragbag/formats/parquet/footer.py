@@ -68,7 +68,9 @@ class Footer:
         self.sizes: list[int] = [group.total_byte_size for group in groups]
         if min(self.rows + self.sizes, default=0) < 0:
             raise pa.ArrowInvalid("a row group has a negative size")
-        self.columns, self.notes = understood(plain_schema(self.schema).serialize().to_pybytes())
+        plain = plain_schema(self.schema)
+        self.has_dictionaries = plain != self.schema
+        self.columns, self.notes = understood(plain.serialize().to_pybytes())
         self.index = pandas_index.range_index_of(self.schema, sum(self.rows))
         if self.index:
             self.columns = self.columns | {self.index.name: pandas_index.COLUMN}

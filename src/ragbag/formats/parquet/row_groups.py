@@ -11,6 +11,7 @@ from pyarrow import compute, parquet
 
 from ragbag.errors import SchemaError, place
 from ragbag.formats.arrow.plain import plain_batches, plain_schema
+from ragbag.formats.arrow.small_batches import in_groups
 from ragbag.formats.parquet.footer import Footer
 from ragbag.storage.files import File
 from ragbag.storage.threads import in_parallel
@@ -57,7 +58,11 @@ def decode(
         if given != rows:
             raise pa.ArrowInvalid(f"row groups that should have {rows} rows have {given}")
 
-    return plain_schema(schema), plain_batches(schema, batches(), check=False)
+    if not footer.has_dictionaries:
+        return schema, batches()
+    # With a dictionary, pyarrow cuts each batch into a slice for each row group, however small.
+    groups = in_groups(plain_batches(schema, batches(), check=False), len, step // 2)
+    return plain_schema(schema), (pa.concat_batches(g) if len(g) > 1 else g[0] for g in groups)
 
 
 def _reader(footer: Footer, data: Any, **options: Any) -> Any:
