@@ -272,3 +272,29 @@ def test_what_a_map_returns_gets_plain_types(copy):
     assert table["padded"][8].as_py() == [1] * 8
     with pytest.raises(pa.ArrowException, match=r"record 5, field 'n'.*float64"):
         pa.table(ds.map(lambda batch: {"n": batch["n"] * (1.0 if batch["n"].max() > 5 else 1)}))
+
+
+def test_times_of_another_unit_are_refused(tmp_path):
+    pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    frame = pandas.DataFrame({"t": np.array([1000], "M8[ms]")})
+    with rb.Writer(tmp_path / "a.arrow") as writer:
+        writer.extend(pa.table(frame))
+        writer.extend({"t": polars.from_pandas(frame)["t"]})
+        with pytest.raises(rb.SchemaError, match=r"record 2, field 't'.*'s', but earlier.*'ms'"):
+            writer.extend(frame.astype("M8[s]"))
+    assert rb.open(tmp_path / "a.arrow")["t"].tolist() == [1000, 1000]
+
+
+def test_small_batches_with_dictionaries_of_their_own_are_joined(copy):
+    words, kind = [f"w{n}" for n in range(300)], pa.dictionary(pa.int8(), pa.string())
+    chunks = [pa.array(words[start : start + 100], kind) for start in (0, 100, 200)]
+    assert copy(pa.table({"word": pa.chunked_array(chunks)}))["word"] == words
+
+
+def test_the_rarer_types_of_pandas_and_polars(copy):
+    pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    assert copy(pandas.DataFrame({"x": pandas.interval_range(0, 1)}))["x"] == [
+        {"left": 0, "right": 1}
+    ]
+    with pytest.raises(rb.SchemaError, match="Cast that column"):
+        copy(polars.DataFrame({"x": [1]}, {"x": polars.Int128}))

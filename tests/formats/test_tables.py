@@ -160,7 +160,8 @@ def test_a_named_index_of_pandas_is_a_field_though_only_its_range_is_stored(shar
     assert rb.open(paths, {"id": rb.Tensor("int8")})[::-1]["id"].tolist() == ids[::-1]
     assert list(rb.open(shard(tables[0][1:])).schema) == ["x"]  # the note is of the whole frame
     rb.write(copy := paths[0].with_name("copy.arrow"), tables[0])
-    assert rb.open(copy)["id"].tolist() == ids[:5]
+    rb.write(made := paths[0].with_name("made.arrow"), [0], transform=lambda batch: tables[0])
+    assert rb.open([copy, made])["id"].tolist() == ids[:5] * 2
 
 
 def test_older_and_rarer_arrow_files(tmp_path):

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ragbag.batch.ragged import offsets_of
 from ragbag.errors import BadValueError, SchemaError
+from ragbag.formats.arrow.columns import storage_type
 from ragbag.formats.arrow.interchange.from_arrow import (
     NotFlatError,
     flat_column,
@@ -19,6 +20,8 @@ from ragbag.formats.arrow.interchange.from_arrow import (
     plain,
 )
 from ragbag.formats.arrow.interchange.to_arrow import noted_field
+from ragbag.formats.arrow.pandas_index import range_index_of
+from ragbag.formats.arrow.plain import plain_schema
 from ragbag.schema import Field, Json, Tensor
 from ragbag.schema.dtypes import Array, convert
 from ragbag.schema.fields import leaf_of
@@ -27,9 +30,29 @@ from ragbag.writing.encoders import make_encoder
 UNNAMED_PANDAS_INDEX = "__index_level_"
 
 
+def reader_of(frame: Any) -> Any:
+    """The batches of anything that has `__arrow_c_stream__`."""
+    if isinstance(frame, pa.RecordBatchReader):  # whose errors then keep their types
+        return frame
+    try:
+        return pa.RecordBatchReader.from_stream(frame)
+    except pa.ArrowInvalid as error:
+        raise SchemaError(
+            f"pyarrow cannot take the type of one of the frame's columns ({str(error)!r}). Cast "
+            "that column, or leave it out."
+        ) from None
+
+
+def with_range_index(table: Any) -> Any:
+    """A pyarrow table or batch, with a column for a named index of which pandas kept the range."""
+    if index := range_index_of(table.schema, len(table)):
+        return table.append_column(index.name, pa.array(index.values(0, len(table))))
+    return table
+
+
 def columns_of_table(table: Any) -> list[tuple[str, Any]]:
     """A pyarrow table's columns with their names. Those that ragbag made get their fields back."""
-    columns = []
+    table, columns = with_range_index(table), []
     for arrow_field, column in zip(table.schema, table.columns, strict=True):
         name = arrow_field.name
         if field := noted_field(arrow_field):
@@ -59,7 +82,7 @@ def _split_structs(name: str, column: Any) -> list[tuple[str, Any]]:
 
 
 def _is_json_type(kind: Any) -> bool:
-    kind, types = getattr(kind, "storage_type", kind), pa.types
+    kind, types = storage_type(kind), pa.types
     if types.is_dictionary(kind):
         return _is_json_type(kind.value_type)
     if types.is_nested(kind):
@@ -95,14 +118,20 @@ def _one_array(series: Any) -> Any:
         array = (
             pa.chunked_array(series) if hasattr(series, "__arrow_c_stream__") else pa.array(series)
         )
-    if isinstance(array, pa.ChunkedArray):
-        large = {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
-        if array.num_chunks > 1 and array.type in list(large):  # together they may pass 2 GiB
-            array = array.cast(large[array.type])
-        if not array.num_chunks:
-            return pa.nulls(0, array.type)
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    return array
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    if array.num_chunks < 2:
+        return array.chunk(0) if array.num_chunks else pa.nulls(0, array.type)
+    kind = _roomy(array.type)
+    return (array if kind == array.type else array.cast(kind)).combine_chunks()
+
+
+def _roomy(kind: Any) -> Any:
+    """A type for chunks that together may pass 2 GiB, or the range of their dictionary indices."""
+    if kind in (pa.string(), pa.binary()):
+        return pa.large_string() if kind == pa.string() else pa.large_binary()
+    schema = plain_schema(pa.schema([("", kind)]), lambda _, items: pa.dictionary("int32", items))
+    return schema[0].type
 
 
 def _holds(kind: Any, is_wanted: Any) -> bool:
@@ -113,13 +142,15 @@ def _holds(kind: Any, is_wanted: Any) -> bool:
 
 
 def _is_record(kind: Any) -> bool:
+    kind = storage_type(kind)
     is_struct = pa.types.is_struct(kind) and not (is_media_struct(kind) or is_tensor_struct(kind))
     return is_struct or pa.types.is_map(kind)
 
 
 def _python_values(array: Any) -> list[Any]:
+    has_maps = "map<" in str(array.type)  # the option for them makes pyarrow ten times as slow
     try:
-        return list(array.to_pylist(maps_as_pydicts="strict"))
+        return list(array.to_pylist(maps_as_pydicts="strict" if has_maps else None))
     except KeyError as error:
         raise BadValueError(f"a map cannot be a dict: {error}") from None
 

@@ -21,7 +21,13 @@ from ragbag.schema.fields import UNTYPED, leaf_of
 from ragbag.schema.merge import Declared, check_names, widen
 from ragbag.writing.encoders import Encoder, make_encoder
 from ragbag.writing.encoders.base import MISSING
-from ragbag.writing.frames import column_of_series, columns_of_frame, is_frame, is_series
+from ragbag.writing.frames import (
+    column_of_series,
+    columns_of_frame,
+    is_frame,
+    is_series,
+    time_unit_of,
+)
 from ragbag.writing.values import field_of_value
 
 # Small pieces are joined into chunks. Small chunks stay in the CPU's cache, but a file should not
@@ -33,6 +39,11 @@ MAX_CHUNK_BYTES = 64 * 2**20
 
 MAX_PENDING_VALUES = 2**17
 """Values wait as Python objects until there are this many, or CHUNK_BYTES of them."""
+
+
+def chunk_bytes_for(fields: int, written: int = 0) -> int:
+    wanted = max(CHUNK_BYTES, CHUNK_BYTES_PER_FIELD * fields, written // CHUNKS_PER_DOUBLING)
+    return min(wanted, MAX_CHUNK_BYTES // 2)
 
 
 class Collector:
@@ -51,6 +62,7 @@ class Collector:
                 )
         self.schema: Schema = {name: field for name, field in self._declared.items() if field}
         self._fields_of_empty: Schema = {}
+        self._time_units: dict[str, str] = {}
         self.count = 0
         self._encoders: dict[str, Encoder] = {}
         self._adders: list[tuple[str, Callable[[Any], int]]] = []
@@ -180,6 +192,12 @@ class Collector:
         if is_tensor(column) and (obstacle := why_not_numpy(column)):
             raise SchemaError(f"{where}: {obstacle}")
         if is_series(column):
+            unit = time_unit_of(column) if len(column) else None
+            if unit and unit != (earlier := self._time_units.setdefault(name, unit)):
+                raise SchemaError(
+                    f"{where}: its times are in {unit!r}, but earlier ones are in {earlier!r}, and "
+                    "times are written as counts of their unit. Cast them all to one unit."
+                )
             try:
                 return column_of_series(column, self._declared.get(name))
             except BadValueError as error:
@@ -226,8 +244,7 @@ class Collector:
             for name, field in schema.items()
         }
         size = sum(map(column_bytes, columns.values()))
-        wanted = max(CHUNK_BYTES_PER_FIELD * len(schema), self._total_bytes // CHUNKS_PER_DOUBLING)
-        chunk_bytes = min(max(CHUNK_BYTES, wanted), MAX_CHUNK_BYTES // 2)
+        chunk_bytes = chunk_bytes_for(len(schema), self._total_bytes)
         self._total_bytes += size
         is_large = 2 * size >= chunk_bytes  # enough to go out as it is, with no copy
         if is_large:

@@ -6,6 +6,7 @@ pyarrow is imported only once such an object has been given.
 from __future__ import annotations
 
 import collections
+import re
 import sys
 from typing import Any
 
@@ -16,6 +17,7 @@ from ragbag.errors import SchemaError, place
 from ragbag.schema import Field
 
 STREAM, ARRAY = "__arrow_c_stream__", "__arrow_c_array__"
+_TIME_UNIT = re.compile(r"(?:\[|time_unit=')(day|s|ms|us|ns)\b")
 
 
 def is_series(value: Any) -> bool:
@@ -51,10 +53,10 @@ def columns_of_frame(frame: Any) -> Batch:
         return _by_name([(str(name), column) for name, column in named])
     import pyarrow as pa
 
-    from ragbag.writing.arrow_columns import columns_of_table
+    from ragbag.writing.arrow_columns import columns_of_table, reader_of
 
     is_table = isinstance(frame, pa.Table | pa.RecordBatch)
-    table = frame if is_table else pa.RecordBatchReader.from_stream(frame).read_all()
+    table = frame if is_table else reader_of(frame).read_all()
     return _by_name(columns_of_table(table))
 
 
@@ -63,6 +65,12 @@ def _by_name(columns: list[tuple[str, Any]]) -> Batch:
         if count > 1:
             raise SchemaError(f"{place(field=name)}: {count} columns have this name. Rename them.")
     return dict(columns)
+
+
+def time_unit_of(series: Any) -> str | None:
+    """As pyarrow, pandas and Polars print it in the column's type."""
+    found = _TIME_UNIT.search(str(series.type if hasattr(type(series), "type") else series.dtype))
+    return found[1] if found else None
 
 
 def column_of_series(series: Any, declared: Field | None) -> Any:

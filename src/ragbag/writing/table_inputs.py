@@ -14,13 +14,14 @@ from ragbag.batch.flat import conform, copy_flat
 from ragbag.batch.nested import Nested
 from ragbag.errors import BadValueError, SchemaError, place
 from ragbag.formats.arrow.interchange.to_arrow import noted_metadata
-from ragbag.formats.arrow.pandas_index import RangeIndex, range_index_of
+from ragbag.formats.arrow.small_batches import in_groups
 from ragbag.images.encode import field_of_picture
 from ragbag.images.pillow import open_picture
 from ragbag.schema import Audio, Field, Image, Tensor
 from ragbag.schema.dtypes import convert, is_integer
 from ragbag.schema.merge import Declared, widen
-from ragbag.writing.collector import CHUNK_BYTES
+from ragbag.writing.arrow_columns import reader_of, with_range_index
+from ragbag.writing.collector import chunk_bytes_for
 from ragbag.writing.frames import column_of_series, columns_of_frame, is_series
 from ragbag.writing.inputs import Input, InputChunk
 
@@ -75,21 +76,20 @@ class StreamInput(_TableInput):
 
     def __init__(self, frame: Any) -> None:
         self.count = len(frame) if hasattr(frame, "__len__") else None
-        is_reader = isinstance(frame, pa.RecordBatchReader)  # whose errors then keep their types
-        self._reader = frame if is_reader else pa.RecordBatchReader.from_stream(frame)
-        if self.count and (index := range_index_of(self._reader.schema, self.count)):
-            self._reader = _with_index(self._reader, index)
+        is_table = isinstance(frame, pa.Table | pa.RecordBatch)
+        self._reader = reader_of(with_range_index(frame) if is_table else frame)
 
     def metadata(self) -> dict[str, Any] | None:
         return noted_metadata(self._reader.schema)
 
-    def _empty_table(self) -> Any:
-        return pa.Table.from_batches([], self._reader.schema)
+    def _table_of(self, batches: list[Any]) -> Any:
+        """Without the schema's notes, as those of pandas hold only for the whole frame."""
+        return pa.Table.from_batches(batches, self._reader.schema.remove_metadata())
 
     def pieces(self, size: Callable[[], int]) -> Iterator[InputChunk]:
-        start, held = 0, self._empty_table()
+        start, held = 0, self._table_of([])
         for batch in self._reader:
-            held = pa.concat_tables([held, pa.table(batch)])
+            held = pa.concat_tables([held, self._table_of([batch])])
             while len(held) >= (count := size()):
                 yield InputChunk(start, count, _batch_of(held.slice(0, count)))
                 start, held = start + count, held.slice(count)
@@ -97,22 +97,15 @@ class StreamInput(_TableInput):
             yield InputChunk(start, len(held), _batch_of(held))
 
     def everything(self) -> Iterator[tuple[Any, int]]:
-        yield self._empty_table(), 0  # which gives the fields if there are no rows
-        for batch in self._reader:
-            rows = max(1, CHUNK_BYTES * len(batch) // (batch.nbytes + 1))
-            for start in range(0, len(batch), rows):
-                yield (part := batch.slice(start, rows)), len(part)
-
-
-def _with_index(reader: Any, index: RangeIndex) -> Any:
-    def batches() -> Iterator[Any]:
-        first = 0
-        for batch in reader:
-            yield batch.append_column(index.name, pa.array(index.values(first, len(batch))))
-            first += len(batch)
-
-    schema = reader.schema.append(pa.field(index.name, pa.int64()))
-    return pa.RecordBatchReader.from_batches(schema, batches())
+        yield self._table_of([]), 0  # which gives the fields if there are no rows
+        size = chunk_bytes_for(len(self._reader.schema))
+        # A stream's maker may use a batch's memory again, so only a frame's batches can wait.
+        least = 0 if self.count is None else size // 2
+        for group in in_groups(self._reader, lambda batch: batch.nbytes, least):
+            table = self._table_of(group)
+            rows = max(1, size * len(table) // (table.nbytes + 1))
+            for start in range(0, len(table), rows):
+                yield (part := table.slice(start, rows)), len(part)
 
 
 class HuggingFaceInput(StreamInput):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -22,6 +21,9 @@ from ragbag.schema.fields import NULL_BYTES
 from ragbag.schema.merge import widen
 from ragbag.writing.encoders.base import ROW_BYTES, Encoder
 from ragbag.writing.values import BYTES_TYPES
+
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
+_CONTAINERS = (dict, list, tuple)
 
 
 class BytesEncoder(Encoder):
@@ -118,11 +120,12 @@ class JsonEncoder(BytesEncoder):
 
     def encode(self, value: Any) -> bytes:
         try:
-            text = json.dumps(value, separators=(",", ":"))
+            text = _to_json(value)
             _check_keys(value)
         except (TypeError, ValueError, RecursionError) as error:
             raise BadValueError(
-                f"it cannot be stored as JSON ({error}). Give each array a field of its own."
+                f"it cannot be stored as JSON ({error}). Convert that part, or give it a field of "
+                "its own."
             ) from None
         return text.encode()
 
@@ -172,11 +175,13 @@ def _as_lists(column: Any) -> Any:
 
 def _check_keys(value: Any) -> None:
     """JSON would turn other keys into strings without a word."""
-    if isinstance(value, Mapping):
-        if not all(isinstance(key, str) for key in value):
-            raise TypeError("keys must be strings")
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        for item in value:
-            if isinstance(item, Mapping | list | tuple):
-                _check_keys(item)
+    if isinstance(value, dict):
+        for key in value:
+            if not isinstance(key, str):
+                raise TypeError("keys must be strings")
+        value = value.values()
+    elif not isinstance(value, _CONTAINERS):
+        return
+    for item in value:
+        if isinstance(item, _CONTAINERS):
+            _check_keys(item)
