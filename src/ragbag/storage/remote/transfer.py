@@ -13,8 +13,9 @@ from ragbag.storage.remote.retries import Retries
 from ragbag.storage.remote.services.base import Info, Service
 from ragbag.storage.threads import pause
 
-BUFFER_BYTES = 4 * 2**20
-"""Each write lets go of the GIL, which a busy program is slow to give back."""
+BUFFER_BYTES = 2**20
+"""Each write lets go of the GIL, which a busy program is slow to give back, so small pieces are
+joined first. A larger buffer would not stay in the CPU's cache while it is joined and written."""
 
 
 class WholeOnlyError(Error):

@@ -81,19 +81,15 @@ class Azure(Service):
 
     def fetch(self, path: str, info: Info, start: int, stop: int | None, to: Receiver) -> None:
         blob = self._blob(path)
-
-        async def download(start: int) -> None:
-            while True:
-                length = PIECE_BYTES if stop is None else min(PIECE_BYTES, stop - start)
-                piece = await blob.download_blob(start, length, decompress=False, **self._once)
-                size = int(piece.properties.content_range.rpartition("/")[2])
-                to.begin(Reply(start, size, etag_in(piece.properties.etag), info.encoding))
-                to.write(await piece.readall())
-                start += length
-                if start >= (size if stop is None else stop):
-                    return
-
-        wait(download(start))
+        while True:
+            length = PIECE_BYTES if stop is None else min(PIECE_BYTES, stop - start)
+            piece = wait(blob.download_blob(start, length, decompress=False, **self._once))
+            size = int(piece.properties.content_range.rpartition("/")[2])
+            to.begin(Reply(start, size, etag_in(piece.properties.etag), info.encoding))
+            to.write(wait(piece.readall()))
+            start += length
+            if start >= (size if stop is None else stop):
+                return
 
     def upload(self, source: Path, path: str, *, overwrite: bool) -> None:
         blob, size = self._blob(path), source.stat().st_size
