@@ -159,6 +159,9 @@ class Change:
     names: Sequence[str] | None = None
     """Only these fields are needed. The result has them, and others only if it cannot avoid it."""
 
+    is_brief: bool = False
+    """The result serves only a few reads, so files had better stay open as they are."""
+
     epoch: int = 0
     """Give the records that a Loader reads in this epoch, in which each mix has moved on."""
 

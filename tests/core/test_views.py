@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import ragbag as rb
+from ragbag.reader.file_list import FileList
 
 COUNT = 40
 CLASSES = {"class_names": {"label": ["a"] * COUNT}}
@@ -196,6 +197,16 @@ def add_in_place(batch):
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_field_that_nothing_uses_is_not_decoded(undecodable, view, workers):
     assert labels(view(undecodable), "twice", workers=workers) == list(range(0, 2 * COUNT, 2))
+
+
+@pytest.mark.parametrize("suffix", ["arrow", "tfrecord"])
+def test_a_map_opens_its_files_again_only_once(tmp_path, suffix, monkeypatch):
+    rb.write(tmp_path / f"a.{suffix}", {name: np.arange(COUNT) for name in "abcde"})
+    ds, opened, open_files = rb.open(tmp_path / f"a.{suffix}"), [], FileList.__init__
+    monkeypatch.setattr(FileList, "__init__", lambda *given: opened.append(open_files(*given)))
+    total = ds.map(lambda batch: {"label": batch["e"] + batch["a"] + batch["c"]})
+    assert labels(total, threads=4) == list(range(0, 3 * COUNT, 3))
+    assert len(opened) == 1
 
 
 def test_a_field_that_nothing_uses_is_not_read(tmp_path):

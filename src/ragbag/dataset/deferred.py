@@ -9,12 +9,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ragbag.batch.columns import Batch
 from ragbag.batch.ragged import Ragged
 from ragbag.batch.record import Record
 from ragbag.kernels.crc import checksum
@@ -23,7 +23,7 @@ from ragbag.schema.media import Media
 from ragbag.source import Change, Request, Source
 
 MAX_SINGLE_READS = 3
-"""After this many fields were read one by one, a request's other fields are read together."""
+"""After this many fields were read one by one, a request's fields are read together."""
 
 TREE_MODULES = {"jax.tree_util", "torch.utils._pytree"}
 
@@ -159,24 +159,23 @@ class FieldReader:
     def __init__(self, source: Source) -> None:
         self.source = self.latest = source
         """`latest` is the form of the source that was last read, and so is likely to be next."""
-        self._narrowed: dict[frozenset[str], Source] = {}
-        self._usual: frozenset[frozenset[str]] = frozenset()
+        self._usual: dict[tuple[str, ...], Source] = {}
+        self._brief: dict[tuple[str, ...], Source] = {}
+        self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FieldReader, (self.source,)
 
-    def with_only(self, names: Collection[str]) -> Source:
-        key = frozenset(names)
-        if (source := self._narrowed.get(key)) is None:
-            in_order = [name for name in self.source.schema if name in key]
-            source = self._narrowed.setdefault(key, self.source.rebuilt(Change(in_order)))
+    def with_only(self, names: Sequence[str], *, is_brief: bool) -> Source:
+        """The source with just these fields. Making it may open all its files again."""
+        kept, key = self._brief if is_brief else self._usual, tuple(names)
+        if (source := self._usual.get(key, kept.get(key))) is None:
+            with self._lock:
+                if (source := kept.get(key)) is None:
+                    source = kept[key] = self.source.rebuilt(Change(names, is_brief))
+                    if not is_brief:  # those that served until now hold room in the cache
+                        self._brief = {}
         return source
-
-    def _keep_only_usual(self, names: frozenset[str]) -> None:
-        """Sources that served single fields before these were known hold room in the cache."""
-        if names not in self._usual:
-            self._usual = usual = self._usual | {names}
-            self._narrowed = {key: s for key, s in self._narrowed.copy().items() if key in usual}
 
     def read(self, request: Request, names: Collection[str]) -> list[dict[str, Deferred]]:
         """Unpadded batches with every field, of which `names` are in memory."""
@@ -188,8 +187,7 @@ class FieldReader:
         reads = _Reads(self, request.replace(encoded=False, pad=False, used=None))
         schema = self.source.schema
         if at_once := [name for name in schema if name in names]:
-            self._keep_only_usual(frozenset(at_once))
-            self.latest = reads.read(at_once)
+            self.latest = reads.read(at_once, is_brief=False)
         batches = []
         for number in range(len(request.bounds) - 1):
             batch = {
@@ -210,8 +208,8 @@ class _Reads:
         self._columns: dict[str, list[Any]] = {}
         self._files: dict[str, list[Any]] = {}
 
-    def read(self, names: list[str]) -> Source:
-        source = self._reader.with_only(names)
+    def read(self, names: list[str], *, is_brief: bool) -> Source:
+        source = self._reader.with_only(names, is_brief=is_brief)
         batches = source.read(self._request)
         self._columns |= {name: [batch[name] for batch in batches] for name in names}
         return source
@@ -219,19 +217,18 @@ class _Reads:
     def column(self, name: str, number: int) -> Any:
         if name not in self._columns:
             self._single_reads += 1
-            self.read([name] if self._single_reads <= MAX_SINGLE_READS else self._rest_like(name))
+            names = [name] if self._single_reads <= MAX_SINGLE_READS else self._all_like(name)
+            self.read(names, is_brief=True)
         return self._columns[name][number]
 
-    def _rest_like(self, name: str) -> list[str]:
+    def _all_like(self, name: str) -> list[str]:
         """Media take long to decode, so none are read but the one that was asked for."""
         fields = self._reader.source.schema.items()
-        plain = [other for other, field in fields if field.delivered == field or other == name]
-        return [other for other in plain if other not in self._columns]
+        return [other for other, field in fields if field.delivered == field or other == name]
 
     def files(self, name: str, number: int) -> Any:
         if name not in self._files:
-            batches: list[Batch] = self._reader.with_only([name]).read(
-                self._request.replace(encoded=True)
-            )
+            source = self._reader.with_only([name], is_brief=False)
+            batches = source.read(self._request.replace(encoded=True))
             self._files[name] = [batch[name] for batch in batches]
         return self._files[name][number]

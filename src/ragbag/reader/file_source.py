@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import hashlib
 import socket
@@ -299,10 +300,22 @@ class FileSource(Origin):
             options = options.replace(as_version_1=True)
         if options is self.options:
             return self
+        if change.is_brief and (shared := self._sharing_shards(change.names or ())) is not None:
+            return shared
         # What looking found of remote files holds only for the fields that were wanted then.
         files = self._given if len(self._given) == len(self.files) else self.files
         source = FileSource(self.format, self._make_backend, files, options)
         source.list.skipped = self.list.skipped
+        return source
+
+    def _sharing_shards(self, names: Sequence[str]) -> FileSource | None:
+        """One field of the files as they are open, unless loading them decodes the others too."""
+        is_in_place = self.list.is_counted and self._placement().room is None
+        if len(names) > 1 or not is_in_place or any(each.derived for each in self.list.locators):
+            return None
+        source = object.__new__(FileSource)
+        vars(source).update(vars(self), list=copy.copy(self.list))
+        source.list.locators = [self._only(each, names[0]) for each in self.list.locators]
         return source
 
     def file_numbers(self, indices: Int64Array) -> Int64Array:
