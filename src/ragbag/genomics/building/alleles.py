@@ -127,13 +127,8 @@ def list_alleles(sites: Sites, reference: Reference, contig: int) -> Alleles:
         numbers[is_too_long] = len(effects)
         effects.append(Effect(UNSUPPORTED, False, 1))
         starts = calls["position"][is_too_long]
-        for name, value in {
-            "start": starts,
-            "end": starts + 1,
-            "size": 0,
-            "kind": UNSUPPORTED,
-        }.items():
-            calls[name][is_too_long] = value
+        calls["start"][is_too_long], calls["end"][is_too_long] = starts, starts + 1
+        calls["size"][is_too_long], calls["kind"][is_too_long] = 0, UNSUPPORTED
     allele_counts = np.array([1 + len(form.alts) for form in sites.forms])[form_numbers]
     return Alleles(reference, contig, calls, firsts, allele_counts, effects, numbers)
 

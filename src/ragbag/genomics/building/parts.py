@@ -32,7 +32,7 @@ KIND = "part"
 class BuildTask(NamedTuple):
     stretches: list[Stretch]
     claims: Int64Array = NO_CLAIMS
-    """Those that reach into the first stretch."""
+    """The calls of earlier parts that reach into the first stretch: see `Boundary.claims`."""
 
 
 @dataclasses.dataclass
@@ -44,7 +44,7 @@ class PartBuilder:
     settings: Settings
     store: Path
     checksum: str
-    """The reference's, which `store` already holds."""
+    """The checksum of the reference, which `store` already holds."""
 
     folder: Path
 
@@ -104,9 +104,8 @@ class PartBuilder:
 
         streams: list[list[Iterator[Sites]]] = []
         ends: list[int] = []
-        for source, (file, part) in sorted(
-            enumerate(stretch.slices), key=lambda each: each[1][1].first
-        ):
+        slices = [(source, file, part) for source, (file, part) in enumerate(stretch.slices)]
+        for source, file, part in sorted(slices, key=lambda each: each[2].first):
             number = next((n for n, end in enumerate(ends) if end < part.first), len(ends))
             if number == len(ends):
                 streams.append([])

@@ -60,10 +60,14 @@ class Stretch:
 
 
 def part_bytes(files: Sequence[VariantFile], samples: int) -> int:
+    """About how many bytes of compressed input each part is to have."""
     total = sum(file.path.stat().st_size // file.expansion for file in files)
     least = max(MIN_PART_BYTES, PART_BYTES_PER_SAMPLE * samples)
     size = max(min(total // PARTS, MAX_PART_BYTES), least)
-    return size if total < size else total // (2 * -(-total // (2 * size))) + 1  # an even number
+    if total < size:
+        return size
+    even_count = 2 * -(-total // (2 * size))  # so that two workers finish together
+    return total // even_count + 1
 
 
 def survey(

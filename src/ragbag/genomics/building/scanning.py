@@ -47,12 +47,10 @@ class Scan:
             "last_listed": np.empty(count, np.int64),
             "phases": _phases(settings.samples, f"{settings.seed} {contig}", settings.phasing),
         }
-        own, (haplotypes, ends, insertions) = self._state["claims"], claims.T
-        own["free_anchor"], own["end"][haplotypes], own["is_insertion"][haplotypes] = (
-            -1,
-            ends,
-            insertions,
-        )
+        haplotypes, ends, insertions = claims.T
+        own = self._state["claims"]
+        own["free_anchor"] = -1
+        own["end"][haplotypes], own["is_insertion"][haplotypes] = ends, insertions
         self._point_to(self._state)
         self._stretches: list[Int64Array] = []
         self._positions: list[Int64Array] = []

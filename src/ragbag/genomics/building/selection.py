@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ragbag.genomics.building.alleles import effects_of
+from ragbag.genomics.building.alleles import Effect, effects_of
 from ragbag.genomics.building.planning import PAST_EVERY_POSITION, Contig
 from ragbag.genomics.inputs.ranges import NO_RANGES, merged, overlaps
 from ragbag.genomics.kernels.calls import APPLIED
@@ -60,20 +60,22 @@ def _ends(sites: Sites) -> Int64Array:
 
 def _deletions(sites: Sites) -> Int64Array:
     """For each record that can shorten a haplotype, a range that holds whatever it deletes."""
-    spans = [
-        max(
-            (e.is_anchored + e.span for e in each if e.kind == APPLIED and len(e.bases) < e.span),
-            default=0,
-        )
-        for each in map(effects_of, sites.forms)
-    ]
+    spans = [max(map(_deleted_span, effects_of(form))) for form in sites.forms]
     starts, sizes = sites.rows["position"], np.array(spans)[sites.rows["form"]]
     found: Int64Array = np.stack([starts, starts + sizes], 1)[sizes > 0]
     return found
 
 
+def _deleted_span(effect: Effect) -> int:
+    is_deletion = effect.kind == APPLIED and len(effect.bases) < effect.span
+    return effect.is_anchored + effect.span if is_deletion else 0
+
+
 def _widened(ranges: Int64Array, deleted: Int64Array) -> Int64Array:
-    """Extend each range on both sides over as many bases that nobody loses as it may lose."""
+    """Widen each range on both sides, to make up for the bases that may be deleted within it.
+
+    Only bases that lie outside every deletion count towards that.
+    """
     starts, ends = deleted.T
     lost_before = np.concatenate([[0], np.cumsum(ends - starts)])
     # Counting only the bases that nobody loses, each deleted range shrinks to a point.

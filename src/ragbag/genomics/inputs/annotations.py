@@ -68,7 +68,7 @@ def read_annotation(path: PathLike, feature: str, contigs: ContigNames) -> Annot
         where = f"{place(path)}, line {exons[0].line}"
         exons.sort(key=lambda exon: exon.start)
         for before, exon in itertools.pairwise(exons):
-            # Where a ribosome slips, a CDS reads a base or two again.
+            # The parts of a CDS overlap by a base or two where it has a ribosomal frameshift.
             if exon.start < before.end - (2 if feature == "CDS" else 0):
                 raise UsageError(
                     f"{place(path)}, lines {before.line} and {exon.line}: these parts of the "

@@ -23,11 +23,11 @@ from ragbag.storage.find.numbering import natural
 PathLike: TypeAlias = str | os.PathLike[str]
 
 INFLATE_ERROR = cast(type[Exception], isal_zlib.error)
-"""Its own annotation calls it an instance."""
+"""isal's own type hints wrongly call this class an instance."""
 
 NAMES_SHOWN = 5
 MAX_LINE = 2**26
-"""A table of phenotypes has a column for each person."""
+"""The characters in a line. A table of phenotypes has a column for each person."""
 
 
 def existing_file(path: PathLike, what: str) -> Path:

@@ -114,10 +114,8 @@ class BigWig:
             )
             for ((first, start), (last, end)), offset, size in places:
                 # A block may begin or end on another contig.
-                start, end = (
-                    start if first == contig else 0,
-                    end if last == contig else MAX_POSITION,
-                )
+                start = start if first == contig else 0
+                end = end if last == contig else MAX_POSITION
                 found.append((start, end, offset, size))
         return np.array(found, BLOCK)
 

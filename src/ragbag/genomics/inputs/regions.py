@@ -31,8 +31,8 @@ _BED = (*_FIRST_SIX, "thickStart", "thickEnd", "itemRgb", "blockCount", "blockSi
 _NARROW_PEAK = (*_FIRST_SIX, "signalValue", "pValue", "qValue", "peak")
 _NOT_NUMBERS = re.compile(r"(?i)name|id$|rgb|sizes|starts|ends|frames")
 _SUMMITS = ("peak", "abs_summit", "summit")
-# Besides digits: 1,000 from a genome browser, 100.0 from pandas and 1e+05 from R. With more
-# digits before an exponent, a spreadsheet or awk has rounded the number.
+# Besides plain digits, we take 1,000 from a genome browser, 100.0 from pandas and 1e+05 from R.
+# A number with more digits before its exponent was probably rounded by a spreadsheet or awk.
 _POSITION = re.compile(
     r"[0-9]{1,12}(\.0)?|[0-9]{1,3}(,[0-9]{3}){1,3}|[0-9](\.[0-9]{1,3})?e\+0[3-9]"
 )

@@ -115,6 +115,7 @@ def _unpack(job: Any, target: int, page: int, start: int, count: int) -> None:
 
 @helper
 def _copy_reference(job: Any, row: Any, target: int, start: int, count: int) -> None:
+    """Write `count` letters from position `start`, with N outside the contig."""
     end = start + count
     while start < end:
         if start < row.origin or start >= row.contig_end:
@@ -153,6 +154,7 @@ def assemble(job: Any, row: Any, edits: int, edits_end: int, letters: int) -> No
             done = min(max(edit.end - shift, 0), length)
     _copy_reference(job, row, letters + done, done + shift, length - done)
 
+    # Then each edit's own bases go over the copy.
     shift = first
     for address in range(edits, edits_end, CALL_BYTES):
         edit = call_at(address)

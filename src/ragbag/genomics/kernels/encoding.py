@@ -127,12 +127,8 @@ def _number_entries(block: Any) -> None:
         longest = max(longest, entry.end - entry.position)
     for number in range(block.first, block.stop):
         set_word(block.codes, _entry(block, number).description, 0)
-    block.heap_bytes, block.commons, block.reach, block.longest = (
-        heap_bytes,
-        commons,
-        reach,
-        longest,
-    )
+    block.heap_bytes, block.commons = heap_bytes, commons
+    block.reach, block.longest = reach, longest
     block.code_bits, block.number_bits = _width(last_code), _width(last_number)
     distance = _entry(block, block.stop - 1).position - _entry(block, block.first).position
     block.position_bits = _width(distance)

@@ -27,8 +27,9 @@ from ragbag.kernels.memory import copy_bytes, load_u8, store_u8, struct, word_at
 
 STRIDE = 1024
 """Bases encoded at a time."""
-STAGING_BYTES = 42 * STRIDE
-"""Tokens of two haplotypes (2), four weights for each (8), and elements of up to 8 bytes (32)."""
+WEIGHTS_AT, ELEMENTS_AT, STAGING_BYTES = 2 * STRIDE, 10 * STRIDE, 42 * STRIDE
+"""The staging area holds, for each base of a stride: the tokens of two haplotypes (2 bytes), four
+weights for each haplotype (8), and four elements of up to 8 bytes (32)."""
 
 BYTES, TOKENS, CHANNELS_LAST, CHANNELS_FIRST = range(4)
 ALL_BITS = 0xFF
@@ -59,6 +60,7 @@ JOB, job_at = struct(
 
 @inline
 def _write(job: Any, target: int, source: int, size: int, mask: int) -> None:
+    """Copy to the output, keeping only the bits of `mask`. Large output bypasses the cache."""
     done = 0
     if job.streams and size >= 2 * LINE:
         done = -target & (LINE - 1)
@@ -89,7 +91,7 @@ def _write_elements(job: Any, target: int, source: int, count: int, mask: int) -
     """Write a byte for each element: as it is, or through the table of levels."""
     itemsize, levels = job.itemsize, job.levels
     if levels:
-        wide = job.scratch + 10 * STRIDE
+        wide = job.scratch + ELEMENTS_AT
         if itemsize == 1:
             for at in range(0, count, LINE):
                 lines.widen_1(wide + at, source + at, levels)
@@ -124,6 +126,7 @@ def _orient(job: Any, row: Any, window: int, start: int, count: int, room: int) 
 
 @inline
 def _weigh(job: Any, tokens: int, count: int, channel: int, target: int) -> None:
+    """Turn tokens into one-hot weights: of all four channels if they come last, or else of one."""
     weights = job.weights | channel << 16
     if job.form == CHANNELS_LAST:
         for first in range(0, count, LINE):
@@ -139,7 +142,7 @@ def _weigh(job: Any, tokens: int, count: int, channel: int, target: int) -> None
 def encode(job: Any, row: Any, window: int, window_bytes: int, target: int) -> None:
     """Write one sequence, or the mean of two that lie `window_bytes` apart."""
     length, form, alphabet = job.length, job.form, job.alphabet
-    tokens, weights = job.scratch, job.scratch + 2 * STRIDE
+    tokens, weights = job.scratch, job.scratch + WEIGHTS_AT
     across, planes = (4, 1) if form == CHANNELS_LAST else (1, 4)
     for start in range(0, length, STRIDE):
         count = min(STRIDE, length - start)

@@ -21,6 +21,8 @@ from ragbag.genomics.kernels.sites import (
     LEFT_OUT,
     NO_CALL,
     NO_COPY,
+    ONE_AT,
+    OTHER_AT,
     REPEATED,
     SITE_BYTES,
     genotype_parts,
@@ -131,7 +133,7 @@ def _end_unlisted_stretches(scan: Any, position: int) -> None:
 
 @inline
 def _conflict(scan: Any, haplotype: int, first: int, allele: int) -> int:
-    """How badly an allele would suit a haplotype: 2 if it would be lost, 1 for a `*` alone."""
+    """The cost of putting an allele on a haplotype: 2 if it would be lost, 1 for a lone `*`."""
     if allele <= 0:
         return 0
     call = call_at(scan.alleles + (first + allele) * CALL_BYTES)
@@ -158,18 +160,15 @@ def _swap_group(scan: Any, sample: int, call: int) -> None:
 def _draws_swap(scan: Any, site: Any, first: int, genotype: int) -> bool:
     """Whether to swap a genotype's alleles. Chance decides only where neither order loses one."""
     sample, one, other, is_unphased = genotype_parts(genotype)
-    phase, claims = (
-        phase_at(scan.phases + sample * PHASE_BYTES),
-        scan.claims + 2 * sample * CLAIM_BYTES,
-    )
+    phase = phase_at(scan.phases + sample * PHASE_BYTES)
+    claims = scan.claims + 2 * sample * CLAIM_BYTES
     if site.position >= max(claim_at(claims).end, claim_at(claims + CLAIM_BYTES).end):
         phase.last_call, phase.is_fixed = NO_LINK, 0
     if one == other or other == NO_COPY or max(one, other) <= 0:
         return False
-    kept = _conflict(scan, 2 * sample, first, one) + _conflict(scan, 2 * sample + 1, first, other)
-    swapped = _conflict(scan, 2 * sample, first, other) + _conflict(
-        scan, 2 * sample + 1, first, one
-    )
+    own = 2 * sample  # the first of its two haplotypes
+    kept = _conflict(scan, own, first, one) + _conflict(scan, own + 1, first, other)
+    swapped = _conflict(scan, own, first, other) + _conflict(scan, own + 1, first, one)
     # A record that is given twice must stay on one haplotype, or 0/1 would become 1/1.
     must_choose = kept != swapped and not site.flags & REPEATED
     if not is_unphased:
@@ -215,11 +214,8 @@ def _add_plain_calls(scan: Any, place: int, number: int, stop: int) -> int:
 
     `place` is that of the first ALT. Gives the first genotype that needs more care.
     """
-    call, genotypes, claims = (
-        call_at(scan.alleles + place * CALL_BYTES),
-        scan.genotypes,
-        scan.claims,
-    )
+    call = call_at(scan.alleles + place * CALL_BYTES)
+    genotypes, claims = scan.genotypes, scan.claims
     position, end, slots, carriers = call.position, call.end, scan.slots, scan.carriers
     is_insertion = call.size > end - call.start
     free_anchor = position if is_insertion and call.start > position else -1
@@ -302,19 +298,15 @@ def drop_rare_alleles(address: int, samples: int, least_share: float, counts: in
     """
     scan = scan_at(address)
     for number in range(scan.site_count):
-        site, alleles = (
-            site_at(scan.sites + number * SITE_BYTES),
-            word_at(scan.allele_counts, number),
-        )
+        site = site_at(scan.sites + number * SITE_BYTES)
+        alleles = word_at(scan.allele_counts, number)
         if site.flags & LEFT_OUT:
             continue
         for allele in range(alleles):
             set_word(counts, allele, 0)
         called, is_sound = 2 * samples, True
-        start, end = (
-            scan.genotypes + WORD * site.first,
-            scan.genotypes + WORD * (site.first + site.count),
-        )
+        start = scan.genotypes + WORD * site.first
+        end = start + WORD * site.count
         for at in range(start, end, WORD):
             _, one, other, _ = genotype_parts(word_at(at, 0))
             for allele in (one, other):
@@ -337,9 +329,9 @@ def drop_rare_alleles(address: int, samples: int, least_share: float, counts: in
             for at in range(start, end, WORD):
                 _, one, other, _ = genotype_parts(word_at(at, 0))
                 if one > 0 and word_at(counts, one):
-                    store_u16(at + 4, 0)
+                    store_u16(at + ONE_AT, 0)
                 if other > 0 and word_at(counts, other):
-                    store_u16(at + 6, 0)
+                    store_u16(at + OTHER_AT, 0)
 
 
 @kernel

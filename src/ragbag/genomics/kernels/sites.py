@@ -43,6 +43,8 @@ file has the reference's allele in ALT."""
 
 GENOTYPE = np.dtype([("sample_and_phase", "u4"), ("one", "i2"), ("other", "i2")])
 """One word. The first member is twice the sample, plus 1 if the two alleles are unphased."""
+ONE_AT, OTHER_AT = 4, 6
+"""The offsets of its two alleles."""
 NO_CALL, NO_COPY, FIRST_LENGTH = -1, -2, -3
 """In place of an allele: a missing call, and the second copy of a haploid genotype. From
 FIRST_LENGTH down, a missing call that covers the site's first, second, ... FORMAT/LEN."""

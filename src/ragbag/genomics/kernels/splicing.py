@@ -42,10 +42,8 @@ def splice(
     for sequence in range(count):
         first, job.length = word_at(groups, sequence), 0
         for number in range(first, word_at(groups, sequence + 1)):
-            row, edits = (
-                row_at(rows + number * ROW_BYTES),
-                calls + CALL_BYTES * word_at(bounds, number),
-            )
+            row = row_at(rows + number * ROW_BYTES)
+            edits = calls + CALL_BYTES * word_at(bounds, number)
             assemble(job, row, edits, word_at(ends, number), window + job.length)
             job.length += row.length
         encode(job, row_at(rows + first * ROW_BYTES), window, 0, target)

@@ -368,9 +368,8 @@ def read_tracks(address: int, windows: int, count: int, target: int) -> None:
             bins = min(job.tile_bins, job.bins - first)
             start = window.start + first * job.bin
             for track in range(job.tracks):
-                column = FLOAT * (
-                    word_at(job.reversed_columns, track) if window.is_reversed else track
-                )
+                place = word_at(job.reversed_columns, track) if window.is_reversed else track
+                column = FLOAT * place
                 if job.bin > 1:
                     fill_bytes(job.totals, 0, WORD * bins)
                     fill_bytes(job.covered, 0, WORD * bins * (job.agg == MAX))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +10,13 @@ import numpy as np
 
 from ragbag.batch.columns import Batch
 from ragbag.errors import UsageError, place
+from ragbag.genomics.inputs.arguments import PathLike
+from ragbag.genomics.inputs.regions import RegionTable
 from ragbag.genomics.reading import genotypes
 from ragbag.genomics.reading.anchors import place_windows
+from ragbag.genomics.reading.genome import Genome
 from ragbag.genomics.reading.region_source import SEQUENCE, RegionSource
-from ragbag.genomics.reading.sequences import no_calls
+from ragbag.genomics.reading.sequences import SequenceOptions, no_calls
 from ragbag.genomics.reading.targets import Along, Profile
 from ragbag.genomics.reading.track_files import ContigMatcher, TrackFiles
 from ragbag.genomics.reading.tracks import DecodedTracks, Tracks
@@ -23,14 +27,18 @@ from ragbag.schema.dtypes import Array, Int64Array
 class FixedLengthSource(RegionSource):
     def __init__(
         self,
-        *arguments: Any,
+        genome: Genome,
+        regions: RegionTable,
+        samples: PathLike | Iterable[str] | None,
+        form: SequenceOptions,
+        *,
         anchor: str,
         jitter: int,
         reverse_complement: bool,
         aligns_tracks: bool,
         marks_haploid: bool,
     ) -> None:
-        super().__init__(*arguments, marks_haploid=marks_haploid)
+        super().__init__(genome, regions, samples, form, marks_haploid=marks_haploid)
         self._anchor, self._jitter, self._flips = anchor, jitter, reverse_complement
         self._aligns_tracks = aligns_tracks
         self._profiles: dict[str, Profile] = {}
@@ -103,9 +111,7 @@ class FixedLengthSource(RegionSource):
         drawn = {} if bits is None else self._draw(bits, rows)
         batch = self._named(self._sequences(rows, contigs)) | labels | drawn
         for name, profile in self._profiles.items():
-            batch[name] = profile.read(
-                regions, samples, drawn.get("shift", regions * 0), rows["is_reversed"]
-            )
+            batch[name] = profile.read(regions, samples, drawn.get("shift"), rows["is_reversed"])
         for name, track in self._tracks.items():
             if isinstance(track, DecodedTracks):
                 batch[name] = track.read(contigs, rows)
@@ -116,7 +122,10 @@ class FixedLengthSource(RegionSource):
         return batch
 
     def _draw(self, bits: Int64Array, rows: Array) -> Batch:
-        """Make each row's random choices, and say what they were."""
+        """Make each row's random choices, and say what they were.
+
+        Bit 0 picks the haplotype, bit 1 flips the window, and the others shift it.
+        """
         drawn, moves = {}, not self._is_held_out
         if self._jitter:
             drawn["shift"] = ((bits >> 2) % (2 * self._jitter + 1) - self._jitter) * moves

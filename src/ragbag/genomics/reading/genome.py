@@ -62,9 +62,8 @@ def warn_of_unknown_places(
                 "reference there. Was a file left out of the build?"
             )
         if ranges is not None:
-            starts, ends = (
-                each.clip(rows["origin"], rows["contig_end"]) for each in (starts, ends)
-            )
+            starts = starts.clip(rows["origin"], rows["contig_end"])
+            ends = ends.clip(rows["origin"], rows["contig_end"])
             is_built = starts == ends
             keys = contigs.astype(np.int64) << CONTIG_SHIFT
             built = [own + (contig << CONTIG_SHIFT) for contig, own in ranges.items()]

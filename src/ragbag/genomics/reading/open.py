@@ -106,7 +106,10 @@ def open(
         **calls,
     )
     source = FixedLengthSource(
-        *(genome, table, samples, form),
+        genome,
+        table,
+        samples,
+        form,
         anchor=anchor,
         jitter=whole_number("jitter", jitter, 0, MAX_LENGTH),
         reverse_complement=bool(reverse_complement),

@@ -68,7 +68,7 @@ def haplotypes(
 
 @dataclasses.dataclass
 class _Rebuild:
-    """It holds addresses, so it pickles as its arguments."""
+    """The function that `haplotypes` gives. It holds addresses, so it pickles as its arguments."""
 
     genome: Genome
     alleles: Any
@@ -81,11 +81,8 @@ class _Rebuild:
     def __post_init__(self) -> None:
         choice("anchor", self.anchor, ANCHORS)
         choice("symbolic", self.symbolic, ("error", "skip"))
-        length, allowed = (
-            window_length(self.length, self.regions),
-            dataclasses.fields(SequenceOptions),
-        )
-        names = [field.name for field in allowed]
+        length = window_length(self.length, self.regions)
+        names = [field.name for field in dataclasses.fields(SequenceOptions)]
         self._format = SequenceOptions.from_options(length, self.options, names, "haplotypes")
         if self._format.copies != 2:
             raise UsageError('this gives a sequence of both haplotypes, or of their "mean".')

@@ -97,9 +97,9 @@ class RegionSource(Origin):
 
     @property
     def sample_names(self) -> list[str] | None:
-        return (
-            None if self.store is None else [self.store.samples[n] for n in self.samples.tolist()]
-        )
+        if self.store is None:
+            return None
+        return [self.store.samples[number] for number in self.samples.tolist()]
 
     def add_target(self, name: str, values: Any) -> None:
         self._targets[self._new_name(name)] = self._new_target(name, values)

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from ragbag.cpus import usable_cpus
 
 MAX_THREADS = 8
-"""More would only queue for memory."""
+"""More threads than this would only wait for the memory bus."""
 
 _readers: set[int] = set()
 
@@ -46,7 +46,10 @@ def share(work: Callable[[slice], None], count: int, most_threads: int) -> None:
         try:
             work(own)
             for part, future in offered:
-                work(part) if future.cancel() else future.result()
+                if future.cancel():
+                    work(part)
+                else:
+                    future.result()
         except BaseException:
             wait([future for _, future in offered if not future.cancel()])
             raise

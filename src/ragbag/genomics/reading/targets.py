@@ -135,10 +135,14 @@ class Profile:
         self.field = Tensor(target.field.dtype, (length, *shape[1:]) if jitter else shape)
 
     def read(
-        self, regions: Int64Array, samples: Int64Array, shifts: Int64Array, is_reversed: Array
+        self,
+        regions: Int64Array,
+        samples: Int64Array,
+        shifts: Int64Array | None,
+        is_reversed: Array,
     ) -> Array:
         values = self._target.read(regions, samples)
-        if self._jitter:
+        if shifts is not None:
             bases = np.arange(values.shape[1] - 2 * self._jitter) + (self._jitter + shifts)[:, None]
             values = values[np.arange(len(values))[:, None], bases]
         turned = np.flatnonzero(is_reversed)

@@ -33,7 +33,7 @@ KIND, VERSION = "track", 1
 GROUP_BITS = PAGE_BITS + 4
 """Bases that are decoded at a time."""
 LEAST_SHARED_BYTES = 4 * 2**20
-"""Less is decoded sooner than other processes could be started."""
+"""Smaller files are decoded in less time than it takes to start worker processes."""
 
 
 class Cover:
@@ -48,7 +48,7 @@ class Cover:
         self.digest = hashlib.sha256(b"".join(facts)).hexdigest()
 
     def page_shifts(self, contigs: Array, starts: Int64Array) -> Int64Array:
-        """For windows within the ranges: a page's number in an entry, less that on its contig."""
+        """For each window, what to add to a page's number on the contig to find it in an entry."""
         pages = starts.clip(0) >> PAGE_BITS
         keys = (contigs.astype(np.int64) << CONTIG_SHIFT) + pages
         shifts: Int64Array = self._keys.searchsorted(keys) - pages
@@ -59,10 +59,8 @@ def _cut_at_pages(ranges: Int64Array) -> Int64Array:
     starts, ends = ranges.T
     counts = (ends - 1 >> PAGE_BITS) - (starts >> PAGE_BITS) + 1
     bases = runs(starts >> PAGE_BITS, counts) << PAGE_BITS
-    low, high = (
-        np.maximum(bases, starts.repeat(counts)),
-        np.minimum(bases + PAGE, ends.repeat(counts)),
-    )
+    low = np.maximum(bases, starts.repeat(counts))
+    high = np.minimum(bases + PAGE, ends.repeat(counts))
     return np.stack([low, high], 1)
 
 
@@ -77,6 +75,7 @@ def decode_all(files: Sequence[tuple[Path, dict[int, int]]], cover: Cover) -> li
         return _decoded(keys[number], *files[number], cover)
 
     def prepare(number: int) -> None:
+        """For a worker, which leaves the entry in the cache and sends nothing back."""
         entry(number)
 
     found = {}
@@ -85,10 +84,8 @@ def decode_all(files: Sequence[tuple[Path, dict[int, int]]], cover: Cover) -> li
             drop_pages(data)
             found[number] = data
     missing = [number for number in range(len(files)) if number not in found]
-    size, workers = (
-        sum(files[n][0].stat().st_size for n in missing),
-        min(usable_cpus(), len(missing)),
-    )
+    size = sum(files[number][0].stat().st_size for number in missing)
+    workers = min(usable_cpus(), len(missing))
     # BigWig's blocks are so small that threads would mostly wait for the GIL.
     is_shared = workers > 1 and size >= LEAST_SHARED_BYTES
     prepared = WorkerPool(prepare, workers).map(missing) if is_shared else missing

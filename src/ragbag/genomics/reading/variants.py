@@ -33,7 +33,7 @@ _CALL_MEMBERS = ("position", "start", "end", "size", "kind")
 VARIANT = np.dtype(
     [(name, "i4") for name in ("contig", *_CALL_MEMBERS)] + [("bases", "i8"), ("record", "i8")]
 )
-"""A CALL in less room. `bases` is an offset among all the ALTs' bases."""
+"""A smaller form of a CALL. `bases` is an offset among all the ALTs' bases."""
 
 
 def variants(
@@ -119,7 +119,7 @@ class VariantSource(Origin):
         self._genome, self._table, self._ids, self._bases = genome, table, ids, bases
         self._format = dataclasses.replace(form, haplotypes="random", reference=True)
         self._window_fields = {"ref": "reference", "alt": "haplotypes"}
-        """Each with the format's name for it."""
+        """Our name for each window, with the name that `render` gives it."""
 
     @property
     def schema(self) -> Schema:

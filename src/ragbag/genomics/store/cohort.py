@@ -29,7 +29,7 @@ FILE = "variants.arrow"
 KIND = "variants"
 TABLE_DTYPE = "<u4"
 FIRST_ROOM = 32
-"""Calls for each haplotype that a search makes room for, until it learns better."""
+"""The calls for each haplotype that the first search makes room for. Later ones go by the last."""
 
 _LETTERS = np.frombuffer(b"ACGTN", np.uint8)
 
@@ -118,6 +118,7 @@ class Store:
         return table.reshape(-1, columns).T.astype(np.int64, order="C")
 
     def _read_index(self, index: Int64Array) -> None:
+        """Make the tables that `block_search.SEARCH` describes."""
         contigs, self._starts, self._reaches = index
         require(len(contigs) == len(self._file.spans) - 2, "blocks are missing")
         self.rows = self.reference.rows.copy()

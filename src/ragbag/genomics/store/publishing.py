@@ -54,7 +54,8 @@ def publishing(target: Path, *, overwrite: bool) -> Iterator[Folders]:
             is_bad_input = isinstance(error, UsageError | CorruptFileError)
             done = sum(part.stat().st_size for part in folders.parts.glob("*.arrow"))
             is_worth_keeping = done >= (KEPT_BYTES if is_bad_input else 1)
-            for folder in (folders.store, folders.scratch) if is_worth_keeping else (work,):
+            unwanted = [folders.store, folders.scratch] if is_worth_keeping else [work]
+            for folder in unwanted:
                 shutil.rmtree(folder, ignore_errors=True)
             raise
         shutil.rmtree(work, ignore_errors=True)

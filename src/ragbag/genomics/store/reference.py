@@ -81,9 +81,8 @@ class Reference:
         """Some consecutive letters, with N where the reference has none."""
         end = start + count
         steps = (np.arange(at, min(at + PAGE, end)) for at in range(start, end, PAGE))
-        return b"".join(self.bases_at(contig, step).tobytes() for step in steps).replace(
-            b"\0", b"N"
-        )
+        letters = b"".join(self.bases_at(contig, step).tobytes() for step in steps)
+        return letters.replace(b"\0", b"N")
 
     def matches(
         self, contig: int, positions: Int64Array, alleles: list[str], numbers: Array

@@ -23,9 +23,8 @@ _PLINK_SUFFIXES = (".pgen", ".bed")
 def variant_paths(variants: PathLike | Iterable[PathLike]) -> list[Path]:
     """One file, several, or those that match a pattern, without the files that go with them."""
     given = matching_files(variants, "variant file")
-    paths = [
-        path for path in given if not path.name.endswith(_INDEXES + _PLINK_COMPANIONS)
-    ] or given
+    paths = [path for path in given if not path.name.endswith(_INDEXES + _PLINK_COMPANIONS)]
+    paths = paths or given
     for path in paths:
         if not path.is_file():
             raise UsageError(f"{place(path)} is a pipe, but it must be read twice. Give a file.")

@@ -145,7 +145,8 @@ def _merged_order(sites: Sites) -> Int64Array:
     positions, sources, forms = (sites.rows[name][order] for name in ("position", "source", "form"))
     shared = positions[1:][(np.diff(positions) == 0) & (np.diff(sources) != 0)]
     is_snv = np.array([all(len(each) == 1 for each in (f.ref, *f.alts)) for f in sites.forms], bool)
-    merged: Int64Array = order[np.lexsort([~is_snv[forms] & np.isin(positions, shared), positions])]
+    goes_later = ~is_snv[forms] & np.isin(positions, shared)
+    merged: Int64Array = order[np.lexsort([goes_later, positions])]
     return merged
 
 
@@ -177,10 +178,13 @@ def _settled_count(sites: Sites, reached: int) -> int:
     spans = np.array([len(form.ref) for form in sites.forms])[sites.rows["form"][:count]]
     ends = np.maximum.accumulate(positions[:count] + np.where(spans <= SHORT_REF, spans, 1))
     clear = np.flatnonzero(ends <= np.append(positions[1:count], reached)[:count])
-    return int(clear[-1]) + 1 if len(clear) else count if count > CHUNK_SITES else 0
+    if len(clear):  # the last record that no REF reaches past
+        return int(clear[-1]) + 1
+    return count if count > CHUNK_SITES else 0
 
 
 def _mark_repeats(sites: Sites) -> None:
+    """Flag each record that repeats an earlier one. In two different files, that is an error."""
     rows = sites.rows
     tied = np.flatnonzero(np.diff(rows["position"]) == 0)
     tied = np.union1d(tied, tied + 1)

@@ -243,7 +243,7 @@ class VcfFile:
         return None
 
     def _bcf_record_in(self, data: bytearray) -> int:
-        """Where a record begins, or 0. A wrong guess would fail the slice before it, never pass."""
+        """Where a record begins, or 0. After a wrong guess, the slice before would not parse."""
         count, found = self._sample_count.to_bytes(3, "little"), bcf.SAMPLE_COUNT_AT
         while (found := data.find(count, found + 1)) >= 0:
             at = start = found - bcf.SAMPLE_COUNT_AT

@@ -127,7 +127,7 @@ class VcfParser:
         size = int(parse["end"] - parse["at"])
         start = int(parse["at"]) - address_of(self._input) if size else 0
         parts: list[Any] = [self._input[start : start + size].data]
-        # At least doubling, a long line is not searched for its end again and again.
+        # The input at least doubles, so that a long line is not searched again and again.
         wanted, offset = size + max(self._read_bytes, size), self._offsets[-1] - size
         try:
             for place, piece in self._pieces:

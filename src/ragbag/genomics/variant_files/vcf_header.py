@@ -1,4 +1,4 @@
-"""The header of a VCF or BCF file, and the INFO of a BCF record, which only it explains."""
+"""The header of a VCF or BCF file, and a BCF record's INFO, whose keys the header defines."""
 
 from __future__ import annotations
 
