@@ -1,8 +1,8 @@
 """Parquet files in row groups of 1,000 records, or 100 pictures, from opening with an empty cache.
-Every reader gives NumPy arrays and Python strings or bytes. Polars reads in order. pyarrow reads
-shuffled row groups on as many threads as ragbag, and shuffles within each. Hugging Face datasets
-reads batches by index from its finished cache, in its Arrow format, which is its fastest, on one
-thread or on as many as ragbag, whichever is faster."""
+Every reader gives NumPy arrays, Python strings or bytes, and chats as lists of dicts. Polars reads
+in order. pyarrow reads shuffled row groups on as many threads as ragbag, and shuffles within each.
+Hugging Face datasets reads batches by index from its finished cache, in its Arrow format, which is
+its fastest, on one thread or on as many as ragbag, whichever is faster."""
 
 from __future__ import annotations
 
@@ -43,7 +43,8 @@ TITLE = "Parquet"
 VERSIONS = {"polars": polars.__version__, "pyarrow": pa.__version__}
 
 FILES = 24
-RECORDS = {"text": 120_000, "tokens": 120_000, "pictures": 3_600}
+RECORDS = {"text": 120_000, "tokens": 120_000, "pictures": 3_600, "chats": 60_000}
+LATER_TARGETS = {"text": 2, "tokens": 2, "pictures": 1}
 FIRST_BATCH_SECONDS = 0.1
 
 
@@ -51,7 +52,8 @@ def run() -> Iterator[Row]:
     datasets.disable_progress_bars()
     for kind in filter(wanted, RECORDS):
         warm(folder := prepared(f"parquet/{kind}", functools.partial(_write, kind)))
-        yield from _first_epoch(kind, folder)
+        if kind != "chats":
+            yield from _first_epoch(kind, folder)
         with jobs.empty_cache(), scratch() as cache:
             yield _later_epochs(kind, folder, cache)
 
@@ -87,20 +89,23 @@ def _first_batch(folder: Path, shuffle: Any) -> Timed:
 def _later_epochs(kind: str, folder: Path, cache: Path) -> Row:
     files = sorted(map(str, folder.iterdir()))
     theirs = datasets.load_dataset("parquet", data_files=files, split="train", cache_dir=str(cache))
-    theirs, ours = theirs.with_format("arrow"), rb.open(folder)
+    fields = {"id": None, "messages": rb.Json()} if kind == "chats" else None
+    theirs, ours = theirs.with_format("arrow"), rb.open(folder, fields)
     assert ours["id"].tolist() == theirs[:]["id"].to_pylist()
 
     def their_epoch() -> Timed:
         return fastest(arrow_tables.epoch(theirs, threads, _deliver) for threads in THREADS)
 
     rates = race({"ours": jobs.epoch(ours, shuffle=True), "theirs": their_epoch})
-    case, target = f"{kind}, later epochs", 1 if kind == "pictures" else 2
+    case, target = f"{kind}, later epochs", LATER_TARGETS.get(kind)
     return Row(case, rates["ours"], "Hugging Face datasets", rates["theirs"], target=target)
 
 
 def _deliver(table: Any) -> int:
     for column in table.columns:
-        if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
+        if pa.types.is_list(column.type) and pa.types.is_struct(column.type.value_type):
+            column.combine_chunks().to_pylist()
+        elif pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
             array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
             array.flatten().to_numpy(), array.value_lengths().to_numpy()
         else:
@@ -152,6 +157,9 @@ def _write(kind: str, folder: Path) -> None:
             sizes = rng.integers(100, 1600, each)
             tokens = (rng.zipf(1.2, sizes.sum()) % 50_000).astype(np.int32)
             columns["tokens"] = pa.ListArray.from_arrays([0, *np.cumsum(sizes)], tokens)
+        elif kind == "chats":
+            chats = (["user", "assistant"] * rng.integers(1, 4).item() for _ in range(each))
+            columns["messages"] = [[{"role": r, "content": text(600)} for r in c] for c in chats]
         else:
             columns["image"] = [rng.bytes(rng.integers(60_000, 160_000)) for _ in range(each)]
         rows, codec = (100, "snappy") if kind == "pictures" else (1000, "zstd")
