@@ -103,7 +103,7 @@ def common_dtype(first: DType, second: DType) -> DType:
 
 
 def _holds_all(narrow: DType, wide: DType) -> bool:
-    """NumPy also calls int64 to float64 safe, which rounds."""
+    """Whether every value converts exactly. NumPy's `can_cast` also allows int64 to float64."""
     rounds = narrow.kind in "iu" and narrow.itemsize == 8 and not is_integer(wide)
     is_plain = not (is_ml_dtype(narrow) or is_ml_dtype(wide))
     return is_plain and not rounds and narrow.kind in "biufc" and np.can_cast(narrow, wide)

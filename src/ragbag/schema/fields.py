@@ -254,7 +254,7 @@ class List(Field):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Nothing(Field):
-    """The item of lists that have all been empty, so that their type is not known."""
+    """Stands for a type that is not known: that of nulls alone, or of the items of empty lists."""
 
     @property
     def storage(self) -> Field:

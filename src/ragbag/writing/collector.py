@@ -47,7 +47,12 @@ def chunk_bytes_for(fields: int, written: int = 0) -> int:
 
 
 class Collector:
-    """A call that raises SchemaError has added nothing, and the collector can go on."""
+    """Checks what it is given, and passes it to `emit` in chunks.
+
+    Appended records are pending in the encoders until there are many. They then become flat
+    columns, as a batch does at once, and those are held until they make a chunk. A call that raises
+    SchemaError has added nothing, and the collector can go on.
+    """
 
     def __init__(
         self, name: str, declared: Declared | None, emit: Callable[[Batch, Schema], None]
@@ -68,7 +73,7 @@ class Collector:
         self._adders: list[tuple[str, Callable[[Any], int]]] = []
         self._pending_rows = self._pending_bytes = self._most_pending_rows = 0
         self._may_be_huge = True
-        """Only the first records, and one that follows a huge one, are worth a look."""
+        """Huge arrays are looked for only in the first record, and after a huge one."""
 
         self._held_bytes = self._total_bytes = 0
         self._held: list[tuple[Batch, Schema]] = []
@@ -174,8 +179,8 @@ class Collector:
 
     def _completed(self, given: Mapping[str, Any], count: int | None) -> Mapping[str, Any]:
         """Fill in defaults for a record, or for a batch of `count`."""
-        for name in given.keys() - self._encoders.keys():
-            raise _unexpected(name)
+        if unexpected := given.keys() - self._encoders.keys():
+            raise _unexpected(unexpected.pop())
         filled = dict(given)
         for name in self._encoders.keys() - given.keys():
             field = self._encoders[name].field

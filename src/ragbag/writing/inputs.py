@@ -194,7 +194,7 @@ class RecordsInput(Input):
 
 
 def _as_columns(records: list[Any]) -> Batch | None:
-    """Like dicts of numbers and short strings as a batch, which is written twice as fast."""
+    """The records as a batch, which is written faster, if they are like dicts of small values."""
     first = records[0]
     if any(type(record) is not dict or record.keys() != first.keys() for record in records):
         return None

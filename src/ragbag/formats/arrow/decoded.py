@@ -24,10 +24,10 @@ from ragbag.storage import cache
 from ragbag.storage.threads import stop_if_exiting
 
 MEMORY_BYTES = 512 * 2**20
-"""For all the datasets of a process."""
+"""How much decoded data all the datasets of a process may keep in memory."""
 
 MOST_IN_MEMORY = 1024
-"""Pieces. Each new one adds up the sizes of the others."""
+"""A limit on the number of lists that are kept, as each new one adds up the others' sizes."""
 
 Decode: TypeAlias = Callable[[], tuple[Any, Iterable[Any]]]
 """Gives a schema with no dictionaries, and valid batches of it."""
@@ -61,10 +61,13 @@ class _Batches(list[Any]):
 
 
 def decoded_contents(key: str, digest: str, decode: Decode, *, is_costly: bool = False) -> Contents:
-    """`key` begins with the file's. What `is_costly` to get again always goes into the cache."""
+    """The decoded data, from the cache if it is there. `key` must begin with the file's key.
+
+    Data that `is_costly` to get again always goes into the cache.
+    """
     if (copy := cache.load(key, "data")) is not None and is_whole(copy):
         return contents_in_place(copy, digest)
-    begun: list[tuple[Any, Iterable[Any]]] = []
+    begun: list[tuple[Any, Iterable[Any]]] = []  # a decoding that memory had no room to finish
     if not is_costly and len(_in_memory) < MOST_IN_MEMORY:
         (schema, batches), kept = decode(), _Batches()
         rest = iter(batches)

@@ -45,7 +45,7 @@ def plain(cells: Any) -> Any:
 
 
 def _evident_type(cells: Any) -> Any:
-    """For numbers as programs write them, which is quick to see. None for any other cells."""
+    """The type of numbers as programs write them, which is quick to see. Otherwise None."""
     _, offsets, data = (np.frombuffer(each or b"", np.uint8) for each in cells.buffers())
     forms, empty = kernels.forms_of(address_of(data), address_of(offsets), len(cells))
     if cells.offset or empty != cells.null_count or empty == len(cells):
@@ -56,7 +56,10 @@ def _evident_type(cells: Any) -> Any:
 
 
 def typed(cells: Any, *, is_declared: bool) -> Any:
-    """None if they are text. If a number `is_declared`, leading zeros do not make them so."""
+    """The cells as numbers, bools or nulls, or None if they are text.
+
+    Leading zeros and very many digits make them text, unless a number `is_declared`.
+    """
     if (evident := _evident_type(cells)) is not None:
         return cells.cast(evident)
     cells = plain(cells)
@@ -80,9 +83,9 @@ def typed(cells: Any, *, is_declared: bool) -> Any:
     return None if loses_digits and not is_declared else floats
 
 
-def first_not_number(cells: Any) -> int:
-    """Or -1."""
-    return int(pc.index(pc.match_substring_regex(plain(cells), NUMBER), False).as_py())
+def first_not_number(cells: Any) -> int | None:
+    row = pc.index(pc.match_substring_regex(plain(cells), NUMBER), False).as_py()
+    return None if row < 0 else int(row)
 
 
 def look_like_numbers(cells: Any) -> bool:

@@ -56,14 +56,15 @@ def scan_rows(data: Array, is_last: bool, dialect: Dialect, room: int = ROW_ROOM
 class CsvLayout:
     dialect: Dialect
     names: list[str]
-    """Empty for a column that has none."""
+    """A name is empty if the header gives none."""
 
     header: bytes
     where: str
+    """The header's place, for messages."""
 
 
 def read_layout(content: Content, usual: str, *, has_quotes: bool) -> CsvLayout | None:
-    """Pass the header. None if the file has no rows at all."""
+    """Read up to the end of the header. Gives None if the file has no rows at all."""
     separators = usual + SEPARATORS.replace(usual, "")
     if hint := _EXCEL_HINT.match(content.peek(CHUNK_BYTES // 1024)[0].tobytes()):
         separators = hint[1].decode()
@@ -94,6 +95,7 @@ def _likeliest(data: Array, is_last: bool, separators: str, has_quotes: bool) ->
     """The separator that gives most rows one number of cells. The first wins a tie."""
 
     def merit(separator: str) -> tuple[bool, float]:
+        """Whether most rows are like the first, and then the share of the rows that are alike."""
         dialect = Dialect(separator, has_quotes, has_spaces=True)
         cells = scan_rows(data, is_last, dialect, SAMPLE_ROWS).rows["cells"].tolist() or [1]
         like_first = cells.count(cells[0]) / len(cells) if cells[0] > 1 else 0
@@ -136,4 +138,6 @@ def _names(header: bytes, dialect: Dialect, where: str) -> list[str]:
                 f"{where}: {count} columns are named {shown(name)}. Rename them or, if this row "
                 "holds values, add a row of column names above it."
             )
-    return [names[0] or PANDAS_INDEX * (PANDAS_INDEX not in names), *names[1:]]
+    if not names[0] and PANDAS_INDEX not in names:
+        names[0] = PANDAS_INDEX
+    return names

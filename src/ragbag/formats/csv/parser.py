@@ -22,7 +22,7 @@ from ragbag.formats.csv.layout import (
     read_layout,
     scan_rows,
 )
-from ragbag.formats.text.column_types import TEXT, Types
+from ragbag.formats.text.column_types import TEXT, Types, one_array
 from ragbag.formats.text.content import Content, chunk_bytes, joined, not_utf8, pieces_of, shown
 from ragbag.formats.text.convert import Chunk, Parsed, Parser, StartAgainError
 from ragbag.schema import Field, Tensor
@@ -33,6 +33,8 @@ _TSV = re.compile(r"\.(tsv|tab)(\.\w+)?$", re.IGNORECASE)
 
 @dataclasses.dataclass(frozen=True)
 class RowChunk:
+    """Some whole rows, which begin at the byte `position` and at the record `first`."""
+
     content: Content
     layout: CsvLayout
     data: Array
@@ -49,7 +51,10 @@ class RowChunk:
         return self.data[start:end].tobytes().rstrip(b"\r\n")
 
     def are_quotes_text(self, is_faulty: Array) -> bool:
-        """Whether some row is faulty, or several rows are one, only if quotes enclose cells."""
+        """Whether the file makes more sense if quotes do not enclose cells.
+
+        It does if a row that is faulty, or that spans several lines, would then be sound rows.
+        """
         separator, between = self.layout.dialect.separator.encode(), len(self.layout.names) - 1
         are_some_quoted = np.count_nonzero(self.data == ord(separator)) > between * len(is_faulty)
         for row in np.flatnonzero(is_faulty | are_some_quoted).tolist():
@@ -105,6 +110,7 @@ class CsvParser(Parser):
         return parsed
 
     def _sound_rows(self, rows: RowChunk) -> tuple[Array, list[str]]:
+        """The numbers of the rows to keep, and a message for each of the others."""
         table, layout = rows.scanned.rows, rows.layout
         is_faulty = (table["status"] != 0) | (table["cells"] != len(layout.names))
         # Many programs write TSV with no quoting, so a quote at a cell's start is just text.
@@ -155,20 +161,15 @@ class CsvParser(Parser):
                 quoted_strings_can_be_null=False,
             ),
         )
-        columns = (
-            each.chunk(0) if each.num_chunks == 1 else each.combine_chunks()
-            for each in read.columns
-        )
-        return dict(zip(wanted, columns, strict=True))
+        return dict(zip(wanted, map(one_array, read.columns), strict=True))
 
     def _typed(self, rows: RowChunk, kept: Array, name: str, cells: Any, parsed: Parsed) -> Any:
         is_declared = (self.fields or {}).get(name) is not None
         column = csv_cells.typed(cells, is_declared=is_declared)
         if column is not None:
             return column
-        if (is_declared or csv_cells.look_like_numbers(cells)) and (
-            row := csv_cells.first_not_number(cells)
-        ) >= 0:
+        may_be_numbers = is_declared or csv_cells.look_like_numbers(cells)
+        if may_be_numbers and (row := csv_cells.first_not_number(cells)) is not None:
             problem = (
                 f"{rows.where(int(kept[row]), name)}: {shown(cells[row].as_py())} is not a plain "
                 "number, such as -1234.5"
@@ -238,7 +239,7 @@ def _is_utf8(data: Array) -> bool:
 
 
 def _without_spaces(text: bytes, separator: str) -> bytes:
-    """Those after a separator, outside quotes. pyarrow has no option for them."""
+    """Drop the spaces that follow a separator outside quotes. pyarrow has no option for that."""
     mark = re.escape(separator.encode())
     quoted = rb'"[^"]*+(?:""[^"]*+)*+"'
     return re.sub(rb"(?<=%s) *(%s)?|(?<![^\r\n])(%s)" % (mark, quoted, quoted), rb"\1\2", text)

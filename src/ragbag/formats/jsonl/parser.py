@@ -59,10 +59,14 @@ class JsonParser(Parser):
             read = functools.partial(json_values.read, text, records.block_bytes)
             columns = json_values.by_pyarrow(read, len(rows), names, settled, self._texts)
             if columns is not None:
-                kept = np.arange(len(rows))
-                return self._completed(records, columns | lists, kept, [])
+                return self._completed(records, columns | lists, np.arange(len(rows)), [])
+        return self._objects_by_python(records, names, settled)
+
+    def _objects_by_python(
+        self, records: JsonRecords, names: list[str] | None, settled: Types
+    ) -> Parsed:
         objects, kept, skipped = self._loaded(records, dict)
-        keys = list(dict.fromkeys(key for each in objects for key in each))
+        keys = dict.fromkeys(key for each in objects for key in each)
         if names is None and records.is_too_sparse(len(keys), len(objects)):
             raise LimitError(
                 f"{records.where(0)}: from here on the records have {len(keys):,} different keys, "
@@ -102,7 +106,11 @@ class JsonParser(Parser):
         kind: Any,
         is_key: bool,
     ) -> Any:
-        """None if the text of a key's values is to be kept as it was written."""
+        """An array of Python's values, or None if their text is to be kept as it was written.
+
+        `kind` is the column's type so far. The field `is_key` unless it is a member of an object,
+        or the one field of records that are not objects. Only a key's text can be kept.
+        """
         if name in self._texts:
             values = list(map(json_values.number_as_text, values))
         kind = JSON if kind == JSON else json_values.type_of(values)

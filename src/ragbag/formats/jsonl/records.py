@@ -37,11 +37,15 @@ class JsonRecords:
     content: Content
     data: Array
     position: int
+    """Where the data begins in the content."""
+
     first: int
     """The number of the first of them."""
 
     rows: Array
     members: Array
+    """The scanner's RECORD for each of them, and its MEMBER for each of their own keys."""
+
     columns: int
     """About how many distinct keys they have, at any depth."""
 
@@ -76,34 +80,36 @@ class JsonRecords:
         return own
 
     def for_pyarrow(self, keys: list[str]) -> tuple[Any, dict[str, Any]]:
-        """The text, and the columns of those `keys` whose lists of integers are taken out of it."""
+        """The text for pyarrow to parse, and the columns that have been read without it.
+
+        Those are the `keys` that have a list of integers in every record. A kernel reads such lists
+        faster, and leaves them empty in the text.
+        """
         if self.has_commas:
             return joined(pieces_of(self.data, self.rows["start"], self.rows["end"])), {}
         start, end = self.rows["start"][0], self.rows["end"][-1]
         columns, taken = {}, []
         for key in keys:
             own = self._members_called(key)
-            if np.array_equal(own["record"], np.arange(len(self.rows))):
-                values = np.empty((own["end"] - own["start"]).sum() // 2, np.int64)
-                offsets = np.zeros(len(own) + 1, np.int64)
-                status = scanner.read_integer_lists(
-                    address_of(self.data),
-                    address_of(own),
-                    len(own),
-                    address_of(values),
-                    address_of(offsets[1:]),
-                )
-                if status == OK:
-                    columns[key] = pa.ListArray.from_arrays(offsets, values[: offsets[-1]])
-                    taken.append(own)
+            if (lists := self._integer_lists(own)) is not None:
+                columns[key] = lists
+                taken.append(own)
         if not taken:
             return pa.py_buffer(self.data[start:end]), {}
         gaps = np.concatenate(taken)
-        starts, ends = (
-            np.sort(np.append(gaps["end"], start)),
-            np.sort(np.append(gaps["start"], end)),
-        )
+        starts = np.sort(np.append(gaps["end"], start))
+        ends = np.sort(np.append(gaps["start"], end))
         return joined(pieces_of(self.data, starts, ends)), columns
+
+    def _integer_lists(self, members: Array) -> Any:
+        """None unless each record has one. The members are narrowed to within their brackets."""
+        if not np.array_equal(members["record"], np.arange(len(self.rows))):
+            return None
+        values = np.empty((members["end"] - members["start"]).sum() // 2, np.int64)
+        offsets = np.zeros(len(members) + 1, np.int64)
+        given = address_of(self.data), address_of(members), len(members)
+        status = scanner.read_integer_lists(*given, address_of(values), address_of(offsets[1:]))
+        return pa.ListArray.from_arrays(offsets, values[: offsets[-1]]) if status == OK else None
 
     def as_written(self, key: str, kept: Array) -> Any:
         """The text of one member of each of the `kept` records, or a null where it has no value."""

@@ -30,7 +30,11 @@ def by_pyarrow(
     settled: Types,
     texts: Collection[str],
 ) -> dict[str, Any] | None:
-    """None for a column that is to be kept as written, and for all if pyarrow cannot tell."""
+    """The columns of `count` records, or None if pyarrow cannot be trusted with these records.
+
+    `names` are the chosen fields, if any are, and `texts` are those that are declared as text. A
+    column that is to be kept as it was written is None.
+    """
     try:
         # It takes strings that look like dates for timestamps, unless it is told their type.
         table = read({n: k for n, k in settled.items() if types.leaf_type(k) == TEXT})
@@ -47,21 +51,18 @@ def by_pyarrow(
 
 
 def read(text: Any, block_bytes: int, told: Types) -> Any:
+    """A table in which the columns that are `told` have those types, and the rest are inferred."""
     schema = pa.schema({name: kind for name, kind in told.items() if SEPARATOR not in name})
-    table = pyarrow.json.read_json(
+    return pyarrow.json.read_json(
         pa.BufferReader(text),
         pyarrow.json.ReadOptions(use_threads=False, block_size=block_bytes),
         pyarrow.json.ParseOptions(explicit_schema=schema),
     )
-    return table.combine_chunks()
 
 
 def _columns(table: Any, names: list[str] | None, settled: Types) -> dict[str, Any]:
-    keys = {
-        name: column.chunk(0)
-        for name, column in zip(table.column_names, table.columns, strict=True)
-    }
-    columns = {}
+    keys = dict(zip(table.column_names, table.columns, strict=True))
+    columns: dict[str, Any] = {}
     for name in names or keys:
         column = keys[name] if name in keys else _member(keys, name)
         if column is None:
@@ -69,12 +70,14 @@ def _columns(table: Any, names: list[str] | None, settled: Types) -> dict[str, A
         if settled.get(name) == JSON or not _is_plain(column.type):
             if name not in keys:
                 raise _UnsureError
-            column = None
-        columns[name] = column
+            columns[name] = None
+        else:
+            columns[name] = types.one_array(column)
     return columns
 
 
 def _member(keys: dict[str, Any], name: str) -> Any:
+    """The column of a field such as `meta/url`, or None if no record has its first key."""
     first, *rest = name.split(SEPARATOR)
     if first not in keys:
         return None
@@ -87,6 +90,7 @@ def _member(keys: dict[str, Any], name: str) -> Any:
 
 
 def _is_plain(kind: Any) -> bool:
+    """Whether the type has a field of its own, so that its values need not be kept as JSON."""
     depth = 0
     while pa.types.is_list(kind):
         kind, depth = kind.value_type, depth + 1

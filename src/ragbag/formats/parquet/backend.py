@@ -43,7 +43,7 @@ class RowGroups(NamedTuple):
 
 
 class ParquetBackend(ArrowBackend):
-    """It takes Arrow files too, so that the two can be one dataset."""
+    """Reads Arrow files too, so that files of both formats can be one dataset."""
 
     has_changed_since_version_1 = True
 
@@ -133,9 +133,8 @@ class ParquetBackend(ArrowBackend):
         return with_index(contents, footer.index, sum(footer.rows[: numbers.start]))
 
     def describe(self, summary: Summary) -> dict[str, Any]:
-        return super().describe(summary) | (
-            {} if "parquet" in summary.facts else {"format": "arrow"}
-        )
+        described = super().describe(summary)
+        return described if "parquet" in summary.facts else described | {"format": "arrow"}
 
     def validate(self, file: File) -> None:
         if not _is_parquet(file):
@@ -189,6 +188,7 @@ def _is_parquet(file: File) -> bool:
 
 
 def _merged(groups: list[list[int]], share: float) -> Iterator[RowGroups]:
+    """The parts, from each row group's rows and bytes and the wanted columns' share of those."""
     first = rows = size = 0
     for stop, (own_rows, own_size) in enumerate(groups, 1):
         rows, size = rows + own_rows, size + int(own_size * share) + 1

@@ -43,6 +43,11 @@ SMALL_BYTES = 2**15
 
 
 class TextBackend(ArrowBackend):
+    """Each file is parsed by itself, and so the files may give a column types that do not join.
+
+    Such a column is then parsed again as it was written: as text in CSV, and as JSON in JSON.
+    """
+
     parser: ClassVar[type[Parser]]
     as_written: ClassVar[Field]
     """The field of the parser's fallback type."""
@@ -57,8 +62,10 @@ class TextBackend(ArrowBackend):
         super().__init__(files, options)
         self.may_start_early = True
         self._threads = -(-usable_cpus() // len(files))
-        self._doubted: set[str] = set()
+        self._warned_of: set[str] = set()
         self._looked: dict[str, Found] = {}
+        """What settling the types across files has found, by the file's name."""
+
         self._kept = {f.name: f.summary.facts["as_written"] for f in files if f.summary}
         """By file, the columns that are kept as written so as to agree with other files."""
 
@@ -66,6 +73,7 @@ class TextBackend(ArrowBackend):
             self._settle_across_files()
 
     def _is_described(self, file: File, options: ReadOptions) -> bool:
+        """Whether the file comes with a summary that was made under the same declarations."""
         if file.summary is None:
             return False
         told = file.summary.facts.get("declared", {})
@@ -82,17 +90,19 @@ class TextBackend(ArrowBackend):
 
         with Progress("indexing", sum(file.size for file in self.files)) as progress:
             for file, found in zip(self.files, for_each(look, self.files), strict=True):
-                self._looked |= {file.name: found} if found else {}
+                if found:
+                    self._looked[file.name] = found
             mixed = self._mixed_columns([each.summary for each in self._looked.values()])
-            for file in self.files if mixed else ():
-                columns = (
-                    columns_in(found.summary) if (found := self._looked.get(file.name)) else {}
-                )
-                if kept := [n for n in mixed if n in columns and self._has_lost(columns[n].field)]:
-                    self._kept[file.name] = kept
-                    self._looked[file.name] = self._look(file, progress)
+            for file in self.files:
+                if mixed and file.name in self._looked:
+                    columns = columns_in(self._looked[file.name].summary)
+                    kept = [n for n in mixed if n in columns and self._is_changed(columns[n].field)]
+                    if kept:
+                        self._kept[file.name] = kept
+                        self._looked[file.name] = self._look(file, progress)
 
     def _mixed_columns(self, summaries: list[Summary]) -> list[str]:
+        """The wanted columns that have no declared type, and whose types do not join."""
         fields: dict[str, set[Field]] = collections.defaultdict(set)
         for columns in {id(each): each for each in map(columns_in, summaries)}.values():
             for name, column in columns.items():
@@ -108,7 +118,8 @@ class TextBackend(ArrowBackend):
                 return True
         return widest == self.as_written and len(fields) > 1
 
-    def _has_lost(self, field: Field | None) -> bool:
+    def _is_changed(self, field: Field | None) -> bool:
+        """Whether a column of this type may differ from what it would be as it was written."""
         return field != self.as_written and (field != Nothing() or self.parser.has_words_for_null)
 
     def look(self, file: File, progress: Progress) -> Found:
@@ -182,8 +193,8 @@ class TextBackend(ArrowBackend):
         if file.name in self._looked:  # the reader holds what was loaded, for as long as it needs
             self._looked[file.name] = Found(summary)
         for name, doubt in summary.facts["doubts"].items():
-            if name not in self._doubted and name in (self.options.fields or [name]):
-                self._doubted.add(name)
+            if name not in self._warned_of and name in (self.options.fields or [name]):
+                self._warned_of.add(name)
                 warnings.warn(doubt, stacklevel=1)
         return super().add(file, summary)
 

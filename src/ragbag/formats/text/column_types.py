@@ -11,7 +11,7 @@ from ragbag.schema import Field, Tensor
 from ragbag.schema.fields import leaf_of
 
 Types: TypeAlias = dict[str, Any]
-"""By column."""
+"""The Arrow type of each column, by its name."""
 
 NULL, BOOL, TEXT = pa.null(), pa.bool_(), pa.string()
 INTEGER, UNSIGNED, FLOAT = pa.int64(), pa.uint64(), pa.float64()
@@ -28,7 +28,7 @@ NUMBERS = (INTEGER, UNSIGNED, FLOAT)
 
 
 def common_type(one: Any, other: Any) -> Any:
-    """None if there is none."""
+    """The type that holds the values of both, or None if there is no such type."""
     if one == other or NULL in (one, other):
         return other if one == NULL else one
     if one in NUMBERS and other in NUMBERS:
@@ -49,6 +49,11 @@ def with_leaf_type(kind: Any, leaf: Any) -> Any:
 
 def leaves(column: Any) -> Any:
     return leaves(column.flatten()) if pa.types.is_list(column.type) else column
+
+
+def one_array(column: Any) -> Any:
+    """A table's column as one array. pyarrow would copy even a single chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def declared_number(field: Field | None) -> Any:

@@ -120,7 +120,7 @@ def chunk_bytes(columns: int, least: int = CHUNK_BYTES) -> int:
 
 
 def pieces_of(data: Array, starts: Array, ends: Array) -> Any:
-    """These stretches, which must be in order and apart, as an Arrow array of bytes of its own."""
+    """A copy of these stretches as an Arrow array. They must be in order, and not overlap."""
     edges = np.append(np.stack([starts, ends], axis=1), len(data))
     buffers = [None, pa.py_buffer(edges), pa.py_buffer(data)]
     with_gaps = pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, buffers)

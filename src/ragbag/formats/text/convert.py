@@ -52,7 +52,7 @@ Chunk: TypeAlias = Callable[[Types], Parsed]
 
 
 class Parser(abc.ABC):
-    """Of one file."""
+    """Cuts one file into chunks, which any thread may parse."""
 
     fallback: ClassVar[Any]
     """The type that holds any column as it was written."""
@@ -73,7 +73,7 @@ class Parser(abc.ABC):
 
     @classmethod
     def bearing_on_values(cls, fields: Declared) -> dict[str, str]:
-        """What the choice of fields changes in a copy, other than which columns it has."""
+        """For each field whose declaration may change its values in a copy, what matters of it."""
         bearings = {name: "member" for name in fields if "/" in name}
         for name, field in fields.items():
             if field is not None:
@@ -87,7 +87,7 @@ class Parser(abc.ABC):
         }
 
     def fault(self, where: str, problem: str) -> str:
-        """Raises, unless damaged records are to be left out."""
+        """The message for a record that is left out. Raises if none may be left out."""
         if not self.skips:
             raise CorruptFileError(f"{where}: {problem}, {SKIP_REMEDY}.")
         return f"{where}: {problem}."
@@ -165,7 +165,7 @@ class _Conversion:
         return self._settled == tried
 
     def _parsed(self, content: Content) -> Iterator[Parsed]:
-        """In order. Other threads parse the chunks that follow, with the types as they were."""
+        """Each chunk in order. Other threads parse those that follow, with the types so far."""
         waiting: collections.deque[tuple[Chunk, Future[Parsed]]] = collections.deque()
         for number, chunk in enumerate(self._parser.chunks(content)):
             if not number or self._threads < 2:
@@ -180,7 +180,7 @@ class _Conversion:
             yield self._checked(chunk, result_of(future))
 
     def _checked(self, chunk: Chunk, parsed: Parsed) -> Parsed:
-        """Take a chunk's types into account. If its values have lost anything, parse it again."""
+        """Widen the types to hold a chunk. It is parsed again if a column must be as written."""
         fallback, settled = self._parser.fallback, self._settled
         for name, column in parsed.columns.items():
             if settled.get(name) != fallback and name in parsed.doubts:

@@ -150,9 +150,8 @@ class UntypedEncoder(Encoder):
             self._is_settled = True
             return self._typed.take()
         count, self._blanks = self._blanks, 0
-        return Blobs.nulls(count) if self._blank is None else empty_lists(
-            UNTYPED, count
-        ), self.field
+        column = Blobs.nulls(count) if self._blank is None else empty_lists(UNTYPED, count)
+        return column, self.field
 
 
 def make_encoder(field: Field, *, declared: bool) -> Encoder:

@@ -59,9 +59,9 @@ class TensorEncoder(Encoder):
             return field.default_array()
         if is_empty_list(value) and field.shape:
             shape = [size or 0 for size in field.shape]
-            return np.empty(
-                shape if self.declared and can_be_empty(field) else [0, *shape[1:]], field.dtype
-            )
+            if not (self.declared and can_be_empty(field)):
+                shape[0] = 0
+            return np.empty(shape, field.dtype)
         if self.declared:
             return as_declared(value, field)
         array = as_array(value)
@@ -87,9 +87,8 @@ class TensorEncoder(Encoder):
             self._good_shapes.clear()
         if not field.varying_axes and set(shapes) <= {field.shape}:
             return values.reshape(count, *field.shape), field
-        sizes = np.fromiter(itertools.chain.from_iterable(shapes), np.int64).reshape(
-            count, len(field.shape)
-        )
+        sizes = np.fromiter(itertools.chain.from_iterable(shapes), np.int64)
+        sizes = sizes.reshape(count, len(field.shape))
         field = _widened_by(field, sizes)
         return Ragged.unchecked(values, offsets_of(sizes.prod(1)), sizes, field.shape), field
 
@@ -110,10 +109,9 @@ class TensorEncoder(Encoder):
         except BadValueError as error:
             error.row //= max(array[0].size, 1)
             raise
-        is_as_before = self.declared or array.shape[1:] == self.field.shape
-        return array, self.field if is_as_before else _widened_by(
-            self.field, np.array([array.shape[1:]])
-        )
+        if self.declared or array.shape[1:] == self.field.shape:
+            return array, self.field
+        return array, _widened_by(self.field, np.array([array.shape[1:]]))
 
     def _joined(self, rows: list[Any]) -> Any:
         """Python's own numbers, or flat lists of them, as one column. None for anything else."""
@@ -150,9 +148,8 @@ class TensorEncoder(Encoder):
             raise
         if not field.varying_axes:
             return values.reshape(len(column), *field.shape), field
-        return Ragged.unchecked(
-            values, np.ascontiguousarray(column.offsets), shapes, field.shape
-        ), field
+        offsets = np.ascontiguousarray(column.offsets)
+        return Ragged.unchecked(values, offsets, shapes, field.shape), field
 
 
 class ScalarEncoder(TensorEncoder):
@@ -211,6 +208,7 @@ def _rewound(buffer: io.BytesIO) -> io.BytesIO:
 
 
 def _widened_by(field: Tensor, shapes: Array) -> Tensor:
+    """The field with None for each axis in which one of these shapes differs from it."""
     pairs = zip(field.shape, shapes.T, strict=True)
     shape = tuple(
         size if size is not None and (seen == size).all() else None for size, seen in pairs

@@ -128,9 +128,8 @@ def _blobs(array: Any, large: Any, field: Field) -> Blobs:
     array = array if is_small else array.cast(large)
     if array.null_count:
         valid = array.is_valid().to_numpy(zero_copy_only=False)
-        array = array.fill_null(
-            pa.scalar("", array.type)
-        )  # a null may hide bytes, which must not leak
+        # A null may hide bytes, which must not leak into the file.
+        array = array.fill_null(pa.scalar("", array.type))
     if not len(array):
         return Blobs.joined(field, [])
     _, bounds, data = array.buffers()
