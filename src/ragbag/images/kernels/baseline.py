@@ -48,8 +48,8 @@ TABLE_IDS = 4
 """Of each class: the DC tables come first, then the AC tables."""
 
 BLOCK_BYTES = 2 * COEFFICIENTS
-BAND_BLOCKS = 192
-"""The most blocks that are decoded together. They and a table fit in a core's nearest cache."""
+BAND_BLOCKS = 384
+"""The most blocks that are decoded together. A block's offset among them must fit in 16 bits."""
 
 ZIGZAG = (
     *(0, 1, 8, 16, 9, 2, 3, 10, 17, 24, 32, 25, 18, 11, 4, 5, 12, 19, 26, 33, 40, 48),
