@@ -110,7 +110,10 @@ def test_filter_keeps_what_the_mask_says(ds):
 
 @pytest.mark.parametrize(
     "function",
-    [lambda b: b["label"], lambda b: True, lambda b: None, lambda b: [True], lambda b: b],
+    [
+        *(lambda b: b["label"], lambda b: True, lambda b: None, lambda b: [True], lambda b: b),
+        lambda b: np.ma.masked_equal(b["label"], 1) > 0,
+    ],
 )
 def test_a_filter_must_give_a_mask(ds, function):
     with pytest.raises(rb.SchemaError, match="True or False"):
@@ -303,6 +306,37 @@ def test_a_tokenizers_lists_stay_lists_for_the_next_map_and_can_be_packed_and_cu
     assert tokens.windows("ids", 4, separator=0)[0]["ids"].tolist() == [7, 7, 0, 7]
     for size, pad in [(rb.Pack("ids", 6), False), (rb.Budget("ids", 6), True), (3, {"ids": True})]:
         assert next(iter(rb.Loader(tokens, size, pad=pad)))["ids"].sum() == 7 * 6
+
+
+def test_a_record_keeps_its_own_unread_fields_wherever_it_goes(ds):
+    def lag(record, kept=[]):  # noqa: B006
+        kept.append(record)
+        before = kept[-2] if record["label"] else record
+        return record | before if record["label"] % 2 else before
+
+    assert ds.map(lag, batched=False)[:4]["text"] == ["t0", "t0", "t1", "t2"]
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_a_column_of_a_frame_becomes_an_array_in_its_own_order(ds, library):
+    module = pytest.importorskip(library)
+
+    def column(values):
+        if library == "pandas":
+            return module.Series(values, index=range(len(values))[::-1])
+        return module.array(values) if library == "pyarrow" else module.Series(values)
+
+    view = ds.map(lambda batch: {name: column(batch[name]) for name in ("label", "text")})
+    batch = rb.concat([view, view])[[COUNT + 1, 2, 3]]
+    assert (batch["label"].tolist(), batch["text"]) == ([1, 2, 3], ["t1", "t2", "t3"])
+
+
+@pytest.mark.parametrize("batched", [True, False])
+def test_a_map_of_no_records_joins_others(ds, batched):
+    parts = [
+        each.map(lambda r: {"t": r["text"][:]}, batched=batched) for each in (ds.select([]), ds)
+    ]
+    assert rb.concat(parts)["t"] == ds["text"]
 
 
 def test_a_function_of_records_must_give_like_dicts(ds):

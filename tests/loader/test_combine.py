@@ -236,6 +236,7 @@ def test_stock_dataloader_gives_one_mixed_stream_for_any_number_of_workers(torch
         (lambda: rb.mix([numbers(3)], [1, 2]), "1 datasets, but 2 weights"),
         (lambda: rb.mix([numbers(3)], [-1]), "negative"),
         (lambda: rb.mix([numbers(3)], [np.inf]), "list of numbers"),
+        (lambda: rb.mix([numbers(3)] * 2, {0: 1, 1: 3}), "list of numbers"),
         (lambda: rb.mix([numbers(0)], [1]), "is empty"),
         (lambda: rb.mix([numbers(3), numbers(3)], [1, 1e-30]), "size of a mix"),
         (lambda: numbers(10).split(0.1), "list of numbers"),

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
+import operator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from ragbag.batch import allowance
 from ragbag.batch.columns import Batch, column_bytes
 from ragbag.batch.record import records_of
-from ragbag.dataset.deferred import Deferred, FieldReader, LazyBatch, register_as_tree, unread
+from ragbag.dataset.deferred import Deferred, FieldReader
+from ragbag.dataset.lazy_batch import LazyBatch, register_as_tree, unread
 from ragbag.dataset.results import checked_batch
 from ragbag.errors import Error, SchemaError, place
 from ragbag.source import Request, Source, where
@@ -107,7 +109,9 @@ class Calls:
         results = call(lambda: [self._function(each, *more) for each in records.given()])
         if not results or not all(isinstance(each, Mapping) for each in results):
             return results
-        columns = self._columns(list(map(unread, results)), request.indices[start:stop])
+        columns = self._columns(
+            list(map(unread, results, range(len(results)))), request.indices[start:stop]
+        )
         return _with_inputs(records.with_whole_columns(columns), batch, ready, rest)
 
     def _use(self, batch: dict[str, Deferred], name: str) -> Any:
@@ -143,41 +147,35 @@ class _Records:
     """The records of a batch, whose values are known again when they come back."""
 
     def __init__(self, ready: dict[str, Any], rest: dict[str, Deferred], count: int) -> None:
-        self._rest, self._is_lazy = rest, len(ready) < len(rest)
-        self._ready, self._records = ready, records_of(ready, count)
-        self._values = {
-            name: [record[name] for record in self._records]
-            if name in ready
-            else [Deferred(functools.partial(_row, column, row)) for row in range(count)]
-            for name, column in rest.items()
-        }
+        self._columns, self._records = rest | ready, records_of(ready, count)
+        self._rows = {name: Deferred(functools.partial(_rows_of, rest[name])) for name in rest}
+        """For each field, a list of the very objects that the records hold."""
+        for name in ready:
+            self._rows[name] = Deferred(column=[record[name] for record in self._records])
+        self._is_lazy = len(ready) < len(rest)
 
-    def given(self) -> list[Any]:
+    def given(self) -> Iterable[Any]:
         if not self._is_lazy:
             return self._records
-        rows = zip(*self._values.values(), strict=True)
-        return [LazyBatch(zip(self._values, row, strict=True)) for row in rows]
+        return (LazyBatch(self._rows | each, row) for row, each in enumerate(self._records))
 
     def with_whole_columns(self, results: dict[str, list[Any]]) -> dict[str, Any]:
         """A column that came back whole is the input's own, and so keeps its form."""
-        firsts = {id(_unwrapped(values[0])): name for name, values in self._values.items()}
+        unread_names = {id(rows): name for name, rows in self._rows.items()}
+        firsts = {id(rows.column[0]): name for name, rows in self._rows.items() if rows.is_read}
         columns: dict[str, Any] = {}
         for name, found in results.items():
-            old = name if name in self._values else firsts.get(id(_unwrapped(found[0])))
-            if old is not None and all(map(_is_same, found, self._values[old])):
-                columns[name] = self._ready.get(old, self._rest[old])
-            else:
-                columns[name] = [each.value() if type(each) is Deferred else each for each in found]
+            first = found[0]
+            if id(first) in unread_names and all(each is first for each in found):
+                columns[name] = self._columns[unread_names[id(first)]]
+                continue
+            values = [v.value()[row] if type(v) is Deferred else v for row, v in enumerate(found)]
+            old = name if name in self._rows else firsts.get(id(values[0]))
+            rows = self._rows.get(old or "")
+            is_whole = rows and rows.is_read and all(map(operator.is_, values, rows.column))
+            columns[name] = self._columns[old] if old and is_whole else values
         return columns
 
 
-def _row(column: Deferred, row: int) -> Any:
-    return column.value()[row]
-
-
-def _unwrapped(value: Any) -> Any:
-    return value.column if type(value) is Deferred and value.is_read else value
-
-
-def _is_same(found: Any, given: Any) -> bool:
-    return found is given or found is _unwrapped(given)
+def _rows_of(column: Deferred) -> list[Any]:
+    return list(column.value())

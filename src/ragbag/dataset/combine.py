@@ -29,6 +29,11 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
         array([1, 2, 3])
     """
     sources = _sources(datasets)
+    # A map of no records cannot show its fields, so it may differ from the others.
+    schema = next(filter(len, sources), sources[0]).schema
+    sources = [
+        each for each in sources if len(each) or not each.facts.has_map or each.schema == schema
+    ]
     # Joining one more again and again must not nest ever deeper.
     joined = Concatenated([part for each in sources for part in each.as_parts()])
     common_meanings(sources)

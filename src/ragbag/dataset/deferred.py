@@ -6,17 +6,14 @@ function notes which fields it asked for, and has those read beforehand the next
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import sys
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from ragbag.batch.ragged import Ragged
-from ragbag.batch.record import Record
 from ragbag.kernels.crc import checksum
 from ragbag.schema import Field
 from ragbag.schema.media import Media
@@ -25,10 +22,7 @@ from ragbag.source import Change, Request, Source
 MAX_SINGLE_READS = 3
 """After this many fields were read one by one, a request's fields are read together."""
 
-TREE_MODULES = {"jax.tree_util", "torch.utils._pytree"}
-
 _UNREAD = object()
-_registered: set[str] = set()
 
 
 class Deferred:
@@ -74,83 +68,6 @@ def value_of(column: Any) -> Any:
 def is_repeatable_media(field: Field | None) -> bool:
     """A picture that is read anew would get another crop, which moved boxes do not fit."""
     return isinstance(field, Media) and not (field.is_random or getattr(field, "report", False))
-
-
-class LazyBatch(Record):
-    """A batch or record whose Deferred values are read when they are asked for."""
-
-    __slots__ = ()
-
-    def __getitem__(self, name: str) -> Any:
-        return value_of(super().__getitem__(name))
-
-    def __iter__(self) -> Iterator[str]:
-        """With its own `__iter__`, a dict's values go through `__getitem__` in `{**batch}` too."""
-        return super().__iter__()
-
-    def _plain(self) -> dict[str, Any]:
-        return {name: self[name] for name in self}
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return value_of(super().get(name, default))
-
-    def pop(self, name: str, *default: Any) -> Any:
-        return value_of(super().pop(name, *default))
-
-    def popitem(self) -> tuple[str, Any]:
-        name, column = super().popitem()
-        return name, value_of(column)
-
-    def setdefault(self, name: str, default: Any = None) -> Any:
-        return value_of(super().setdefault(name, default))
-
-    def values(self) -> Any:
-        return self._plain().values()
-
-    def items(self) -> Any:
-        return self._plain().items()
-
-    def copy(self) -> LazyBatch:
-        return LazyBatch(unread(self))
-
-    def __or__(self, other: Any) -> Any:
-        return LazyBatch(unread(self) | unread(other))
-
-    def __ror__(self, other: Any) -> Any:
-        return LazyBatch(unread(other) | unread(self))
-
-    def __eq__(self, other: object) -> bool:
-        return self._plain() == other
-
-    def __repr__(self) -> str:
-        return repr(self._plain())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (self._plain(),)
-
-
-def register_as_tree() -> None:
-    """The `tree_map` of JAX and of torch would otherwise pass over a LazyBatch as one leaf."""
-    for name in TREE_MODULES - _registered:
-        if register := getattr(sys.modules.get(name), "register_pytree_node", None):
-            with contextlib.suppress(ValueError):  # another thread was first
-                register(LazyBatch, _flatten, _unflatten)
-            _registered.add(name)
-
-
-def _flatten(batch: LazyBatch) -> tuple[list[Any], tuple[str, ...]]:
-    return list(batch.values()), tuple(batch)
-
-
-def _unflatten(first: Any, second: Any) -> dict[str, Any]:
-    """JAX passes the names first, and torch the values."""
-    is_jax = type(first) is tuple and all(type(name) is str for name in first)
-    return dict(zip(*((first, second) if is_jax else (second, first)), strict=True))
-
-
-def unread(batch: Mapping[str, Any]) -> dict[str, Any]:
-    """A plain dict in which what is Deferred stays so."""
-    return dict(dict.items(batch) if type(batch) is LazyBatch else batch)
 
 
 class FieldReader:

@@ -63,7 +63,7 @@ def _kept(source: Source, function: Callable[..., Any], *, batched: bool) -> Sel
 
 
 def _checked_mask(result: Any, count: int) -> Array:
-    is_array = is_tensor(result) or hasattr(result, "__array__")
+    is_array = is_tensor(result) or (hasattr(result, "__array__") and not np.ma.is_masked(result))
     is_plain = isinstance(result, list | tuple) and not any(map(np.ndim, result[:1]))
     mask = to_numpy(result) if is_array else np.array(result) if is_plain else None
     if mask is None or mask.dtype != bool or mask.shape != (count,):

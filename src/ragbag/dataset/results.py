@@ -39,7 +39,15 @@ def checked_batch(result: Any, count: int, *, is_batched: bool) -> Batch:
                 f"{found}. It must keep the number of records; to drop some, use ds.filter(). "
                 "If it takes one record, pass batched=False."
             )
-    return dict(result)
+    return {name: _without_frames(column) for name, column in result.items()}
+
+
+def _without_frames(column: Any) -> Any:
+    """A column of pandas, Polars or pyarrow as an array or list, whose rows go by position."""
+    if type(column) is np.ndarray or not hasattr(column, "to_numpy"):
+        return column
+    array = np.array(column)
+    return array.tolist() if array.dtype.kind in "OUT" else array
 
 
 def has_lists(column: Any) -> bool:

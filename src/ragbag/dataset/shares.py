@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -13,7 +13,8 @@ from ragbag.errors import UsageError
 def exact_numbers(name: str, values: Iterable[Any]) -> list[Fraction]:
     """The numbers as they were typed: 0.1 is one tenth, and not the float nearest to it."""
     try:
-        numbers = [Fraction(repr(float(value))) for value in values]
+        listed = () if isinstance(values, str | Mapping) else values
+        numbers = [Fraction(repr(float(value))) for value in listed]
     except (TypeError, ValueError):
         numbers = []
     if not numbers or min(numbers) < 0 or not sum(numbers):
