@@ -31,6 +31,12 @@ def test_json_has_records_schema_size_and_percentiles(ragbag, sample):
     assert report["hints"] == {}
 
 
+def test_many_fields_are_measured_in_one_pass_with_the_same_result(ragbag, sample, monkeypatch):
+    one_by_one = json.loads(ragbag("info", sample, "--json").out)["lengths"]
+    monkeypatch.setattr(lengths, "MOST_PASSES", 1)
+    assert json.loads(ragbag("info", sample, "--json").out)["lengths"] == one_by_one
+
+
 def test_text_has_the_same_facts(ragbag, sample):
     out = ragbag("info", sample).out
     assert line_starting(out, "records").split() == ["records", "100"]

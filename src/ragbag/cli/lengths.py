@@ -26,22 +26,27 @@ FETCHED_BYTES, FETCHED_FILES = 2**28, 256
 
 BATCH_BYTES, BATCH_RECORDS = 2**24, 8192
 
+MOST_PASSES = 32
+"""Where measuring one field reads whole records, more fields than this share a single pass."""
+
 
 def measure(ds: Dataset, size: int) -> dict[str, list[dict[str, Any]]]:
     """A summary of each length that varies, by field. `size` is the bytes of all the files."""
     units = {name: _unit(field) for name, field in ds.schema.items() if _varies(field)}
     if not units or not len(ds):
         return {}
-    sample = _sample(ds, size, len(units))
+    passes = [name for name, unit in units.items() if unit is not None]
+    if len(passes) > MOST_PASSES and ds.source.facts.files[0].list.locators[0].reads_whole_records:
+        passes = []
+    sample = _sample(ds, size, len(units) if passes else 1)
+    source = ds[passes].source if passes else ds.source
     found: dict[str, list[dict[str, Any]]] = {}
-    for name, unit in units.items():
-        if unit is not None:
-            try:
-                lengths = ds[[name]].source.lengths(name, np.sort(sample))
-                found[name] = [_summary(unit, lengths)]
-            except SchemaError as error:  # such as nulls, which need a default
-                found[name] = [{"problem": str(error)}]
-    return found | _measure_axes(ds.select(sample), [name for name in units if name not in found])
+    for name in passes:
+        try:
+            found[name] = [_summary(str(units[name]), source.lengths(name, np.sort(sample)))]
+        except SchemaError as error:  # such as nulls, which need a default
+            found[name] = [{"problem": str(error)}]
+    return found | _measure_built(ds.select(sample), [name for name in units if name not in found])
 
 
 def _sample(ds: Dataset, size: int, fields: int) -> Int64Array:
@@ -74,22 +79,33 @@ def _unit(field: Field) -> str | None:
     return "items" if isinstance(field, List) else "bytes" if type(field) in (Bytes, Text) else None
 
 
-def _measure_axes(shuffled: Dataset, names: list[str]) -> dict[str, list[dict[str, Any]]]:
-    parts: dict[str, list[Int64Array]] = {}
-    axes, room = {}, DECODED_BYTES
+def _measure_built(shuffled: Dataset, names: list[str]) -> dict[str, list[dict[str, Any]]]:
+    """Measure fields by reading their values."""
+    parts: dict[str, dict[str, list[Int64Array]]] = {}
+    schema, room = shuffled.schema, DECODED_BYTES
     try:
         for batch, _ in shuffled.batches(BATCH_BYTES, BATCH_RECORDS) if names else ():
             for name in names:
-                if isinstance(column := batch[name], Ragged):
-                    parts.setdefault(name, []).append(column.shapes)
-                    axes[name] = column.field.varying_axes
+                for unit, lengths in _lengths_in(batch[name], _unit(schema[name])).items():
+                    parts.setdefault(name, {}).setdefault(unit, []).append(lengths)
             room -= sum(map(column_bytes, batch.values()))
             if room < 0 or not parts:
                 break
     except (SchemaError, MissingExtraError) as error:
         return {name: [{"problem": str(error)}] for name in names}
-    shapes = {name: np.concatenate(arrays) for name, arrays in parts.items()}
-    return {n: [_summary(f"axis {axis}", shapes[n][:, axis]) for axis in axes[n]] for n in shapes}
+    return {
+        name: [_summary(unit, np.concatenate(lengths)) for unit, lengths in by_unit.items()]
+        for name, by_unit in parts.items()
+    }
+
+
+def _lengths_in(column: Any, unit: str | None) -> dict[str, Int64Array]:
+    if isinstance(column, Ragged):
+        return {f"axis {axis}": column.shapes[:, axis] for axis in column.field.varying_axes}
+    if unit is None:
+        return {}
+    values = (value.encode() if isinstance(value, str) else value for value in column)
+    return {unit: np.fromiter(map(len, values), np.int64)}
 
 
 def _summary(unit: str, lengths: Int64Array) -> dict[str, Any]:
