@@ -1,5 +1,6 @@
 """Kills, full disks, races, and files that change under a reader."""
 
+import contextlib
 import re
 import shutil
 
@@ -163,20 +164,21 @@ def test_two_writers_and_eight_readers_share_a_folder_and_a_small_cache(tmp_path
 def test_a_reader_never_sees_half_an_overwrite(tmp_path):
     rb.write(tmp_path, wide(40))
     code = """
-        for n in range(1, 40):
+        for n in range(1, 10**6):
             rb.write(sys.argv[1], wide(40, first=40 * n), overwrite=True, shard_size="5kB")
     """
-    writer, seen = start_python(code, tmp_path), set()
-    while writer.poll() is None:
-        try:
-            ids = ids_in(tmp_path)
-        except rb.Error as error:  # the old shards went between listing and mapping them
-            assert re.search("open the data again|is missing", str(error))
-            continue
-        assert ids == list(range(ids[0], ids[0] + 40))
-        seen.add(ids[0])
-    output_of(writer)
-    assert len(seen) > 2
+    with start_python(code, tmp_path) as writer, contextlib.ExitStack() as stack:
+        stack.callback(writer.kill)
+        seen = set()
+        while len(seen) < 8:
+            assert writer.poll() is None, writer.stderr.read()
+            try:
+                ids = ids_in(tmp_path)
+            except rb.Error as error:  # the old shards went between listing and mapping them
+                assert re.search("open the data again|is missing", str(error))
+                continue
+            assert ids == list(range(ids[0], ids[0] + 40))
+            seen.add(ids[0])
 
 
 @pytest.mark.parametrize("name", ["a.arrow", "a.tfrecord", "a.tfrecord.gz"])

@@ -3,6 +3,7 @@
 import json
 import pickle
 import zipfile
+from functools import partialmethod
 
 import pytest
 
@@ -115,12 +116,13 @@ def test_a_killed_job_does_not_open(s3):
             rb.open(path, **s3.options)
 
 
-def test_a_listing_of_over_1000_objects(s3, tmp_path):
-    rb.write(tmp_path, wide(1050, 8), shard_size=1)
+def test_a_listing_of_several_pages(s3, tmp_path, monkeypatch):
+    rb.write(tmp_path, wide(25, 8), shard_size=1)
     s3.direct.put(f"{tmp_path}/*", s3.folder)
+    monkeypatch.setattr(service.S3, "_insist", partialmethod(service.S3._insist, MaxKeys=10))
     ds = rb.open(s3.folder, **s3.options)
-    assert (len(ds), ds[1049]["id"]) == (1050, 1049)
-    assert len(s3.requests) < 10
+    assert (len(ds), ds[24]["id"]) == (25, 24)
+    assert len(s3.downloads("list-type")) == 3 and len(s3.requests) < 10
 
 
 def test_a_changed_or_short_object_is_detected(s3):

@@ -357,7 +357,9 @@ def test_forked_workers_read_and_ctrl_c_ends_stalled_downloads(running, cache):
     code = """
         import json, multiprocessing, signal
         from ragbag.storage.find import location_of
+        from ragbag.storage.remote import retries
         from ragbag.storage.threads import in_parallel
+        retries.STALL_SECONDS = 3600  # so that only Ctrl-C can end the downloads
         signal.signal(signal.SIGINT, signal.default_int_handler)
         stores = json.loads(sys.argv[1])
         files = lambda name: [location_of(url + name, options).file() for url, options in stores]
@@ -384,7 +386,7 @@ def test_forked_workers_read_and_ctrl_c_ends_stalled_downloads(running, cache):
         (cache / "go").write_text("")
         assert all(store.server.stalled.wait(60) for store in every)
         process.send_signal(signal.SIGINT)
-        errors = process.communicate(timeout=retries.STALL_SECONDS / 2)[1]
+        errors = process.communicate(timeout=60)[1]
         assert process.returncode == -signal.SIGINT, errors
     finally:
         process.kill()
