@@ -269,6 +269,8 @@ def test_whole_numbers_under_a_heading_that_both_have_are_labels(cohort):
     assert cohort.open(regions, targets=frame)["target"].tolist() == [10, 11, 20, 21]
     with pytest.raises(rb.Error, match="does not have each of the regions' values"):
         cohort.open(regions, targets=frame.assign(entrez=[672, 1]))
+    named = frame.assign(gene=["A", "B"])  # names count for more than such numbers
+    assert cohort.open(regions, targets=named)["target"].tolist() == [20, 21, 10, 11]
     ds = rb.genomics.open(cohort.fasta, regions, targets=regions["entrez"])
     assert ds["target"].tolist() == [7157, 672]
 

@@ -115,7 +115,7 @@ def _from_gtf(cells: list[str], line: int) -> Iterable[_Exon]:
         raise ValueError("it has no transcript_id")
     gene = ",".join(_attribute(_GENE_ID, text))
     for name in names:
-        # NCBI leaves the name empty where a gene has no transcript, as in bacteria.
+        # Some files leave the name empty where a gene has no transcript of its own.
         transcript = _Transcript(name or gene, gene, cells[0], cells[6])
         if not transcript.name:
             raise ValueError("its transcript_id is empty")

@@ -102,8 +102,9 @@ class BigWig:
         keys = ranges + (contig << CONTIG_SHIFT)
 
         def is_wanted(items: Array) -> Array:
-            edges = items["f0"].astype(np.int64).T
-            found: Array = overlaps(keys, *(edges[0] << CONTIG_SHIFT) + edges[1])
+            contigs, positions = items["f0"].astype(np.int64).T
+            starts, ends = (contigs << CONTIG_SHIFT) + positions
+            found: Array = overlaps(keys, starts, ends)
             return found
 
         root = self._blocks_at + BLOCK_TREE_HEADER_BYTES

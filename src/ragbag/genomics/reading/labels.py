@@ -122,13 +122,14 @@ def _rows(
     """The table's row for each region: by labels, by its `own` coordinates, or by row numbers."""
     names = {n: c for n, c in regions.columns.items() if is_text(c) or _is_id(n, c)}
     pairs = [(a, b) for a in labels.values() for b in names.values()]
-    pairs += [(column, regions.columns[name]) for name, column in shared.items()]
     if table.index is not None and regions.index is None:  # such as Entrez's numbers for genes
         pairs += [(table.index, column) for column in names.values() if not is_text(column)]
-    matches = [rows for pair in pairs if (rows := _find(*map(_as_keys, pair))) is not None]
+    matches = _matches(pairs)
     if not matches and own is not None:
         spans = ([row[:3] for row in each.rows.tolist()] for each in (own, regions))
         matches = [rows] if (rows := _find(*spans)) is not None else []
+    elif not matches:  # only now, as such a column may just count the rows of each table
+        matches = _matches([(column, regions.columns[name]) for name, column in shared.items()])
     if any(not np.array_equal(rows, matches[0]) for rows in matches):
         raise UsageError(f"{table.source}: its labels match the regions' in more than one way.")
     if matches:
@@ -149,6 +150,11 @@ def _rows(
                 f"of {name!r}. If it does not label the rows, rename it."
             )
     return rows
+
+
+def _matches(pairs: list[tuple[Array, Array]]) -> list[Int64Array]:
+    """The rows given by each pair of a table's column and the regions' that match in full."""
+    return [rows for pair in pairs if (rows := _find(*map(_as_keys, pair))) is not None]
 
 
 def _is_unique(column: Array) -> bool:
