@@ -93,7 +93,7 @@ def test_files_that_state_no_length_are_read_to_their_end(opened):
     assert ds.source.lengths("audio", np.arange(4)).tolist() == column.lengths.tolist()
 
 
-@pytest.mark.parametrize("kind", ["wav", "flac", "mp3", "ogg", "opus"])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in ("wav24", "float")])
 def test_a_cut_file_is_an_error(opened, kind):
     file = sound_file(tones(48_000), kind=kind)
     for size in (20, len(file) * 2 // 3):
@@ -101,11 +101,22 @@ def test_a_cut_file_is_an_error(opened, kind):
             opened([file, file[:size]], rb.Audio())[:]
 
 
+@pytest.mark.parametrize("kind", ["wav", "mp3", "ogg", "opus"])
+def test_files_that_were_joined_are_not_taken_for_the_first_alone(opened, kind):
+    file = sound_file(tones(48_000), kind=kind)
+    tags = b"TAG" + bytes(125) + b"ID3\3\0\0\0\0\40\0" + b"\xff" * 4096 if kind == "mp3" else b""
+    assert len(opened([file + tags], rb.Audio())[0]["audio"]) == 48_000
+    for joined in (file + file, file + tags + file):
+        with pytest.raises(rb.SchemaError, match="several files that were joined"):
+            opened([joined], rb.Audio())[0]
+
+
 def test_bad_sounds_are_refused_by_record(opened):
-    good = sound_file(tones(100), kind="flac")
+    good, unfinished_wav = sound_file(tones(100), kind="flac"), sound_file(tones(0)) + bytes(4000)
     for bad, field, words in [
         (b"", rb.Audio(), "expected a WAV"),
         (b"\0\0\0\x1cftypM4A \0\0\2\0", rb.Audio(), "expected a WAV.*ftypM4A"),
+        (unfinished_wav, rb.Audio(), "never completed"),
         (flac_of_length(good, 2**35), rb.Audio(), "past the limit"),
         (flac_of_length(good, 200), rb.Audio(), "ends after 100 of its 200"),
         (sound_file(tones(70_000), 1), rb.Audio(16_000), "past the limit"),
@@ -189,7 +200,9 @@ def test_a_budget_takes_lengths_from_headers(tmp_path, files, name, options, mon
         patch.setattr(codecs, "decode", None)
         assert ds.source.lengths("audio", np.arange(len(ds))).tolist() == lengths.tolist()
     batches = list(rb.Loader(ds, rb.Budget("audio", 19_000), shuffle=True, pad=True))
-    assert all(batch["audio"].size <= 19_000 for batch in batches) and len(batches) == 3
+    assert (
+        all(batch["audio"].size <= 19_000 for batch in batches) and len(batches) == len(KINDS) // 3
+    )
     assert sorted(np.concatenate([batch["audio_length"] for batch in batches])) == sorted(lengths)
 
 

@@ -191,7 +191,7 @@ def test_bad_images_are_refused_by_record(opened, field):
         (b"", "expected a JPEG or PNG"),
         (b"%!PS-Adobe-3.0", "expected a JPEG or PNG"),
         (file[: len(file) // 2], "cannot be decoded"),
-        (file[:30], "cannot be decoded|expected a JPEG"),
+        (file[:30], "cannot be decoded"),
         (good[: len(good) // 2], "cannot be decoded"),
         (claiming(file, 2000), "cannot be decoded"),
         (claiming(file, 60_000), "60000 x 60000 pixels"),

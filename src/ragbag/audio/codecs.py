@@ -1,7 +1,8 @@
 """From a sound file's bytes to its samples, through libsndfile.
 
-libsndfile gives what it can of a file that is cut short, and trusts a guess at the length of some
-MP3s. Both would lose sound without a word, so both are caught here.
+libsndfile gives what it can of a file that is cut short, reads only the first of several files that
+were joined, and trusts a guess at the length of some MP3s. Each would lose sound without a word, so
+each is caught here.
 """
 
 from __future__ import annotations
@@ -10,6 +11,8 @@ import contextlib
 import functools
 import io
 import os
+import re
+import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,15 +28,27 @@ Buffer: TypeAlias = bytes | memoryview
 UNKNOWN_FRAMES = 2**63 - 1
 BLOCK_FRAMES = 2**16
 
-STREAMED_RIFF_SIZE = 0x7FFF_0000
-"""A program that writes a WAV into a pipe cannot know its size, and states at least this."""
+SIZE_FIELDS = {
+    b"RIFF": struct.Struct("<4xI"),
+    b"RF64": struct.Struct("<20xQ"),
+    b"riff": struct.Struct("<16xQ"),  # Wave64
+    b"FORM": struct.Struct(">4xI"),  # AIFF
+    b".snd": struct.Struct(">8xI"),  # AU
+}
+"""By their first bytes, where the uncompressed formats state their size."""
 
-RIFF_HEADER_BYTES = 44
-"""Some writers count the header twice."""
+STREAMED_SIZE = 0x7F00_0000
+"""A program that writes into a pipe cannot know the size, and states at least this."""
+
+HEADER_BYTES = 44
+"""A stated size may be wrong by this much, since some writers count a WAV's header twice."""
 
 OGG_HEADER_BYTES, MAX_OGG_PAGE_BYTES = 27, 2**16
+OGG_FIRST_PAGE, OGG_LATER_PAGE = b"OggS\0\2" + bytes(8), b"OggS\0\0"
 ID3_HEADER_BYTES, ID3_SIZE_SHIFTS, MAX_ID3_BYTES = 10, (21, 14, 7, 0), 2**28 - 1
-MP3_FIRST_FRAME_BYTES, XING_TAG_WITHIN = 2048, 64
+ID3V1_BYTES, MOST_MP3_FRAME_BYTES, XING_TAG_WITHIN = 128, 2048, 64
+XING_HAS_FRAMES_AND_BYTES = 0b11
+_XING_TAG = re.compile(b"Xing|Info")
 
 
 class Header(NamedTuple):
@@ -111,6 +126,11 @@ def header_of(data: Buffer) -> Header:
 
 def decode(data: bytes, memory: MemoryFile) -> tuple[Array, int]:
     """The samples, `(frames, channels)` of float32 or of int16 as stored, and their rate."""
+    if _is_several_files(data):
+        raise UndecodableError(
+            "the sound is several files that were joined end to end, and only the first would be "
+            "read. Encode it again as one file, or declare it as rb.Bytes()."
+        )
     with _opened(memory.holding(data), data) as sound:
         if _states_length(sound, data):
             # libsndfile turns a WAV's integers into floats many times more slowly than NumPy.
@@ -157,6 +177,9 @@ def _opened(file: Any, data: Buffer) -> Iterator[Any]:
     with sound:
         if _is_cut_short(data):
             raise _damaged("it is cut short")
+        stated = _stated_size(data)
+        if not sound.frames and stated is not None and len(data) > stated + 2 * HEADER_BYTES:
+            raise _damaged("its header was never completed, and says that it is empty")
         if sound.samplerate > MAX_AUDIO_RATE:
             raise _damaged(f"it claims {sound.samplerate} samples a second")
         if _states_length(sound, data):
@@ -167,11 +190,16 @@ def _opened(file: Any, data: Buffer) -> Iterator[Any]:
             raise _damaged(error.error_string) from None
 
 
+def _stated_size(data: Buffer) -> int | None:
+    field = SIZE_FIELDS.get(bytes(data[:4]))
+    size = field.unpack_from(data)[0] if field and len(data) >= field.size else STREAMED_SIZE
+    return size if size < STREAMED_SIZE else None
+
+
 def _is_cut_short(data: Buffer) -> bool:
-    """For the two kinds whose length libsndfile takes from the size of the file."""
-    if data[:4] == b"RIFF":
-        stated = int.from_bytes(data[4:8], "little")
-        return len(data) + RIFF_HEADER_BYTES < stated < STREAMED_RIFF_SIZE
+    """For the kinds whose length libsndfile takes from the size of the file."""
+    if (stated := _stated_size(data)) is not None:
+        return len(data) + HEADER_BYTES < stated
     if data[:4] == b"OggS":
         # A page's header ends with the number of its segments, and their sizes follow.
         tail = bytes(data[-MAX_OGG_PAGE_BYTES:])
@@ -181,12 +209,37 @@ def _is_cut_short(data: Buffer) -> bool:
     return False
 
 
+def _is_several_files(data: bytes) -> bool:
+    """Whether a WAV or Ogg starts again, or an MP3 goes on past the size that it states."""
+    if data.startswith(b"RIFF"):
+        return data.startswith(b"RIFF", 8 + int.from_bytes(data[4:8], "little"))
+    if data.startswith(OGG_FIRST_PAGE):
+        return 0 < data.find(OGG_LATER_PAGE) < data.rfind(OGG_FIRST_PAGE)
+    if not data.startswith((b"ID3", b"\xff")) or (tag := _xing_tag(data)) is None:
+        return False
+    flags, size = (int.from_bytes(data[at : at + 4]) for at in (tag + 4, tag + 12))
+    if ~flags & XING_HAS_FRAMES_AND_BYTES:
+        return False
+    rest = data[_past_tags(data) + size :]
+    rest = rest[ID3V1_BYTES:] if rest.startswith(b"TAG") else rest
+    rest = rest[_past_tags(rest) :]
+    # Some encoders leave the first frame out of the size.
+    return len(rest) > MOST_MP3_FRAME_BYTES and rest.startswith(b"\xff")
+
+
 def _states_length(sound: Any, data: Buffer) -> bool:
     if sound.format != "MP3":
         return bool(sound.frames != UNKNOWN_FRAMES)
-    start = _past_tags(data)
-    first_frame = bytes(data[start : start + MP3_FIRST_FRAME_BYTES]).lstrip(b"\0")[:XING_TAG_WITHIN]
-    return b"Xing" in first_frame or b"Info" in first_frame
+    return _xing_tag(data) is not None
+
+
+def _xing_tag(mp3: Buffer) -> int | None:
+    """Where the first frame has a tag of flags, the number of frames and the number of bytes."""
+    start = _past_tags(mp3)
+    head = bytes(mp3[start : start + MOST_MP3_FRAME_BYTES])
+    padding = len(head) - len(head.lstrip(b"\0"))
+    found = _XING_TAG.search(head, padding, padding + XING_TAG_WITHIN)
+    return start + found.start() if found else None
 
 
 def _past_tags(mp3: Buffer) -> int:

@@ -8,10 +8,10 @@ import functools
 import numpy as np
 
 from ragbag.images.kernels import libjpeg
-from ragbag.images.pillow import damaged, library
+from ragbag.images.pillow import JPEG_MAGIC, damaged, library
 from ragbag.schema.dtypes import Array
 
-MAGIC = b"\xff\xd8\xff"
+MAGIC = JPEG_MAGIC
 _COLORSPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 
 

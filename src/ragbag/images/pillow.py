@@ -19,6 +19,8 @@ FORMATS = (
 )
 """Pillow knows more, but hands some of those to other programs. TGA is last, as it has no magic."""
 
+JPEG_MAGIC = b"\xff\xd8\xff"
+
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 """Pillow's names for 8-bit pixels, by their number of channels."""
 
@@ -45,6 +47,8 @@ def open_picture(data: bytes) -> Any:
     except pillow.UnidentifiedImageError:
         if data.startswith(LFS_POINTER):
             raise BadValueError(f"it {IS_LFS_POINTER}") from None
+        if data.startswith(JPEG_MAGIC):
+            raise damaged("its header is damaged, or it is a JPEG of more than 8 bits") from None
         raise UndecodableError(
             f"expected a JPEG or PNG, or another image file, but found {len(data)} bytes that "
             f"begin {data[:8]!r}. Declare it as rb.Bytes(), or as rb.Tensor(dtype, shape) if it "
