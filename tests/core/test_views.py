@@ -120,6 +120,24 @@ def test_a_filter_must_give_a_mask(ds, function):
         ds.filter(function)
 
 
+def test_a_mask_in_place_of_a_function_is_sent_to_select(ds):
+    with pytest.raises(rb.Error, match=r"not a ndarray.*ds.select"):
+        ds.filter(ds["label"] > 3)
+
+
+def test_a_filter_of_pictures_sees_them_once_and_in_order(pictures, monkeypatch):
+    monkeypatch.setattr("ragbag.dataset.filtering.BATCH_BYTES", 4000)
+    seen = []
+
+    def is_bright(record):
+        seen.append(record["label"])
+        return record["image"].mean() > 127
+
+    wanted = [n for n, image in enumerate(pictures["image"]) if image.mean() > 127]
+    assert labels(pictures.filter(is_bright, batched=False)) == wanted
+    assert seen == list(range(COUNT)) and 0 < len(wanted) < COUNT
+
+
 def test_a_filter_may_not_look_at_what_is_drawn_anew_in_each_epoch(ds):
     noisy = ds.map(lambda batch, rng: batch | {"u": rng.random(len(batch["label"]))}, random=True)
     assert len(noisy.filter(lambda batch: batch["label"] < 9)) == 9

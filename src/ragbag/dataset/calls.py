@@ -14,7 +14,7 @@ from ragbag.batch.record import records_of
 from ragbag.dataset.deferred import Deferred, FieldReader
 from ragbag.dataset.lazy_batch import LazyBatch, register_as_tree, unread
 from ragbag.dataset.results import checked_batch
-from ragbag.errors import Error, SchemaError, place
+from ragbag.errors import Error, SchemaError, UsageError, place
 from ragbag.source import Request, Source, where
 from ragbag.turns import call_in_turn, call_out_of_turn
 
@@ -32,6 +32,11 @@ class Calls:
         stream: int | None = None,
     ) -> None:
         """With a `stream`, the function also takes a generator of that stream's numbers."""
+        if not callable(function):
+            raise UsageError(
+                f"a function is needed here, not a {type(function).__name__}. To keep records by "
+                "a mask or by their numbers, use ds.select()."
+            )
         self.reader, self._function, self.is_batched = FieldReader(source), function, batched
         self._is_thread_safe, self._stream, self.is_random = threads, stream, stream is not None
         self.used: frozenset[str] = frozenset()
@@ -64,9 +69,18 @@ class Calls:
 
         The fields in `also` are read together with those that the function is known to use.
         """
+        return self.results_for(request, self.read(request, also))
+
+    def read(self, request: Request, also: Collection[str] = ()) -> list[dict[str, Deferred]]:
+        """The first half of `results`, which another thread may do ahead of time."""
+        names = self.reader.source.schema if self._needs_plain_dict else self.used.union(also)
+        return self.reader.read(request, names)
+
+    def results_for(
+        self, request: Request, batches: list[dict[str, Deferred]]
+    ) -> Iterator[tuple[dict[str, Deferred], Any]]:
         is_plain = self._needs_plain_dict
-        names = self.reader.source.schema if is_plain else self.used.union(also)
-        for number, batch in enumerate(self.reader.read(request, names)):
+        for number, batch in enumerate(batches):
             try:
                 result = self._result(batch, request, number, is_plain=bool(is_plain))
             except (TypeError, AttributeError, ValueError) as error:

@@ -27,7 +27,7 @@ from ragbag.dataset.windows import cut_windows
 from ragbag.errors import SchemaError, UsageError, place
 from ragbag.schema import Schema
 from ragbag.schema.dtypes import Array, Int64Array
-from ragbag.schema.merge import unknown_field
+from ragbag.schema.merge import parse_fields, unknown_field
 from ragbag.source import Request, Source, count_up_to
 
 ITERATION_BYTES = 2**19
@@ -266,7 +266,7 @@ class Dataset:
             >>> rb.open("a.arrow").windows("tokens", 3, separator=0)["tokens"].tolist()
             [[1, 2, 0], [3, 4, 5]]
         """
-        narrow = self[[fields] if isinstance(fields, str) else list(fields) or [""]].source
+        narrow = self[list(parse_fields(fields) or ())].source
         return Dataset(cut_windows(narrow, length, stride, separator, across=across))
 
     def _choose(self, key: Any) -> Int64Array | range:

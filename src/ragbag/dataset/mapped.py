@@ -134,10 +134,10 @@ class Mapped(View):
             stored = self.inner.lengths(old, indices)
             spread = np.linspace(0, len(indices) - 1, MEASURED_AT_ONCE, dtype=np.int64)
             sample = np.unique([stored.argmin(), stored.argmax(), *spread])
-            change = measure_by_reading(alone, name, indices[sample]) - stored[sample]
+            change = _measure_by_reading(alone, name, indices[sample]) - stored[sample]
             if (change <= 0 if self._calls.is_random else change == 0).all():
                 return stored
-        return measure_by_reading(alone, name, indices)
+        return _measure_by_reading(alone, name, indices)
 
 
 def with_lists_as_arrays(source: Source, names: Iterable[str]) -> Source:
@@ -153,7 +153,7 @@ def _lists_as_arrays(names: list[str], batch: Batch) -> Batch:
     return batch | {name: column_of_values(name, batch[name]) for name in names}
 
 
-def measure_by_reading(source: Source, name: str, indices: Int64Array) -> Int64Array:
+def _measure_by_reading(source: Source, name: str, indices: Int64Array) -> Int64Array:
     parts = np.array_split(indices, max(1, len(indices) // MEASURED_AT_ONCE))
     return np.concatenate([Source.lengths(source, name, part.copy()) for part in parts])
 

@@ -11,13 +11,16 @@ from ragbag.source import Source
 
 
 def common_meanings(sources: Iterable[Source]) -> dict[str, Any]:
-    """Those of `Facts.meanings`, for all the sources together. Raises if two disagree."""
+    """Those of `Facts.meanings`, for all the sources together. Raises if two disagree.
+
+    One list of classes may go on where another ends.
+    """
     common: dict[str, Any] = {}
     for number, source in enumerate(sources):
         for name, meaning in source.facts.meanings().items():
             if (earlier := common.setdefault(name, meaning)) != meaning:
                 _refuse_disagreement(name, number, meaning, earlier)
-                common[name] = max(earlier, meaning, key=len)  # one has more classes at its end
+                common[name] = meaning if len(meaning) > len(earlier) else earlier
     return common
 
 

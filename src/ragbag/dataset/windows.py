@@ -16,7 +16,7 @@ from ragbag.batch.columns import Batch, grouped, join_columns, take_rows, ungrou
 from ragbag.batch.pad import check_fill
 from ragbag.batch.ragged import Ragged, offsets_of, runs
 from ragbag.batch.slices import slice_records
-from ragbag.dataset.mapped import has_lengths, measure_by_reading, with_lists_as_arrays
+from ragbag.dataset.mapped import MEASURED_AT_ONCE, has_lengths, with_lists_as_arrays
 from ragbag.dataset.remade import for_every_epoch
 from ragbag.dataset.views import View
 from ragbag.dataset.window_index import Pieces, WindowIndex
@@ -73,16 +73,17 @@ def _checked_separators(schema: Schema, given: Any) -> dict[str, Array]:
 
 
 def _lengths_after_zero(source: Source) -> Int64Array:
-    """A map's lengths must be exact, so it is run on every record."""
-    count, (first, *others) = len(source), source.schema
-    measure = measure_by_reading if source.facts.has_map else type(source).lengths
+    """A zero, and then the length that all the fields have in each record."""
+    count, first = len(source), next(iter(source.schema))
+    step = MEASURED_AT_ONCE if source.facts.has_map else CHUNK_RECORDS
     lengths = np.zeros(count + 1, np.int64)
     with Progress("reading lengths", count, "records") as progress:
-        for start in range(0, count, CHUNK_RECORDS):
-            indices = np.arange(start, min(count, start + CHUNK_RECORDS))
-            lengths[1 + indices] = found = measure(source, first, indices)
-            for name in others:
-                if len(rows := np.flatnonzero(found != (own := measure(source, name, indices)))):
+        for start in range(0, count, step):
+            indices = np.arange(start, min(count, start + step))
+            by_field = _lengths_by_field(source, indices)
+            lengths[1 + start : 1 + start + step] = found = by_field[first]
+            for name, own in by_field.items():
+                if len(rows := np.flatnonzero(found != own)):
                     raise SchemaError(
                         f"{where(source, start + int(rows[0]), name)}: its length is "
                         f"{own[rows[0]]}, but that of {first!r} is {found[rows[0]]}. Fields that "
@@ -90,6 +91,14 @@ def _lengths_after_zero(source: Source) -> Int64Array:
                     )
             progress.advance(len(indices))
     return lengths
+
+
+def _lengths_by_field(source: Source, indices: Int64Array) -> dict[str, Int64Array]:
+    """A map's lengths must be exact, so it is run on every record."""
+    if not source.facts.has_map:
+        return {name: source.lengths(name, indices) for name in source.schema}
+    batch = source.read(Request.for_batch(indices))[0]
+    return {name: _lengths_of(column) for name, column in batch.items()}
 
 
 class Windows(View):
