@@ -11,7 +11,7 @@ import numpy as np
 
 from ragbag.batch import buffers
 from ragbag.batch.nested import Nested
-from ragbag.batch.ragged import Ragged, offsets_of, runs
+from ragbag.batch.ragged import Ragged, offsets_of, runs, split_ragged
 from ragbag.kernels.memory import WORD
 from ragbag.schema import Bytes, Field, Json, List, Tensor, Text
 from ragbag.schema.dtypes import NOT_NUMBERS, Array, Int64Array
@@ -29,7 +29,7 @@ def batch_length(batch: Batch) -> int:
 def split_column(column: Any, bounds: Sequence[int]) -> list[Any]:
     """The rows between each pair of neighbouring `bounds`, without copying."""
     if type(column) is Ragged:
-        return [column.rows(start, stop) for start, stop in itertools.pairwise(bounds)]
+        return split_ragged(column, bounds)
     return [column[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
@@ -89,14 +89,13 @@ def join_columns(columns: Sequence[Any]) -> Any:
 
 def map_arrays(batch: Batch, function: Callable[[Array], Any]) -> Batch:
     """The batch with each numeric array, inside Ragged and Nested too, passed to `function`."""
-    mapped = {}
-    for name, column in batch.items():
-        if isinstance(column, np.ndarray) and column.dtype.kind not in "OSUTMm":
-            column = function(column)
-        elif isinstance(column, Ragged | Nested):
-            column = column.apply(function)
-        mapped[name] = column
-    return mapped
+    return {name: map_column(column, function) for name, column in batch.items()}
+
+
+def map_column(column: Any, function: Callable[[Array], Any]) -> Any:
+    if isinstance(column, np.ndarray):
+        return column if column.dtype.kind in "OSUTMm" else function(column)
+    return column.apply(function) if isinstance(column, Ragged | Nested) else column
 
 
 def column_bytes(column: Any) -> int:

@@ -22,9 +22,6 @@ from ragbag.kernels.status import OK
 from ragbag.schema import Tensor
 from ragbag.schema.dtypes import INT64, Array, DType, Int64Array, convert
 
-OWN_ARRAY_BYTES = 2**18
-"""Smaller padded batches share one array, which is quicker to make."""
-
 
 class Measured:
     """Where one field's values lie in some batches, and their shapes."""
@@ -101,9 +98,10 @@ class Measured:
 
 
 def _empty_arrays(shapes: list[tuple[int, ...]], dtype: DType) -> list[Array]:
+    """Parts of one array, as the unpadded batches of one read are."""
+    if len(shapes) == 1:
+        return [buffers.empty(shapes[0], dtype)]
     ends = [*itertools.accumulate(map(math.prod, shapes))]
-    if len(shapes) == 1 or ends[-1] * dtype.itemsize >= OWN_ARRAY_BYTES * len(shapes):
-        return [buffers.empty(shape, dtype) for shape in shapes]
     whole = buffers.empty((ends[-1],), dtype)
     parts = zip([0, *ends], ends, shapes, strict=False)
     return [whole[start:stop].reshape(shape) for start, stop, shape in parts]

@@ -16,7 +16,7 @@ from ragbag.batch.tensors import as_tensor, is_tensor, load_torch, to_numpy, to_
 from ragbag.errors import SchemaError, UsageError
 from ragbag.kernels.gather import SPAN
 from ragbag.kernels.memory import address_of
-from ragbag.kernels.ragged import join_spans, note_spans
+from ragbag.kernels.ragged import join_spans, note_spans, restart_offsets
 from ragbag.schema import Shape, Tensor
 from ragbag.schema.dtypes import INT64, Array, Int64Array, as_dtype, convert, is_supported
 from ragbag.schema.fields import shared_tensor
@@ -356,6 +356,26 @@ def measure_columns(columns: Sequence[Ragged]) -> Measured:
                 raise not_a_ragged(f"shapes must be ({count}, {rank})")
             shapes[start : start + count] = column.shapes
     return Measured(field, spans, shapes, bounds, held)
+
+
+def split_ragged(column: Ragged, bounds: Sequence[int]) -> list[Ragged]:
+    """`column.rows` between each pair of neighbouring `bounds`, with few calls for each."""
+    offsets, pairs = column.offsets, itertools.pairwise(bounds)
+    if len(bounds) <= 2 or type(offsets) is not np.ndarray or offsets.dtype != INT64:
+        return [column.rows(start, stop) for start, stop in pairs]
+    offsets, edges = np.ascontiguousarray(offsets), np.array(bounds, INT64)
+    cuts, restarted = offsets[edges].tolist(), np.empty(len(offsets) + len(edges), INT64)
+    restart_offsets(address_of(offsets), address_of(edges), len(edges) - 1, address_of(restarted))
+    values, shapes = column.values, column._shapes
+    return [
+        Ragged.unchecked(
+            values[cuts[part] : cuts[part + 1]],
+            restarted[start + part : stop + part + 1],
+            None if shapes is None else shapes[start:stop],
+            column.record_shape,
+        )
+        for part, (start, stop) in enumerate(pairs)
+    ]
 
 
 def offsets_of(sizes: Sequence[int] | Int64Array) -> Int64Array:

@@ -21,6 +21,13 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def torch_can_share(column: Any) -> bool:
+    """Whether this is an array that `torch.from_numpy` takes as it is."""
+    if type(column) is not np.ndarray or not column.flags.carray:
+        return False
+    return column.dtype.kind in "biufc" and not is_ml_dtype(column.dtype)
+
+
 def to_torch(array: Array) -> Any:
     """A tensor that shares the array's memory, where torch can."""
     torch = load_torch()

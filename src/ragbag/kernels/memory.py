@@ -218,6 +218,13 @@ def set_word(builder: Any, table: Any, index: Any, value: Any) -> None:
     builder.store(value, builder.gep(pointer(builder, table, I64), [index]), align=1)
 
 
+@operation(3, types.void)
+def set_int32(builder: Any, table: Any, index: Any, value: Any) -> None:
+    """`set_word`, for a table of int32."""
+    place = builder.gep(pointer(builder, table, I32), [index])
+    builder.store(builder.trunc(value, I32), place, align=1)
+
+
 @inline
 def prefetch_range(address: int, size: int) -> None:
     line = address & -CACHE_LINE

@@ -57,6 +57,16 @@ def note_spans(
 
 
 @gil_kernel
+def restart_offsets(offsets: int, bounds: int, batches: int, restarted: int) -> None:
+    """Give each batch offsets of its own, from 0. Those of batch `b` start at `bounds[b] + b`."""
+    for batch in range(batches):
+        first = word_at(bounds, batch)
+        origin = word_at(offsets, first)
+        for entry in range(first, word_at(bounds, batch + 1) + 1):
+            set_word(restarted, entry + batch, word_at(offsets, entry) - origin)
+
+
+@gil_kernel
 def measure(
     spans: int,
     itemsize: int,

@@ -37,6 +37,7 @@ class FetchAhead:
 
     def __init__(self, source: Source, windows: Callable[[], WindowShuffled | None]) -> None:
         self._source, self._windows = source, windows
+        self._is_counted = False
         self._announced: set[int] = set()
         self._lock = threading.Lock()
         self.latest: tuple[Announcement, ...] = ()
@@ -45,7 +46,8 @@ class FetchAhead:
     def about_to_read(self, indices: Int64Array) -> int | None:
         """Returns the records in the window reached, if it is one of several."""
         # No read should wait for the files to be counted.
-        windows = self._windows() if is_counted(self._source) else None
+        self._is_counted = self._is_counted or is_counted(self._source)
+        windows = self._windows() if self._is_counted else None
         if windows is None:
             return None
         is_alone = len(windows.pools) == 2

@@ -88,7 +88,7 @@ class Loader:
             raise UsageError(f"pad must be a bool, an rb.Pad or a dict of them, not {pad!r}.")
         if not isinstance(batch_size, Budget | Pack):
             batch_size = whole_number("batch_size", batch_size, 1, MAX_SIZE)
-        delivery_for(to, device, batch_size, pad)  # to refuse a wrong one now
+        delivery_for(to, device, batch_size, pad, has_map=False)  # to refuse a wrong one now
         if order is True:
             _refuse_thrashing(dataset.source.facts.placement())
 
@@ -175,6 +175,7 @@ class Loader:
         agreement.on_starting(ranks, scheduler, start, loop)
         epoch = scheduler.epoch(start)
         in_workers = SourceInWorkers(epoch.source, epoch.fetch_ahead, scheduler.workers)
+        has_map = epoch.source.facts.has_map
         reader = Reader(
             in_workers if scheduler.workers else epoch.source,
             epoch,
@@ -183,7 +184,7 @@ class Loader:
             self._batch_size,
             self._batching,
             self._pad,
-            delivery_for(self._to, self._device, self._batch_size, self._pad),
+            delivery_for(self._to, self._device, self._batch_size, self._pad, has_map=has_map),
             scheduler.heaviest_record(),
             is_for_model=self._to == "transformers",
         )

@@ -14,9 +14,14 @@ from ragbag.loader.pool import PoolWork, ThreadPool
 from ragbag.storage.threads import Interrupted
 from ragbag.turns import take_seconds
 
-# Waking a thread costs as much as reading a small batch, so a task is many batches.
-TASK_BYTES = 8 * 2**20
-MIN_TASK_SECONDS, MAX_TASK_SECONDS = 0.001, 0.01
+# Each task holds the GIL for about 0.1 ms and passes it between threads, so a task is many batches.
+TASK_BYTES, MAX_TASK_BYTES = 8 * 2**20, 32 * 2**20
+MIN_TASK_SECONDS, MAX_TASK_SECONDS = 0.003, 0.01
+FEWEST_LONG_TASKS = 24
+"""Memory is slow the first time that it is used. So a task passes TASK_BYTES only if each thread
+will have this many, which then reuse the same memory."""
+OBJECT_TASK_SECONDS = 0.001
+"""Strings and lists are best freed while still in the CPU's cache, so their tasks are short."""
 SECONDS_FOR_EACH_ORIGIN = 0.0002
 """A read costs some Python for each dataset in a mix, so a mix of many gets long tasks at once."""
 MAX_TASK_STEPS = 512
@@ -46,7 +51,7 @@ class Task(PoolWork):
         """What as many records might take elsewhere in the data."""
         self.origins = 1
         self.makes_objects = False
-        """Strings and lists are made under the GIL, and best freed while still in the cache."""
+        """Whether the batches have lists, such as of strings."""
         self.most_ahead = sys.maxsize
         """A limit on the steps that later tasks hold in all."""
         self.seconds = self.seconds_in_turn = self.seconds_out_of_turn = 0.0
@@ -71,7 +76,7 @@ def read_ahead(read: Read, first: int, steps: int | None, threads: int) -> Gener
     with ThreadPool(threads) as pool:
         task = _read_one_step(pool, read, first)
         while task.error is None and len(task.batches) == task.stop - task.first:
-            size, depth = _next_size(task, threads)
+            size, depth = _next_size(task, threads, steps)
             peak = max(PEAK_DECAY * peak, task.allowance.used / len(task.batches))
             start = (pending[-1] if pending else task).stop
             while len(pending) < depth and (steps is None or start < steps):
@@ -110,13 +115,18 @@ def _read_one_step(pool: ThreadPool, read: Read, step: int) -> Task:
     return task
 
 
-def _next_size(task: Task, threads: int) -> tuple[int, int]:
+def _next_size(task: Task, threads: int, epoch_steps: int | None) -> tuple[int, int]:
     """The steps in a task, and the tasks to keep ahead, judging by one that has finished."""
     steps, nbytes = len(task.batches), task.nbytes + 1
     seconds = task.seconds + 1e-9
     longest = max(MAX_TASK_SECONDS, SECONDS_FOR_EACH_ORIGIN * task.origins)
-    shortest = longest * MIN_TASK_SECONDS / MAX_TASK_SECONDS
-    wanted = max(0 if task.makes_objects else TASK_BYTES / nbytes, shortest / seconds)
+    stretch = longest / MAX_TASK_SECONDS
+    if task.makes_objects:
+        wanted = stretch * OBJECT_TASK_SECONDS / seconds
+    else:
+        share = (epoch_steps or math.inf) / (FEWEST_LONG_TASKS * threads * steps)
+        for_time = min(MIN_TASK_SECONDS / seconds, MAX_TASK_BYTES / nbytes, share)
+        wanted = max(TASK_BYTES / nbytes, stretch * for_time)
     growth = min(max(MAX_GROWTH, task.origins), wanted, longest / seconds)
     # Small records may be followed by files of huge ones, of which a long task would need many.
     growth = min(growth, MAX_POSSIBLE_BYTES / (task.possible_bytes + 1))

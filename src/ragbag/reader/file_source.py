@@ -42,7 +42,8 @@ class GatherShare(NamedTuple):
     """Some of a request's records that one gather can take."""
 
     locator: Locator
-    rows: Int64Array
+    rows: Any
+    """Their places in the request: an array or, for all of them, a slice."""
 
 
 class FileSource(Origin):
@@ -126,7 +127,7 @@ class FileSource(Origin):
         """Files that differ in a dtype, or are too many to hold at once, are gathered apart."""
         locators = self.list.locators
         if self._is_one_piece() or not len(indices):
-            return [GatherShare(locators[0], np.arange(len(indices)))]
+            return [GatherShare(locators[0], slice(None))]
         distinct = list(dict.fromkeys(locators))
         numbers, inverse = np.unique(self.shards.numbers_of(indices), return_inverse=True)
         own = [locators[self.list.locator_numbers[number]] for number in numbers.tolist()]
@@ -141,9 +142,8 @@ class FileSource(Origin):
         parts = []
         for locator, rows in pieces:
             slices = None if request.slices is None else request.slices[rows]
-            own = request.replace(
-                indices=request.indices[rows], bounds=(0, len(rows)), slices=slices
-            )
+            indices = request.indices[rows]
+            own = request.replace(indices=indices, bounds=(0, len(indices)), slices=slices)
             parts.append(self._columns(locator, own, ()))
         places = np.argsort(np.concatenate([rows for _, rows in pieces]))
         shared = [name for name in parts[0] if all(name in part for part in parts)]
@@ -255,7 +255,7 @@ class FileSource(Origin):
         for start in range(0, len(indices), step):
             part = indices[start : start + step]
             for locator, rows in self._pieces(part):
-                lengths[start + rows] = self._measure(locator, name, part[rows])
+                lengths[start : start + step][rows] = self._measure(locator, name, part[rows])
         return lengths
 
     def _measure(self, locator: Locator, name: str, indices: Int64Array) -> Int64Array:

@@ -11,14 +11,14 @@ from ragbag.integrations.packed_models import guard_language_models
 from ragbag.loader.delivery.base import Delivery, Share
 from ragbag.loader.delivery.to_cuda import ToCuda
 from ragbag.loader.delivery.to_jax import ToJax
-from ragbag.loader.delivery.to_torch import ToOtherDevice, ToTorch
+from ragbag.loader.delivery.to_torch import ToOtherDevice, ToTorch, ToTorchWhenTaken
 from ragbag.loader.sizes import Budget, Pack
 
 __all__ = ["Delivery", "Share", "delivery_for"]
 
 
 def delivery_for(
-    to: str, device: Any, batch_size: int | Budget | Pack, pad: PadArgument
+    to: str, device: Any, batch_size: int | Budget | Pack, pad: PadArgument, *, has_map: bool
 ) -> Delivery:
     """The delivery of one epoch. Making it checks the arguments, and starts no device."""
     if to == "jax":
@@ -33,7 +33,9 @@ def delivery_for(
             raise UsageError(f"device={device!r} is not a torch device: {error}") from None
         if device.type == "cuda":
             return ToCuda(device)
-        return ToTorch() if device.type == "cpu" else ToOtherDevice(device)
+        if device.type != "cpu":
+            return ToOtherDevice(device)
+        return ToTorch() if has_map else ToTorchWhenTaken()
     if to != "numpy":
         raise UsageError(f'to= must be "numpy", "torch", "transformers" or "jax", not {to!r}.')
     if device is not None:

@@ -2,19 +2,44 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ragbag.batch.columns import Batch, map_arrays
+from ragbag.batch.columns import Batch, map_arrays, map_column
 from ragbag.batch.nested import Nested
 from ragbag.batch.ragged import Ragged
-from ragbag.batch.tensors import is_tensor, to_torch
+from ragbag.batch.tensors import is_tensor, load_torch, to_torch, torch_can_share
 from ragbag.loader.delivery.base import Delivery
 
 
 class ToTorch(Delivery):
     def prepare(self, batches: list[Batch], first: int) -> list[Any]:
         return [map_arrays(batch, to_torch) for batch in batches]
+
+
+class ToTorchWhenTaken(ToTorch):
+    """For batches that no map has made, so that those of one read are alike in all but length.
+
+    Making a tensor needs the GIL in any thread. It takes half as long in the consumer's, which has
+    just freed the tensors of the batch before.
+    """
+
+    def prepare(self, batches: list[Batch], first: int) -> list[Any]:
+        return batches
+
+    def hand_over(self, prepared: list[Any]) -> Iterator[Batch]:
+        converters = [*map(_converter_for, prepared[0].values())] if prepared else []
+        for batch in prepared:
+            yield dict(zip(batch, map(operator.call, converters, batch.values()), strict=True))
+
+
+def _converter_for(column: Any) -> Callable[[Any], Any]:
+    if torch_can_share(column):
+        from_numpy: Callable[[Any], Any] = load_torch().from_numpy
+        return from_numpy
+    return functools.partial(map_column, function=to_torch)
 
 
 class ToOtherDevice(ToTorch):

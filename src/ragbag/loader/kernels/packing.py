@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ragbag.kernels.jit import inline, kernel
-from ragbag.kernels.memory import WORD, last_not_above, set_word, store_u32, word_at
+from ragbag.kernels.memory import WORD, fill_bytes, last_not_above, set_int32, set_word, word_at
 from ragbag.kernels.status import OK
 
 OVERFLOWS = 1
@@ -73,11 +73,10 @@ def label_rows(
             if not 0 <= length <= end - cell:
                 return OVERFLOWS, record
             for position in range(length):
-                store_u32(segments + INT32 * (cell + position), record - first + 1)
+                set_int32(segments, cell + position, record - first + 1)
             for position in range(length):
-                store_u32(positions + INT32 * (cell + position), position)
+                set_int32(positions, cell + position, position)
             cell += length
-        for padding in range(cell, end):
-            store_u32(segments + INT32 * padding, 0)
-            store_u32(positions + INT32 * padding, 0)
+        fill_bytes(segments + INT32 * cell, 0, INT32 * (end - cell))
+        fill_bytes(positions + INT32 * cell, 0, INT32 * (end - cell))
     return OK, 0
