@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -13,7 +14,12 @@ from ragbag.storage.cache import Entry, cached, refuse_oversized
 from ragbag.storage.files import File
 
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
-MAGICS = {"gzip": b"\x1f\x8b\x08", "zstd": b"\x28\xb5\x2f\xfd", "xz": b"\xfd7zX", "bzip2": b"BZh9"}
+MAGICS = {
+    "gzip": rb"\x1f\x8b\x08",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # pzstd begins with a frame to skip
+    "xz": rb"\xfd7zX",
+    "bzip2": rb"BZh[1-9]",
+}
 SUFFIXES = r"(\.gz|\.gzip|\.zst|\.zstd|\.xz|\.bz2)?"
 INPUT_BYTES = 2**18
 OUTPUT_BYTES = 2**20
@@ -25,7 +31,7 @@ class DamagedStreamError(Exception):
 
 def codec_of(head: bytes) -> str | None:
     """The codec whose mark a file begins with."""
-    return next((name for name, magic in MAGICS.items() if head.startswith(magic)), None)
+    return next((name for name, magic in MAGICS.items() if re.match(magic, head)), None)
 
 
 def inflate(data: Array, codec: str, piece_bytes: int = OUTPUT_BYTES) -> Iterator[bytes]:
@@ -50,6 +56,9 @@ def _unzip(data: Array, codec: str, piece_bytes: int) -> Iterator[bytes]:
             unused = stream.unused_data if stream.eof else stream.unconsumed_tail
             position += len(given) - len(unused)
             yield piece
+        # Tools that write whole blocks, such as BSD's tar into a pipe, fill the last with zeros.
+        if position < len(data) and not data[position] and not data[position:].any():
+            return
 
 
 def _read_stream(data: Array, codec: str, piece_bytes: int) -> Iterator[bytes]:
