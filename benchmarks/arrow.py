@@ -8,10 +8,12 @@ pyarrow takes arrays as lists and as binary; the faster counts, unless a row say
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,7 @@ from benchmarks.harness import (
     CPUS,
     FFCV,
     THREADS,
+    Contender,
     Outside,
     Row,
     Timed,
@@ -43,9 +46,11 @@ TITLE = "Arrow"
 VERSIONS: dict[str, str] = {}
 
 PYARROW, PYARROW_LISTS = "pyarrow take", "pyarrow take, on lists"
-HUGGING_FACE = "Hugging Face datasets"
+HUGGING_FACE, FILLING = "Hugging Face datasets", "only filling with zeros"
 TARGETS = {PYARROW: 1, HUGGING_FACE: 2, "FFCV": 2}
 SLOW_PEER_SECONDS = 0.25
+FILLED_BYTES = 32 * 2**20
+"""For each CPU. Batches that are read ahead do not fit its cache either."""
 APPENDED_RECORDS = 100_000
 FEW_RECORDS, MANY_RECORDS = 10_000, 10_000_000
 
@@ -59,9 +64,10 @@ def run() -> Iterator[Row]:
             if not (reads or writes):
                 continue
             workload = workloads.make(name)
-            for row in _reading(workload, ffcv) if reads else ():
-                by_peer[row.peer].append(row)
-                yield row
+            with scratch() as folder:
+                for row in _reading(workload, ffcv, folder) if reads else ():
+                    by_peer[row.peer].append(row)
+                    yield row
             if writes:
                 yield _appending(workload, ffcv)
                 yield _extending(workload)
@@ -75,10 +81,13 @@ def run() -> Iterator[Row]:
         yield Row(case, _memory_growth(), BOUND, 0.5, "bytes", target=1, smaller_is_better=True)
 
 
-def _reading(workload: Workload, ffcv: Outside) -> Iterator[Row]:
+def _reading(workload: Workload, ffcv: Outside, folder: Path) -> Iterator[Row]:
     name, size = workload.name, workload.record_bytes
-    their_file = prepared(f"pyarrow/{name}.arrow", lambda to: arrow_tables.write(to, [workload]))
-    warm(their_file)
+    # Both are written afresh, as a file that has been read back from disk is slower to map.
+    path, their_file = folder / "ours.arrow", folder / "theirs.arrow"
+    workload.write(path)
+    arrow_tables.write(their_file, [workload])
+    os.sync()
     table = arrow_tables.read([their_file])
     hugging_face = arrow_tables.HuggingFace(table)
     peers = {
@@ -95,25 +104,41 @@ def _reading(workload: Workload, ffcv: Outside) -> Iterator[Row]:
         warm(beton)
         peers["FFCV"] = lambda: fastest(Timed(*ffcv.call("epoch", beton, n)) for n in THREADS)
 
-    with scratch() as folder:
-        path = folder / f"{name}.arrow"
-        workload.write(path)
-        os.sync()
-        _check(path, workload, [arrow_tables.TakenAsBytes(table), hugging_face])
-        file_size = path.stat().st_size / len(workload)
-        ours = {"ours": jobs.new_epoch(path)}
-        if workload.is_ragged:
-            ours["padded"] = jobs.new_epoch(path, pad=True)
-        rates = race(ours | peers)
+    _check(path, workload, [arrow_tables.TakenAsBytes(table), hugging_face])
+    file_size = path.stat().st_size / len(workload)
+    ours = {"ours": jobs.new_epoch(path)}
+    if workload.is_ragged:
+        ours["padded"] = jobs.new_epoch(path, pad=True)
+        peers[FILLING] = _filling(path)
+    rates = race(ours | peers, rounds=5)
     rates[PYARROW] = max(rates[PYARROW], rates[PYARROW_LISTS])
 
     for peer in peers:
-        is_padded = peer == "FFCV" and workload.is_ragged
+        is_padded = peer in ("FFCV", FILLING) and workload.is_ragged
         case = f"{name}, first shuffled epoch{', padded' * is_padded}"
         rate = rates["padded" if is_padded else "ours"]
         yield Row(case, rate, peer, rates[peer], target=TARGETS.get(peer), bytes_each=size)
     case, bound = f"{name}, file size against the values plus 5%", 1.05 * size
     yield Row(case, file_size, BOUND, bound, "bytes/record", target=1, smaller_is_better=True)
+
+
+def _filling(path: Path) -> Contender:
+    """The limit for padding: all CPUs write as many bytes, and read none."""
+    ds = rb.open(path)
+    batches = rb.Loader(ds, BATCH, shuffle=True, pad=True)
+    size = sum(column.nbytes for batch in batches for column in batch.values())
+    targets = [np.ones(FILLED_BYTES, np.uint8) for _ in range(CPUS)]
+
+    def fill(target: Any) -> None:
+        for _ in range(round(size / FILLED_BYTES / CPUS)):
+            ctypes.memset(target.ctypes.data, 0, FILLED_BYTES)
+
+    def run() -> int:
+        with ThreadPoolExecutor(CPUS) as pool:
+            list(pool.map(fill, targets))
+        return len(ds)
+
+    return run
 
 
 def _check(path: Path, workload: Workload, readers: list[Any]) -> None:

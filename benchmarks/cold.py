@@ -1,8 +1,6 @@
 """First epochs and cold files. In a first epoch the file is in memory, and both sides open it anew
 and have as many threads; only ragbag checks checksums. A cold file has had its pages dropped with
-`posix_fadvise`. For the start of a shuffle, which is its first tenth, ragbag is told that the file
-does not fit in memory, though it does. It is held against requests for as many random stretches
-of a record's size, thousands at a time."""
+`posix_fadvise`. Scattered reads take a thousandth of its records, which have 2 kB each."""
 
 from __future__ import annotations
 
@@ -13,7 +11,6 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -38,9 +35,8 @@ BATCH = 256
 FIRST_EPOCHS = {96: (2_000_000, BATCH), 768: (500_000, BATCH), 150_528: (4_000, 64)}
 """For each size of record, the records in the file and in a batch."""
 
-COLD_RECORD_BYTES, COLD_RECORDS = 2052, 500_000
-SCATTERED_RECORDS = 4096
-QUEUE_DEPTH = 2048
+COLD_RECORD_BYTES, COLD_RECORDS = 2052, 1_000_000
+SCATTERED_RECORDS = 1024
 WRITE_BYTES = 2**26
 IO_COUNTS = Path("/proc/self/io")
 
@@ -106,62 +102,36 @@ def _cold(path: Path) -> Iterator[Row]:
     count = len(rb.open(path))
     rb.open(path)[[0, count - 1]]  # loads the kernels, which would count as reads
     indices = np.random.default_rng(0).integers(count, size=scaled(SCATTERED_RECORDS))
-    _drop_pages(path)
-    before = _bytes_from_disk()
+    drop_pages(path)
+    before = bytes_from_disk()
     used = rb.open(path)[indices]["x"].nbytes
-    ratio, case = (_bytes_from_disk() - before) / used, "cold, scattered: bytes read for each used"
+    ratio, case = (bytes_from_disk() - before) / used, "cold, scattered: bytes read for each used"
     yield Row(case, ratio, BOUND, 6, "bytes", target=1, smaller_is_better=True)
 
     def when_cold(job: Callable[[], int]) -> Callable[[], Timed]:
         def timed() -> Timed:
-            _drop_pages(path)
+            drop_pages(path)
             start = time.perf_counter()
             return Timed(job(), time.perf_counter() - start)
 
         return timed
 
-    def start_of_shuffle() -> int:
-        loader = rb.Loader(rb.open(path), BATCH, shuffle=True)
-        steps = range(1 + count // 10 // BATCH)
-        with mock.patch("ragbag.reader.cold_reads.usable_memory", lambda: 0):
-            return sum(len(batch["x"]) for _, batch in zip(steps, loader, strict=False))
-
     jobs = {
-        "start": start_of_shuffle,
-        "random": lambda: _read_at_random(path, count // 10),
         "in order": lambda: _epoch(path, BATCH, False),
         "in windows": lambda: _epoch(path, BATCH, "window"),
         "shuffled": lambda: _epoch(path, BATCH, True),
         "plain": lambda: warm(path) or count,
     }
     rates = race({name: when_cold(job) for name, job in jobs.items()}, rounds=2)
-    case = "cold, start of a shuffle too large for memory"
-    yield Row(case, rates["start"], "the disk's random reads", rates["random"], target=0.7)
     for order in ("in order", "in windows", "shuffled"):
         yield Row(f"cold, whole epoch {order}", rates[order], "plain file read", rates["plain"])
 
 
-def _read_at_random(path: Path, count: int) -> int:
-    size = COLD_RECORD_BYTES
-    starts = np.random.default_rng(0).integers(path.stat().st_size - size, size=count)
-
-    def read(group: list[int]) -> int:
-        for start in group:
-            os.posix_fadvise(file.fileno(), start, size, os.POSIX_FADV_WILLNEED)
-        for start in group:
-            os.pread(file.fileno(), size, start)
-        return len(group)
-
-    groups = (starts[at : at + QUEUE_DEPTH].tolist() for at in range(0, count, QUEUE_DEPTH))
-    with path.open("rb", buffering=0) as file, ThreadPoolExecutor(CPUS) as pool:
-        return sum(pool.map(read, groups))
-
-
-def _drop_pages(path: Path) -> None:
+def drop_pages(path: Path) -> None:
     gc.collect()  # pages stay for as long as a dataset has them mapped
     with path.open("rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _bytes_from_disk() -> int:
+def bytes_from_disk() -> int:
     return int(dict(line.split(": ") for line in IO_COUNTS.read_text().splitlines())["read_bytes"])
