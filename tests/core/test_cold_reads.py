@@ -5,10 +5,12 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import ragbag as rb
 from ragbag.reader import cold_reads
+from ragbag.reader.checking import verify
 
 RECORDS, RECORD_BYTES = 8000, 8000
 
@@ -120,3 +122,20 @@ def test_a_first_read_gives_each_value_or_refuses_its_damaged_block(tmp_path, wi
                 ds[indices]
         far = order[abs(order - row) * width >= 4096 + width]
         assert np.array_equal(ds[far]["x"], values[far])
+
+
+@pytest.mark.parametrize("is_ragged", [False, True])
+def test_the_largest_buffer_of_each_later_batch_starts_on_a_page(tmp_path, is_ragged):
+    rng, path = np.random.default_rng(0), tmp_path / "a.arrow"
+    values = rng.integers(256, size=(2100, 2051), dtype=np.uint8)
+    with rb.Writer(path) as writer:
+        for count in (2100, 2099, 2050):
+            offsets = np.arange(count + 1) * 2051
+            x = rb.Ragged(values[:count].ravel(), offsets) if is_ragged else values[:count]
+            writer.extend({"n": np.arange(count), "x": x})
+    mapped = pa.memory_map(str(path)).read_buffer()
+    batches = [batch for batch in pa.ipc.open_file(mapped).read_all().to_batches() if len(batch)]
+    starts = [batch["x"].buffers()[-1].address - mapped.address for batch in batches[1:]]
+    assert starts and all(start % 4096 == 0 for start in starts)
+    assert np.array_equal(rb.open(path)[-1]["x"], values[2049])
+    assert not list(verify(rb.open(path).source))

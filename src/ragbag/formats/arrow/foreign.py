@@ -56,7 +56,7 @@ def _contents_and_index(data: Array, digest: str) -> Contents:
 
 
 def write_batches(copy: Entry, schema: Any, batches: Iterable[Any], progress: Progress) -> None:
-    with pa.ipc.new_file(as_stream(copy), schema, options=OPTIONS) as writer:
+    with pa.ipc.new_file(as_stream(copy.write), schema, options=OPTIONS) as writer:
         for batch in batches:
             writer.write_batch(batch)
             progress.advance(0)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from ragbag.batch.columns import Batch
 from ragbag.batch.flat import conform
 from ragbag.formats.arrow import seal
+from ragbag.formats.arrow.alignment import aligning_note
 from ragbag.formats.arrow.contents import node_table, nodes_of
 from ragbag.formats.arrow.interchange.from_arrow import flat_column
 from ragbag.formats.arrow.stream import OPTIONS, as_stream
@@ -39,7 +40,7 @@ class _ArrowPart(FilePart):
         self._arrow = pa.schema(fields, {METADATA_KEY: json.dumps(metadata)} if metadata else None)
         self._types = {field.name: field.type for field in fields}
         self._writer = pa.ipc.new_file(
-            as_stream(file),
+            as_stream(file.write),
             self._arrow,
             options=OPTIONS,
             metadata={seal.SEAL_KEY: seal.format_seal()},
@@ -60,7 +61,10 @@ class _ArrowPart(FilePart):
 
     def _write_arrays(self, arrays: list[Any]) -> None:
         start = max(self.file.size, PADDED_MAGIC_BYTES)
-        self._writer.write_batch(pa.record_batch(arrays, self._arrow))
+        batch = pa.record_batch(arrays, self._arrow)
+        # Where the first batch will start is not known, as the schema goes out with it.
+        note = aligning_note(batch, start) if self._rows else None
+        self._writer.write_batch(batch, custom_metadata=note)
 
         self._rows.append(len(arrays[0]))
         self._unindexed.append((start, self.file.size))

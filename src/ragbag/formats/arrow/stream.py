@@ -1,16 +1,15 @@
-"""Lets pyarrow write into a pending file."""
+"""Lets pyarrow write through a function, such as a pending file's `write`."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 import pyarrow as pa
 
-from ragbag.storage.publish import PendingFile
-
 OPTIONS = pa.ipc.IpcWriteOptions(allow_64bit=True)
 
 
-def as_stream(file: PendingFile) -> Any:
-    return pa.PythonFile(SimpleNamespace(write=file.write, close=lambda: None, closed=False), "w")
+def as_stream(write: Callable[[Any], object]) -> Any:
+    return pa.PythonFile(SimpleNamespace(write=write, close=lambda: None, closed=False), "w")

@@ -39,7 +39,7 @@ class _ParquetPart(FilePart):
         types = {name: with_small_offsets(public_type(field)) for name, field in schema.items()}
         self._arrow = public_schema(schema, types, metadata)
         self._writer = parquet.ParquetWriter(
-            as_stream(file),
+            as_stream(file.write),
             self._arrow,
             compression=codec,
             write_page_checksum=True,

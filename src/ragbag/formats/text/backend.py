@@ -176,7 +176,7 @@ class TextBackend(ArrowBackend):
         def new_stream() -> Any:
             if entry.size:  # ext4 writes a file out at once if it has been cut to nothing
                 entry.resize(0)
-            return as_stream(entry)
+            return as_stream(entry.write)
 
         entry.reserve(min(file.size, cache.cache_limit()))  # about what it will take
         self._convert(file, progress, new_stream)
