@@ -298,3 +298,11 @@ def test_the_rarer_types_of_pandas_and_polars(copy):
     ]
     with pytest.raises(rb.SchemaError, match="Cast that column"):
         copy(polars.DataFrame({"x": [1]}, {"x": polars.Int128}))
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_workers_shrink_the_pictures_of_a_frame(tmp_path, library):
+    frame = frame_of(library, {"image": [png("RGB", 9)] * 3, "tags": [["a"], [], ["b", "c"]]})
+    rb.write(tmp_path / "a.arrow", frame, {"image": rb.Image(max_side=2)}, workers=2)
+    ds = rb.open(tmp_path / "a.arrow")
+    assert ds["tags"] == [["a"], [], ["b", "c"]] and ds[2]["image"].shape[1] == 2

@@ -156,7 +156,7 @@ def test_a_named_index_of_pandas_is_a_field_though_only_its_range_is_stored(shar
     assert [table.column_names for table in tables] == [["x"], ["x", "id"]]
     paths, ids = list(map(shard, tables)), [30, 27, 24, 21, 18, 21, 30, 24]
     assert list(rb.open(paths)) == [{"x": x, "id": n} for x, n in zip("abcdedac", ids, strict=True)]
-    assert rb.open(paths)["id"].tolist() == ids
+    assert rb.open(paths)["id"].tolist() == rb.open(paths, {"id": rb.Json()})["id"] == ids
     assert rb.open(paths, {"id": rb.Tensor("int8")})[::-1]["id"].tolist() == ids[::-1]
     assert list(rb.open(shard(tables[0][1:])).schema) == ["x"]  # the note is of the whole frame
     rb.write(copy := paths[0].with_name("copy.arrow"), tables[0])

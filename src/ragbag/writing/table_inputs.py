@@ -13,7 +13,7 @@ from ragbag.batch.columns import Batch, grouped, map_arrays
 from ragbag.batch.flat import conform, copy_flat
 from ragbag.batch.nested import Nested
 from ragbag.errors import BadValueError, SchemaError, place
-from ragbag.formats.arrow.interchange.to_arrow import noted_metadata
+from ragbag.formats.arrow.interchange.to_arrow import noted_metadata, with_small_offsets
 from ragbag.formats.arrow.small_batches import in_groups
 from ragbag.images.encode import field_of_picture
 from ragbag.images.pillow import open_picture
@@ -53,7 +53,14 @@ class _TableInput(Input):
 def _rows_of(table: Any, start: int, stop: int) -> Any:
     if isinstance(table, dict):
         return {name: column[start:stop] for name, column in table.items()}
-    return table.take(np.arange(start, stop))  # pyarrow would pickle a slice with all the rest
+    if not isinstance(table, pa.Table):
+        return table.iloc[start:stop]
+    # pyarrow would pickle a slice with all the rest. `take` copies it, but cannot read views.
+    fields = [
+        each.with_type(with_small_offsets(each.type)) if "_view" in str(each.type) else each
+        for each in table.schema
+    ]
+    return table[start:stop].cast(pa.schema(fields)).take(np.arange(stop - start))
 
 
 class PandasInput(_TableInput):

@@ -164,7 +164,8 @@ class ArrowBackend(ColumnBackend):
 
     def reading(self, name: str, stored: Field, wanted: Field) -> Reading | None:
         is_nested = isinstance(wanted, Json) and isinstance(stored, Tensor | List)
-        if is_nested and self._is_sealed:  # only the kernels check checksums
+        # Only the kernels check checksums, and pyarrow has no column for a range of pandas.
+        if is_nested and (self._is_sealed or self._is_range(name)):
             inner = reading(stored, stored.storage)
             return Reading(wanted, inner.gathered, functools.partial(as_lists, inner.decode))
         if stored is BY_PYARROW:
@@ -173,6 +174,10 @@ class ArrowBackend(ColumnBackend):
             return Reading(wanted, BY_PYARROW)
         gathered = gathered_field(stored, wanted)
         return None if gathered is None else reading(wanted, gathered)
+
+    def _is_range(self, name: str) -> bool:
+        columns = (kind.columns.get(name) for kind in self.kinds)
+        return any(column and column.type_name == RANGE for column in columns)
 
     def _fills_integers(self, name: str, stored: Field, wanted: Field) -> bool:
         """Whether nulls among integers are to become floats, which the kernels cannot put there."""

@@ -72,9 +72,10 @@ def with_small_offsets(kind: Any) -> Any:
         return pa.list_(with_small_offsets(kind.value_type), kind.list_size)
     if pa.types.is_struct(kind):
         return pa.struct([(member.name, with_small_offsets(member.type)) for member in kind])
-    if pa.types.is_large_string(kind):
+    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
         return pa.string()
-    return pa.binary() if pa.types.is_large_binary(kind) else kind
+    is_binary = pa.types.is_large_binary(kind) or pa.types.is_binary_view(kind)
+    return pa.binary() if is_binary else kind
 
 
 def noted_field(arrow_field: Any) -> Field | None:
