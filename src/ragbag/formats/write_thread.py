@@ -20,8 +20,9 @@ class WriteThread:
         self._pending: collections.deque[Future[None]] = collections.deque()
 
     def submit(self, size: int, function: Callable[..., None], *arguments: Any) -> None:
-        """`size` is the bytes that the call works on."""
-        if size < WORTH_A_THREAD_BYTES:
+        """`size` is the bytes that the call works on. A small call is made here, if none waits."""
+        is_busy = bool(self._pending) and not self._pending[-1].done()
+        if size < WORTH_A_THREAD_BYTES and not is_busy:
             self._wait(0)
             function(*arguments)
         else:
