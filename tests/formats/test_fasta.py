@@ -69,3 +69,18 @@ def test_a_header_that_was_joined_to_a_sequence_is_refused(tmp_path):
     (tmp_path / "a.fasta").write_bytes(CLEAN[:-1] + CLEAN)
     with pytest.raises(rb.CorruptFileError, match=r"a\.fasta', record 2.*line break"):
         rb.open(tmp_path / "a.fasta")
+
+
+@pytest.mark.parametrize("unseen", ["\xa0", "\u200b", "\ufeff"])
+def test_an_invisible_character_is_not_taken_for_letters(tmp_path, unseen):
+    (path := tmp_path / "a.fasta").write_text(f">a\nAC\n>b \xe9\nAC{unseen}GT\n")
+    with pytest.raises(rb.CorruptFileError, match=r"record 1.* at byte 14") as raised:
+        rb.open(path)
+    assert ascii(unseen) in str(raised.value)
+
+
+@pytest.mark.parametrize(("suffix", "text"), [(".fa", ">a\nAC"), (".jsonl", '{"name": "a"}')])
+def test_an_empty_compressed_shard_has_the_format_that_its_name_says(tmp_path, suffix, text):
+    (tmp_path / f"0{suffix}.gz").write_bytes(gzip.compress(b""))
+    (tmp_path / f"1{suffix}.gz").write_bytes(gzip.compress(text.encode()))
+    assert rb.open(tmp_path)["name"] == ["a"]

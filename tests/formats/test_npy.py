@@ -91,3 +91,9 @@ def test_inputs_and_labels_are_not_taken_for_shards(tmp_path):
         rb.open(tmp_path / "*_train.npy")
     assert len(rb.open(tmp_path / "*_train.npy", {"value": rb.Tensor("float64", (None,))})) == 4
     assert rb.open(tmp_path / "part-*.npy")["value"].lengths.tolist() == [3, 3, 1, 1]
+
+
+def test_bare_values_that_are_named_npy_are_explained(tmp_path):
+    np.arange(100, dtype="uint16").tofile(tmp_path / "part-0.npy")
+    with pytest.raises(rb.CorruptFileError, match=r"bare values.*suffix \.bin"):
+        rb.open(tmp_path / "part-0.npy")

@@ -79,6 +79,9 @@ def test_the_header_of_llm_c_is_not_taken_for_tokens(tmp_path):
     header = struct.pack("<iii", 20240520, 1, 2).ljust(1024, b"\0")
     (path := tmp_path / "train.bin").write_bytes(header + struct.pack("<HH", 5, 6))
     assert lists(rb.open(path)) == lists(rb.open(path, TOKENS)) == [[5, 6]]
+    path.write_bytes(2 * path.read_bytes())
+    with pytest.raises(rb.CorruptFileError, match="calls for 4 bytes of tokens, but 1032"):
+        rb.open(path)
 
 
 def test_opening_a_huge_value_does_not_copy_it(tmp_path):

@@ -15,7 +15,7 @@ from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.storage.files import File
 
 STEP_BYTES = 2**22
-HEADER, COMMENT, SPACE, LINE_FEED, RETURN = b">; \n\r"
+HEADER, COMMENT, SPACE, LINE_FEED, RETURN, LAST_LETTER = b">; \n\r~"
 _START = re.compile(rb"(\xef\xbb\xbf)?\s*>[^\n\r]*[\n\r]+[A-Za-z*.-]{4}")
 
 
@@ -27,11 +27,11 @@ class Fasta(Format):
 
     def index(self, data: Array, file: File) -> Places:
         """Sequences are copied without their line breaks, so that they can be cut and measured."""
-        headers, letters = [np.zeros((0, 5), np.int64)], 0
+        headers, letters = [np.zeros((0, 5), np.int64)], 0  # as `_Lines.headers` gives them
         strays: list[int] = []
         for lines in _steps(data):
             headers.append(lines.headers() + np.array([*[lines.offset] * 4, letters]))
-            strays.extend(lines.offset + lines.stray_marks()[:1])
+            strays.extend(lines.offset + lines.strays()[:1])
             letters += int(np.count_nonzero(lines.is_letter))
         name, name_end, description, end, starts = np.concatenate(headers).T
         if (starts[0] if len(starts) else letters) > 0:
@@ -40,17 +40,24 @@ class Fasta(Format):
                 "so this is not FASTA. Remove that text, or save the file as plain UTF-8."
             )
         if strays:
-            raise CorruptFileError(
-                f"{place(file.name, int(name.searchsorted(strays[0])) - 1)}: there is a '>' within "
-                "a line of the sequence, as when files are joined and one lacks its last line "
-                "break. Make that '>' begin a line."
-            )
+            record = int(name.searchsorted(strays[0])) - 1
+            raise CorruptFileError(f"{place(file.name, record)}: {_stray_problem(data, strays[0])}")
         sequences = (lines.data[lines.is_letter] for lines in _steps(data))
         return {
             "name": Spans(Text(), name, name_end - name),
             "description": Spans(Text(), description, end - description),
             "sequence": Spans(Text(), starts, np.diff(starts, append=letters), data=sequences),
         }
+
+
+def _stray_problem(data: Array, offset: int) -> str:
+    if data[offset] == HEADER:
+        return (
+            "there is a '>' within a line of the sequence, as when files are joined and one lacks "
+            "its last line break. Make that '>' begin a line."
+        )
+    character = data[offset:][:4].tobytes().decode(errors="replace")[0]
+    return f"the sequence has the character {character!a} at byte {offset}. Remove it."
 
 
 class _Lines:
@@ -65,9 +72,9 @@ class _Lines:
         self._in_header = np.repeat(self._is_header, sizes)
         self.is_letter = np.repeat(~self._is_header & (firsts != COMMENT), sizes) & (data > SPACE)
 
-    def stray_marks(self) -> Int64Array:
-        """Where a '>' is among the letters."""
-        return np.flatnonzero(self.is_letter & (self.data == HEADER))
+    def strays(self) -> Int64Array:
+        """Where a '>' is among the letters, or a character that is not ASCII and may not show."""
+        return np.flatnonzero(self.is_letter & ((self.data == HEADER) | (self.data > LAST_LETTER)))
 
     def headers(self) -> Int64Array:
         """For each: where its name and its description start and end, and the letters before it."""
@@ -75,6 +82,7 @@ class _Lines:
         is_blank, past = self.data <= SPACE, len(self.data)
         words = np.append(np.flatnonzero(self._in_header & ~is_blank), past)
         blanks = np.append(np.flatnonzero(self._in_header & is_blank), past)
+        # Each search finds the next such byte. A missing name or description is empty, at `end`.
         end = words[words.searchsorted(stops) - 1] + 1
         name = np.minimum(words[words.searchsorted(marks + 1)], end)
         name_end = np.minimum(blanks[blanks.searchsorted(name)], end)

@@ -22,6 +22,7 @@ from ragbag.schema.dtypes import Array, is_supported
 from ragbag.storage.files import File
 
 FIELD = "value"
+MAGIC_BYTES = len(np.lib.format.MAGIC_PREFIX)
 MAX_HEADER_BYTES = 2**20
 COPIED_BYTES = 2**24
 
@@ -34,6 +35,12 @@ class Npy(Format):
 
     def index(self, data: Array, file: File) -> Index:
         """A structured array has a field for each member."""
+        if len(data) and not self.recognises(data[:MAGIC_BYTES].tobytes()):
+            raise CorruptFileError(
+                f"{place(file.name)} does not begin as a .npy file does. If it holds bare values, "
+                "as np.memmap and tofile() write them, give it the suffix .bin and declare its "
+                "field. Otherwise fetch or save it again."
+            )
         try:
             array = np.atleast_1d(array_in(data))
         except UndecodableError as error:

@@ -147,6 +147,8 @@ def format_by_content(file: File, likeliest: Registered | None = None) -> Regist
     found = next((each for each in formats if each.recognises(head)), None)
     if found is None and (codec := compression.codec_of(head)):
         head = compression.inflated_head(file.read(0, COMPRESSED_HEAD_BYTES), codec, HEAD_BYTES)
+        if likeliest and not head:  # an empty shard, which only its name can tell from TFRecord's
+            return likeliest
         found = next((f for f in formats if f.may_be_compressed and f.recognises(head)), None)
     return found
 

@@ -35,7 +35,7 @@ class Tokens(Format):
     def index(self, data: Array, file: File) -> Places:
         if (sequences := index_beside(file)) is not None:
             return {FIELD: _megatron_sequences(sequences, len(data))}
-        if (tokens := _after_llmc_header(data)) is not None:
+        if (tokens := _after_llmc_header(data, file)) is not None:
             return {FIELD: tokens}
         raise UndeclaredError(
             f"{place(file.name)} has no .idx beside it, so only you know what it holds. For bare "
@@ -76,14 +76,20 @@ def _megatron_sequences(index: File, size: int) -> Spans:
     return Spans(field, starts, sizes)
 
 
-def _after_llmc_header(data: Array) -> Spans | None:
+def _after_llmc_header(data: Array, file: File) -> Spans | None:
     if len(data) < LLMC_HEADER_BYTES:
         return None
     magic, _, count = LLMC_HEADER.unpack_from(data.data)
     if magic not in LLMC_DTYPES:
         return None
     field = Tensor(LLMC_DTYPES[magic], (None,))
-    return Spans(field, [LLMC_HEADER_BYTES], count * field.dtype.itemsize)
+    size, found = count * field.dtype.itemsize, len(data) - LLMC_HEADER_BYTES
+    if size != found:
+        raise CorruptFileError(
+            f"{place(file.name)}: its llm.c header calls for {size} bytes of tokens, but {found} "
+            "follow it. Fetch it again or, if it was joined from several files, open those."
+        )
+    return Spans(field, [LLMC_HEADER_BYTES], size)
 
 
 FORMAT = Tokens()
@@ -115,7 +121,9 @@ class TokensBackend(SpanBackend):
         (name, field), *others = (self.options.fields or {FIELD: None}).items()
         if others or not isinstance(field, Tensor) or index_beside(file):
             return super().index(data, file)
-        return Index({name: _after_llmc_header(data) or _bare_values(name, field, data, file)})
+        return Index(
+            {name: _after_llmc_header(data, file) or _bare_values(name, field, data, file)}
+        )
 
 
 def _bare_values(name: str, field: Tensor, data: Array, file: File) -> Spans | Strided:

@@ -29,6 +29,7 @@ from ragbag.reader.compression import WINDOW_BITS
 from ragbag.schema import Field, List, Schema, Tensor
 from ragbag.schema.dtypes import UINT8, Array, Int64Array
 from ragbag.schema.fields import leaf_of
+from ragbag.schema.merge import default_needed
 from ragbag.storage.publish import PendingFile
 
 STEP_BYTES = 2 * 2**20  # small enough to stay in the CPU's cache from encoding to writing
@@ -226,10 +227,7 @@ class TFRecordSink(Sink):
         for name, field in schema.items():
             column = columns[name]
             if (row := _first_null(column)) is not None:
-                raise SchemaError(
-                    f"{place(self._name, self._written + row, name)}: it is None, and TFRecord has "
-                    "no nulls. Declare the field a default=, or write .arrow or .parquet."
-                )
+                raise self._null(row, name, field)
             if field.steps:
                 try:
                     field, column = _as_steps(field, column)
@@ -260,6 +258,15 @@ class TFRecordSink(Sink):
         if status == encode.TOO_LARGE:
             raise self._too_large(row)
         return records[:size]
+
+    def _null(self, row: int, name: str, field: Field) -> SchemaError:
+        filling = default_needed(leaf_of(field))
+        if isinstance(field, List):
+            filling = f"To fill it, declare {field} in fields=, with a default= for its items."
+        return SchemaError(
+            f"{place(self._name, self._written + row, name)}: it is None, and TFRecord has no "
+            f"nulls. {filling} To keep it, write .arrow or .parquet."
+        )
 
     def _too_large(self, row: int) -> LimitError:
         return LimitError(
