@@ -18,7 +18,7 @@ from ragbag.formats.catalog import CATALOG
 from ragbag.formats.registry import format_by_name
 from ragbag.storage.find import FileGroup, find_files
 from ragbag.storage.find.numbering import natural
-from storage.records import checked_ids, ids_in, records
+from storage.records import checked_ids, entries_in, ids_in, records
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -240,6 +240,7 @@ def test_two_generations_of_shards_are_an_error(root, names):
         ("a.parquet", "_temporary/b.parquet copy/a.tfrecord"),
         ("a.jsonl b.jsonl.gz", "a.jsonl.gz b.jsonl.bak"),
         ("0.tar", "0.parquet"),
+        ("data/a.parquet", "data.bak/a.parquet 1.0.incomplete/a.parquet"),
         ("a.jsonl", "metadata.jsonl logo.png"),
         ("a.jsonl", "notes.csv plot.jpg 1.json 2.json"),
         ("a/1.jpg b/1.jpg", "labels.csv a/1.json b/1.json"),
@@ -425,3 +426,9 @@ def test_what_only_looks_like_a_local_path_is_not_taken_for_one(tmp_path, monkey
     rb.write("train/", records(1))
     with pytest.raises(rb.Error, match="not dict"):
         rb.open({"train": "elsewhere"})
+
+
+def test_a_cache_within_the_folder_adds_no_records(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAGBAG_CACHE", str(tmp_path / "cache"))
+    rb.write(tmp_path / "a.tfrecord.gz", records(2))
+    assert ids_in(tmp_path) == ids_in(tmp_path) == [0, 1] and entries_in(tmp_path / "cache")

@@ -14,6 +14,7 @@ from stat import S_IMODE, S_ISDIR
 
 from ragbag.errors import place
 
+FOLDER_PREFIX = "ragbag-cache-"
 PRIVATE_FOLDER, PRIVATE_FILE = 0o700, 0o600
 CLAIM_SUFFIX, RECEIPT_SUFFIX = ".claim", ".checked"
 
@@ -36,7 +37,7 @@ def _cache_folder(chosen: str | None) -> Path:
 
 def own_folder_in(parent: Path) -> Path:
     """The parent may hold the user's own files, and may be shared with other users."""
-    return parent / f"ragbag-cache-{os.geteuid()}"
+    return parent / f"{FOLDER_PREFIX}{os.geteuid()}"
 
 
 def make_private(folder: Path) -> bool:

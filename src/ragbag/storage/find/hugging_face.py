@@ -37,7 +37,7 @@ def _cached_files(listing: Listing) -> dict[str, Labels]:
     with understanding(listing.files[INFO], ""):
         info = json.loads(content(listing.files[INFO]))
         stems = {f"{info['dataset_name']}-{split}": split for split in info["splits"]}
-    found = {}
+    found: dict[str, Labels] = {}
     for name in sorted(listing.files, key=natural):
         match = NUMBERED.fullmatch(name)
         split = stems.get(match["stem"] if match else name.removesuffix(".arrow"))

@@ -35,7 +35,9 @@ _NOTE = re.compile(
 )
 """Indexes, checksums, prose and code, unless a format claims the suffix."""
 
-_COPY = re.compile(r"(~|\.(bak|old|orig|part|partial|crdownload|incomplete))$", re.IGNORECASE)
+COPY = re.compile(
+    r"(~|\.(bak|backup|old|orig|part|partial|crdownload|gstmp|incomplete))$", re.IGNORECASE
+)
 """Backups and unfinished downloads, whose content would pass for data."""
 
 _TEXT_TABLE = re.compile(r"\.(jsonl?|csv|tsv)$", re.IGNORECASE)
@@ -112,7 +114,7 @@ class Classifier:
             kind = self._catalog.by_name(alike[0])
             if kind is None:
                 for name in itertools.filterfalse(_NOTE.search, alike):
-                    (kinds[UNKNOWN] if _COPY.search(name) else unknown).append(name)
+                    (kinds[UNKNOWN] if COPY.search(name) else unknown).append(name)
             elif suffix == "parquet" and ("", "tar") in by_suffix:
                 # img2dataset describes each tar in a Parquet file of the same name.
                 for name in alike:

@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from ragbag.errors import CorruptFileError, Error, LimitError, UsageError, place
 from ragbag.limits import MAX_FOLDER_DEPTH
+from ragbag.storage.cache_folder import FOLDER_PREFIX
 from ragbag.storage.failures import RefusedError, StorageError
 from ragbag.storage.files import File, local_file
 from ragbag.storage.find import hugging_face
 from ragbag.storage.find.file_group import SEPARATOR
-from ragbag.storage.find.kinds import SHARDS, UNKNOWN, Catalog, Classifier, Kind
+from ragbag.storage.find.kinds import COPY, SHARDS, UNKNOWN, Catalog, Classifier, Kind
 from ragbag.storage.find.numbering import in_natural_order, natural
 from ragbag.storage.find.splits import Label, Labels, file_labels, folder_labels, word_in
 from ragbag.storage.folder import Folder
@@ -29,8 +30,11 @@ NAMES_KEPT = 10
 GROUPS_NAMED = 20
 """A subfolder that is left out is searched only until this much has been found in it."""
 
-NOT_DATA_FOLDERS = (".", "__MACOSX", "__pycache__", "lost+found", "@eaDir", "#recycle", "$RECYCLE")
-"""How their names begin. Synology's file servers keep thumbnails in @eaDir."""
+NOT_DATA_FOLDERS = (
+    *(".", "__MACOSX", "__pycache__", "lost+found", "$RECYCLE.BIN", FOLDER_PREFIX),
+    *("@eaDir", "#recycle"),  # the thumbnails and the deleted files on a Synology server
+)
+"""How their names begin."""
 
 
 class Branch(NamedTuple):
@@ -107,8 +111,7 @@ class Walk:
         # A manifest or a description says what a folder's dataset is, so the rest is not of it.
         is_described = any(group.labels is not None for group in groups)
         for child, inner in self.subfolders(branch, listing, skip):
-            name = child.prefix.removeprefix(branch.prefix)
-            if is_described or (name.startswith("_") and "=" not in name):
+            if is_described or _is_set_aside(child.prefix.split("/")[-2]):
                 self.pass_over(self.tree(child, inner))
             else:
                 yield from self.tree(child, inner, skip)
@@ -244,6 +247,11 @@ class Walk:
         if files:
             groups.append(Group(branch, SHARDS, SEPARATOR.join(files), files, labels))
         return groups
+
+
+def _is_set_aside(folder: str) -> bool:
+    """Whether a folder's name is like _temporary or data.bak. A partition's never is."""
+    return "=" not in folder and (folder.startswith("_") or bool(COPY.search(folder)))
 
 
 def _failed(branch: Branch, error: Error) -> Group:
