@@ -162,6 +162,8 @@ def test_labels_that_number_their_classes_differently_are_not_joined(tmp_path, j
     cats, pets, dogs = labelled("cat"), labelled("cat", "dog"), labelled("cat", "fox", "dog")
     with pytest.raises(rb.SchemaError, match=r"1 stands for 'fox' in dataset 2, but for 'dog'"):
         join([cats, pets, dogs])
+    with pytest.raises(rb.SchemaError, match=r"'fox' in .*cat-fox-dog.arrow"):
+        rb.open([tmp_path / "cat-dog.arrow", tmp_path / "cat-fox-dog.arrow"])
     renumbered = dogs.map(lambda batch: {"label": np.array([0, 2, 1])[batch["label"]]})
     assert set(join([cats, pets, renumbered])["label"]) == {0, 1, 2}
 

@@ -1,45 +1,54 @@
-"""Numbers that stand for times, classes or sound must mean the same in datasets that are joined."""
+"""Integers that stand for times or classes must stand for the same in data that is joined."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ragbag.errors import SchemaError, place
-from ragbag.schema.audio import DECLARE_A_RATE
+from ragbag.reader.file_source import FileSource
 from ragbag.source import Source
 
 
 def common_meanings(sources: Iterable[Source]) -> dict[str, Any]:
-    """Those of `Facts.meanings`, for all the sources together. Raises if two disagree.
+    """Those of `Facts.meanings`, for all the sources together. Raises if two disagree."""
+    return _merged((f"dataset {n}", source.facts.meanings()) for n, source in enumerate(sources))
 
-    One list of classes may go on where another ends.
-    """
+
+def check_classes_of_files(source: FileSource) -> None:
+    """Raise if a number stands for different classes in two of the files that are indexed."""
+    names, by_file = source.facts.meanings(), []
+    for file, summary in zip(source.files, source.list.summaries, strict=False):
+        classes = (source.list.backend.metadata(summary) | (file.metadata or {})).get("class_names")
+        if isinstance(classes, dict):
+            by_file.append((place(file.name), {n: classes[n] for n in classes if n in names}))
+    _merged(by_file)
+
+
+def _merged(found: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, Any]:
+    """`found` has each part's name and meanings. A list of classes may go on where another ends."""
     common: dict[str, Any] = {}
-    for number, source in enumerate(sources):
-        for name, meaning in source.facts.meanings().items():
+    for part, meanings in found:
+        for name, meaning in meanings.items():
+            if not isinstance(meaning, str | list):  # users may write any metadata
+                continue
             if (earlier := common.setdefault(name, meaning)) != meaning:
-                _refuse_disagreement(name, number, meaning, earlier)
+                _refuse_disagreement(name, part, meaning, earlier)
                 common[name] = meaning if len(meaning) > len(earlier) else earlier
     return common
 
 
-def _refuse_disagreement(name: str, number: int, meaning: Any, earlier: Any) -> None:
-    if isinstance(meaning, int) or isinstance(earlier, int):
-        raise SchemaError(
-            f"{place(field=name)}: the sounds of dataset {number} have {meaning} samples a second, "
-            f"but those of an earlier one have {earlier}. {DECLARE_A_RATE}"
-        )
+def _refuse_disagreement(name: str, part: str, meaning: Any, earlier: Any) -> None:
     if isinstance(meaning, str) or isinstance(earlier, str):
         raise SchemaError(
-            f"{place(field=name)}: dataset {number} counts time in {meaning!r:.40}, but an earlier "
-            f"one in {earlier!r:.40}. Convert it with a map, such as "
+            f"{place(field=name)}: {part} counts time in {meaning!r:.40}, but an earlier one in "
+            f"{earlier!r:.40}. Convert it with a map, such as "
             f"ds.map(lambda batch: batch | {{{name!r}: batch[{name!r}] * 1000}})."
         )
     for label, (own, other) in enumerate(zip(meaning, earlier, strict=False)):
         if own != other:
             raise SchemaError(
-                f"{place(field=name)}: {label} stands for {own!r} in dataset {number}, but for "
-                f"{other!r} in an earlier one. Give the classes one numbering with ds.map(). If "
-                "they are meant to differ, have a map return a copy of the labels."
+                f"{place(field=name)}: {label} stands for {own!r} in {part}, but for {other!r} in "
+                "an earlier one. Give each its own map that renumbers the classes, and then join "
+                "them. If they are meant to differ, have the map return a copy of the labels."
             )

@@ -10,6 +10,7 @@ from typing import Literal
 
 from ragbag.dataset.combine import concat
 from ragbag.dataset.dataset import Dataset
+from ragbag.dataset.meanings import check_classes_of_files
 from ragbag.dataset.partitioned import with_partitions
 from ragbag.dataset.reported import with_reports
 from ragbag.dataset.views import Selected
@@ -86,6 +87,9 @@ def open_with(
         files = with_summaries(files, own, options, location_of(index, storage_options))
     runs = itertools.groupby(zip(formats, files, strict=True), key=lambda pair: pair[0])
     sources = [_source(format, [file for _, file in run], options) for format, run in runs]
+    if not isinstance(path, str | os.PathLike):  # a folder must open whatever was appended to it
+        for source in sources:
+            check_classes_of_files(*source.facts.files)
     if skipped := [message for source in sources for message in source.facts.skipped]:
         warnings.warn(
             f"skipped {len(skipped)} damaged place(s), all listed in ds.skipped. "
