@@ -155,6 +155,12 @@ def test_missing_keys_are_nulls(save):
     assert np.isnan(ds[101]["b"])
 
 
+def test_integers_nulls_floats_and_an_absent_key_join_across_files(save):
+    files = [[{"x": 1}, {"x": None}], [{"x": 0.5, "y": "a"}], [{"y": "b"}]]
+    paths = [save(lines(records), f"{number}.jsonl") for number, records in enumerate(files)]
+    np.testing.assert_array_equal(rb.open(paths)[:]["x"], [1, np.nan, 0.5, np.nan])
+
+
 def test_null_gets_a_json_fields_default_as_a_missing_key_does(save):
     path = save('{"a": {"b": [null]}}\n{"a":  null }\n{"a": {"b": null}}\n{"c": 1}\n')
     batch = rb.open(path, dict.fromkeys(["a", "a/b"], rb.Json(default=0)))[:]

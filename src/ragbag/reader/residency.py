@@ -153,7 +153,7 @@ class Residency:
 
     def get(self, number: int) -> Shard:
         if self._everything and (shard := self._held.get(number)) and not shard.successor:
-            return shard
+            return shard  # with no lock, as a read may ask for hundreds of parts
         with self._loading.setdefault(number, threading.Lock()):
             # While a read holds the old Shard, the kernels' table must go on pointing to it.
             shard = self._alive.get(number)

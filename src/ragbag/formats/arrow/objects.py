@@ -29,17 +29,22 @@ class ShardColumn:
     """The top-level column that holds a field, in one shard."""
 
     def __init__(self, shard: ArrowShard, name: str) -> None:
-        contents, self._checked = shard.contents, dict[int, Any]()
-        self._contents, self._starts = contents, offsets_of(contents.rows)
+        contents = self._contents = shard.contents
+        self._starts = offsets_of(contents.rows)
+        self._checked: dict[int, Any] = {}
         schema = contents.batch(0).schema
-        self._name = max((n for n in schema.names if f"{name}/".startswith(f"{n}/")), key=len)
+        holders = [each for each in schema.names if f"{name}/".startswith(f"{each}/")]
+        self._name = max(holders, key=len, default=name)
         self.members = name[len(self._name) :].split("/")[1:]
         """The names of the struct members that lead from it to the field."""
 
-        number = schema.get_field_index(self._name)
-        # pyarrow has not checked the sizes of the buffers in ragbag's own files.
-        self.converter = None if contents.sums else converter_for(schema[number].type)
-        first_node = sum(map(node_count, schema.types[:number]))
+        if holders:
+            number = schema.get_field_index(self._name)
+            first_node = sum(map(node_count, schema.types[:number]))
+            # pyarrow has not checked the sizes of the buffers in ragbag's own files.
+            self.converter = None if contents.sums else converter_for(schema[number].type)
+        else:  # a JSON file may lack a key that the others have
+            first_node, self.converter = 0, converter_for(pa.null())
         row = struct_row(
             kernels.COLUMN,
             base=address_of(contents.data),
@@ -110,7 +115,7 @@ def _member(value: Any, names: list[str]) -> Any:
         return value
     if isinstance(value, list):
         return [_member(item, names) for item in value]
-    return _member(value[names[0]], names[1:])
+    return _member(value.get(names[0]), names[1:])
 
 
 def _floats(integers: list[int | None], field: Tensor) -> Any:
