@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from ragbag.batch.gather import Fault, Gather
 from ragbag.errors import CorruptFileError, Error, SchemaError, place
 from ragbag.formats.arrow.chains import ShardMaker
-from ragbag.formats.arrow.columns import CODECS
 from ragbag.formats.arrow.kernels import general, levels, locate, pages
 from ragbag.formats.arrow.objects import BY_PYARROW, read_objects
 from ragbag.formats.arrow.seal import REMEDY
-from ragbag.kernels.memory import address_of, load_word, view_at
+from ragbag.formats.arrow.value_compression import unpack
+from ragbag.kernels.memory import address_of
 from ragbag.kernels.status import OK
 from ragbag.reader.backend import Derive, Locator, Place
 from ragbag.reader.decode import Reading
 from ragbag.schema import List, Tensor
-from ragbag.schema.dtypes import Array, Int64Array
+from ragbag.schema.dtypes import Int64Array
 
 
 class ArrowLocator(Locator):
@@ -69,7 +67,7 @@ class ArrowLocator(Locator):
         )
         if status != OK or not packed["codec"].any():
             return status
-        return _unpack(gather, self.layout.roots[number].number, packed[packed["codec"] > 0])
+        return unpack(gather, self.layout.roots[number].number, packed[packed["codec"] > 0])
 
     def explain(self, status: int, fault: Fault, where: Place) -> Error:
         at, wanted = place(where.file, where.record, fault.field), self.schema[fault.field]
@@ -86,30 +84,3 @@ class ArrowLocator(Locator):
         return CorruptFileError(
             f"{at}: its offsets, sizes or compressed data are damaged. {REMEDY}"
         )
-
-
-def _unpack(gather: Gather, column: int, packed: Array) -> int:
-    """Decompress values, and put them. pyarrow lets other threads run meanwhile."""
-    codecs = {number: pa.Codec(CODECS[number]) for number in set(packed["codec"].tolist())}
-    addresses = packed["address"]
-    for row, (address, size, codec, header, _, _, position) in enumerate(packed.tolist()):
-        raw_size = load_word(header, 0)
-        if size != raw_size and not gather.is_measuring:
-            try:
-                raw = _decompressed(codecs[codec], pa.py_buffer(view_at(address, size)), raw_size)
-            except (pa.ArrowException, OSError):
-                gather.blame(position)
-                return levels.OUT_OF_BOUNDS
-            gather.held.append(values := np.frombuffer(raw, np.uint8))
-            addresses[row] = address_of(values)
-    return general.put_unpacked(gather.address, column, address_of(packed), len(packed))
-
-
-def _decompressed(codec: Any, frame: Any, size: int) -> Any:
-    if codec.name != "lz4":
-        return codec.decompress(frame, size)
-    # `decompress` would not say that an LZ4 frame fell short, and would leave the rest unwritten.
-    raw = pa.CompressedInputStream(pa.BufferReader(frame), codec.name).read_buffer(size + 1)
-    if raw.size != size:
-        raise pa.ArrowInvalid("the frame has another size")
-    return raw

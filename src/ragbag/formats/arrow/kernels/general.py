@@ -8,6 +8,7 @@ from ragbag.formats.arrow.kernels import levels
 from ragbag.formats.arrow.kernels.levels import (
     LEVEL_BYTES,
     OUT_OF_BOUNDS,
+    bit_at,
     check_bytes,
     level_at,
     number_at,
@@ -23,13 +24,12 @@ from ragbag.formats.arrow.kernels.locate import (
 )
 from ragbag.kernels import gather
 from ragbag.kernels.gather import NO_SCRATCH, VARIES, column_of, has_scratch, header_at
-from ragbag.kernels.jit import gil_kernel, helper, inline, kernel
+from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
     WORD,
     copy_bytes,
     load_i32,
     load_i64,
-    load_u8,
     prefetch,
     set_word,
     store_u8,
@@ -50,7 +50,9 @@ TASK, task_at = struct("level", "row", "count", "entry", "position")
 TASK_BYTES = TASK.itemsize
 
 # A compressed value, which Python decompresses and then hands to `put_unpacked`.
-PACKED, packed_at = struct("address", "size", "codec", "header", "rank", "entry", "position")
+PACKED, packed_at = struct(
+    "address", "size", "raw_size", "codec", "shape", "rank", "entry", "position"
+)
 PACKED_BYTES = PACKED.itemsize
 
 
@@ -118,11 +120,6 @@ def _add_task(address: int, level: int, row: int, count: int, entry: int, positi
     return address + TASK_BYTES
 
 
-@inline
-def _bit(bits: int, index: int) -> int:
-    return (load_u8(bits + (index >> 3)) >> (index & 7)) & 1
-
-
 @helper
 def _put_row(table: int, column: Any, task: Any, step: int, shape: int, packed: int) -> int:
     """Follow one row down its chain. For a List, stop at its lists and add a task for the items."""
@@ -140,7 +137,7 @@ def _put_row(table: int, column: Any, task: Any, step: int, shape: int, packed: 
         if not 0 <= low <= high <= level.length:
             return OUT_OF_BOUNDS
         for index in range(low, high if level.validity else low):
-            has_nulls |= not _bit(level.validity, index)
+            has_nulls |= not bit_at(level.validity, index)
         if has_nulls and is_whole_row:
             return IS_NULL
         if level.kind == levels.VALUES or level.kind == levels.BITS or level.kind == levels.VIEWS:
@@ -195,7 +192,8 @@ def _put_row(table: int, column: Any, task: Any, step: int, shape: int, packed: 
                 return OUT_OF_BOUNDS
         note = packed_at(packed + task.position * PACKED_BYTES)
         note.address, note.size, note.codec = start, value + size - start, codec
-        note.header, note.rank, note.entry, note.position = value, packed_rank, entry, task.position
+        note.raw_size, note.shape, note.rank = load_i64(value), value + WORD, packed_rank
+        note.entry, note.position = entry, task.position
         return OK
     if rank == NO_SHAPE:
         return gather.put(table, column, entry, value, size)
@@ -251,10 +249,10 @@ def _value_bytes(
     value = header.scratch
     for index in range(low, high):
         target = value + (index - low) * width
-        if has_nulls and not _bit(level.validity, index):
+        if has_nulls and not bit_at(level.validity, index):
             copy_bytes(target, column.default, width)
         elif is_bits:
-            store_u8(target, _bit(level.data, index))
+            store_u8(target, bit_at(level.data, index))
         else:
             copy_bytes(target, level.data + index * width, width)
     gather.keep_scratch(table, column, size)
@@ -270,17 +268,16 @@ def _put_empty(table: int, column: Any, entry: int, shape: int) -> int:
     return gather.put_shaped(table, column, entry, 0, 0, shape, column.rank)
 
 
-@gil_kernel
+@kernel
 def put_unpacked(table: int, column_number: int, packed: int, count: int) -> int:
     """Accept packed values, whose `address` now points at their raw bytes."""
     column = column_of(table, column_number)
     for address in range(packed, packed + count * PACKED_BYTES, PACKED_BYTES):
         note = packed_at(address)
-        header_at(table).position, size = note.position, load_i64(note.header)
+        header_at(table).position, size = note.position, note.raw_size
         if note.rank == column.rank > 0:
-            shape = note.header + WORD
             status = gather.put_shaped(
-                table, column, note.entry, note.address, size, shape, note.rank
+                table, column, note.entry, note.address, size, note.shape, note.rank
             )
         else:
             status = gather.put(table, column, note.entry, note.address, size)

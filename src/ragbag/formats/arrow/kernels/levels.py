@@ -11,7 +11,7 @@ from typing import Any
 from ragbag.formats.arrow.kernels.checksums import SOUND, first_damage
 from ragbag.kernels.gather import FIRST_FORMAT_STATUS, fail
 from ragbag.kernels.jit import inline
-from ragbag.kernels.memory import load_i32, load_i64, struct
+from ragbag.kernels.memory import load_i32, load_i64, load_u8, struct
 from ragbag.kernels.status import OK
 
 # Kinds of level. `width` is in bytes, unless the comment says otherwise.
@@ -48,6 +48,11 @@ LEVEL_BYTES = LEVEL.itemsize
 def check_bytes(table: int, column: Any, level: Any, start: int, stop: int) -> int:
     damaged = first_damage(level, start, stop)
     return OK if damaged == SOUND else fail(table, BAD_CHECKSUM, column.number, damaged, 0)
+
+
+@inline
+def bit_at(bits: int, index: int) -> int:
+    return (load_u8(bits + (index >> 3)) >> (index & 7)) & 1
 
 
 @inline

@@ -1,4 +1,4 @@
-"""Where the wanted values lie, for the usual columns: no nulls, and at most one level of lists."""
+"""Where the wanted values lie, for the usual columns, which have at most one level of lists."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from ragbag.formats.arrow.kernels.levels import (
     OFFSETS,
     OUT_OF_BOUNDS,
     VALUES,
+    bit_at,
     check_bytes,
     level_at,
     number_at,
@@ -148,13 +149,13 @@ def _put_runs(
 @inline
 def _is_plain(level: Any, run: Any, width: int) -> bool:
     """Whether a run's values lie end to end in this level, with `width` bytes each."""
-    is_odd = (level.kind ^ VALUES) | (level.width ^ width) | level.validity | level.is_axis
+    is_odd = (level.kind ^ VALUES) | (level.width ^ width) | level.is_axis
     return bool(not is_odd and run.row + run.count <= level.length)
 
 
 @helper
 def _put_dense(column: Any, number: int, runs: int, stop: int, runs_end: int, ahead: int) -> int:
-    """Copy plain values of one size. Returns the first run that is anything else, or is damaged."""
+    """Copy plain values of one size. Returns the first run that needs a closer look."""
     width, entries = column.width, column.entries
     for address in range(runs, stop, RUN_BYTES):
         run = run_at(address)
@@ -167,6 +168,11 @@ def _put_dense(column: Any, number: int, runs: int, stop: int, runs_end: int, ah
             copy_value(target, level.data + start, size)
         elif copy_checking(level, start, start + size, target) != SOUND:
             return address
+        for step in range(run.count if level.validity else 0):
+            if not bit_at(level.validity, run.row + step):
+                if column.default_size != width:
+                    return address
+                copy_value(target + step * width, column.default, width)
     return stop
 
 
@@ -251,7 +257,7 @@ def put_rows(
     level, stop = level_at(address), first + count
     has_offsets = level.kind == OFFSETS
     values = level_at(address + LEVEL_BYTES) if has_offsets else level
-    if values.kind != VALUES or level.validity | values.validity | level.is_axis | column.shapes:
+    if values.kind != VALUES or values.validity | level.is_axis | column.shapes:
         return DECLINED
     if stop > level.length:
         return OUT_OF_BOUNDS
@@ -267,6 +273,10 @@ def put_rows(
 
     for row in range(first, stop):
         low, high, entry = row, row + 1, row_for(rows, position + row - first)
+        if level.validity and not bit_at(level.validity, row):
+            if gather.put_missing(table, column, entry) != OK:
+                return DECLINED
+            continue
         if has_offsets:
             low, high = (
                 number_at(level.data, level.width, low),
