@@ -46,7 +46,10 @@ def decode_images(field: Image, images: Sequence[Stored], draws: Array) -> Any:
 
 
 class Headers:
-    """Those of a column of images. One kernel reads the usual JPEGs', and Python reads the rest."""
+    """The headers of a column of images. One kernel reads those of all the usual JPEGs.
+
+    `sources` has a `frame.SOURCE` for each image, whose memory this object keeps alive.
+    """
 
     def __init__(self, field: Image, images: Sequence[Stored]) -> None:
         self._field, self._images = field, images

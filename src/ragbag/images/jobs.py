@@ -40,6 +40,7 @@ def fill_together(
     rows, columns = size or (0, 0)
     has_jpeg, *needs = fill.plan_jobs(address_of(jobs), len(jobs), *tables, rows, columns, channels)
     library = jpeg.kernel_library(channels) if has_jpeg else None
+    # Powers of two let batches that differ take turns in the same few blocks of the pool.
     scratches = [buffers.empty((1 << need.bit_length(),), UINT8, is_scratch=True) for need in needs]
     fill.fill_pictures(
         address_of(jobs),

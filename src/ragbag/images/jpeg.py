@@ -1,4 +1,4 @@
-"""The usual JPEGs, decoded by libjpeg-turbo straight into ragbag's memory."""
+"""The two copies of libjpeg-turbo: Pillow's for the kernels, and simplejpeg's for what is left."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ import functools
 import numpy as np
 
 from ragbag.images.kernels import libjpeg
-from ragbag.images.pillow import JPEG_MAGIC, damaged, library
+from ragbag.images.pillow import damaged, library
 from ragbag.schema.dtypes import Array
 
-MAGIC = JPEG_MAGIC
+MAGIC = b"\xff\xd8\xff"
 _COLORSPACES = {1: "GRAY", 3: "RGB", 4: "RGBA"}
 
 

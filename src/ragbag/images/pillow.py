@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ragbag.errors import IS_LFS_POINTER, LFS_POINTER, BadValueError, UndecodableError, import_extra
+from ragbag.images.kernels.markers import MARKER, START_OF_IMAGE
 from ragbag.images.orientation import ORIENTATIONS, UPRIGHT
 from ragbag.schema.dtypes import Array
 
@@ -18,8 +19,6 @@ FORMATS = (
     *("PPM", "QOI", "ICO", "PCX", "SGI", "TGA"),
 )
 """Pillow knows more, but hands some of those to other programs. TGA is last, as it has no magic."""
-
-JPEG_MAGIC = b"\xff\xd8\xff"
 
 MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 """Pillow's names for 8-bit pixels, by their number of channels."""
@@ -47,7 +46,7 @@ def open_picture(data: bytes) -> Any:
     except pillow.UnidentifiedImageError:
         if data.startswith(LFS_POINTER):
             raise BadValueError(f"it {IS_LFS_POINTER}") from None
-        if data.startswith(JPEG_MAGIC):
+        if data.startswith(bytes([MARKER, START_OF_IMAGE])):
             raise damaged("its header is damaged, or it is a JPEG of more than 8 bits") from None
         raise UndecodableError(
             f"expected a JPEG or PNG, or another image file, but found {len(data)} bytes that "

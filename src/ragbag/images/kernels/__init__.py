@@ -1,1 +1,1 @@
-"""Compiled steps around the codec libraries: cutting a JPEG down, and resizing."""
+"""Compiled steps around the codec libraries: a JPEG's headers and codes, crops and resizing."""

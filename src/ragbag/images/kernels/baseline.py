@@ -88,12 +88,13 @@ COMPONENT, component_at = struct(
 COMPONENT_BYTES = COMPONENT.itemsize
 
 # The working memory: these, then the bare scan, the lists of block starts, and the new headers.
+# PLACES has each coefficient's offset in its block, and BAND the blocks that were last decoded.
 COMPONENTS = FILE.itemsize
 BLOCK_COMPONENTS = COMPONENTS + MAX_COMPONENTS * COMPONENT_BYTES
 CURSOR = BLOCK_COMPONENTS + MAX_MCU_BLOCKS * WORD
 PLACES = CURSOR + block_starts.CURSOR_BYTES
 UNREAD = PLACES + 2 * COEFFICIENTS
-BAND = (UNREAD + MAX_COMPONENTS * BAND_BLOCKS * WORD) + 63 & -64
+BAND = UNREAD + MAX_COMPONENTS * BAND_BLOCKS * WORD
 STATES = BAND + BAND_BLOCKS * BLOCK_BYTES
 TABLES = STATES + MAX_MCU_BLOCKS * block_starts.BLOCK_STATES_BYTES
 SCAN = TABLES + 2 * TABLE_IDS * TABLE_BYTES

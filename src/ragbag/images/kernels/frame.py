@@ -58,6 +58,7 @@ def describe_jpegs(sources: int, sizes: int, spans: int, count: int, orient: boo
 
 @gil_kernel
 def usual_frame(data: int, size: int) -> tuple[int, int, int]:
+    """`_usual_frame`, for Python."""
     return _usual_frame(data, size)
 
 

@@ -2,6 +2,8 @@
 
 libjpeg reports an error by calling a handler that must not return. So each call is made under
 `setjmp`, and the handler jumps back. Warnings, which are of damaged data, stop it in the same way.
+
+For a file that `baseline` has prepared, libjpeg is handed the coefficients and reads no codes.
 """
 
 from __future__ import annotations
@@ -55,7 +57,7 @@ ERRORS, CLIENT_DATA, OUT_COLOR_SPACE, SCALE_NUM, SCALE_DENOM = 0, 24, 64, 68, 72
 DO_FANCY_UPSAMPLING, OUTPUT_WIDTH, OUTPUT_HEIGHT, OUTPUT_COMPONENTS = 100, 136, 140, 148
 OUTPUT_SCANLINE = 168
 TABLE_POINTERS, TABLE_POINTERS_BYTES = 200, 12 * WORD
-ENTROPY_FROM_END = 5 * WORD
+ENTROPY_FROM_END = 5 * WORD  # the pointer to the entropy decoder is the fifth from last member
 ERROR_EXIT, EMIT_MESSAGE = 0, 8
 JCS_GRAYSCALE, JCS_RGB, JCS_EXT_RGBA = 1, 2, 12
 

@@ -1,4 +1,4 @@
-"""JPEG's markers, and the zeros that keep coded data from looking like them."""
+"""JPEG's markers and segments, and the zeros that keep coded data from looking like them."""
 
 from __future__ import annotations
 
