@@ -123,10 +123,11 @@ def walk_example(table: int, walk: Any, message: Span) -> int:
             continue
         is_example = True
         space = FEATURE if tag == FIELD_1 else FEATURE_LIST
-        while True:
-            entries = Span(_walk_short_entries(walk, entries, space), entries.end)
-            if size_of(entries) == 0:
-                break
+        while size_of(entries) > 0:
+            if size_of(entries) >= SHORT_ENTRY_BYTES and load_u8(entries.start + 1) < MORE:
+                entries = Span(_walk_short_entries(walk, entries, space), entries.end)
+                if size_of(entries) == 0:
+                    break
             status, is_entry, key, value, entries = _read_entry(table, entries)
             if status != OK:
                 return status

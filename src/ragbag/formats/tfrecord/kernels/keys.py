@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ragbag.formats.tfrecord.kernels.wire import last_bytes
-from ragbag.kernels.jit import gil_kernel, helper, inline
+from ragbag.kernels.jit import gil_kernel, inline
 from ragbag.kernels.memory import (
     WORD,
     address_of,
@@ -73,7 +73,7 @@ def is_full(table_address: int) -> bool:
     return bool(table.count == table.capacity)
 
 
-@helper
+@inline
 def number_of(table_address: int, name: Span, space: int) -> int:
     """The key's number. A new key is added while there is room, and is NOT_FOUND after that.
 

@@ -24,11 +24,13 @@ from ragbag.reader.kernels.shards import find_shard, row_for
 
 NO_KEY = -1
 WALK_BYTES = example.WALK.itemsize
+
+# Shuffled records lie far apart, so each waits for memory three times: for its entry in the index,
+# for the CPU to look up its pages, and for its bytes. All three are started well ahead. The CPU
+# overlaps page look-ups only if they come close together, so the first two are done in groups.
+GROUP = 32
 RECORDS_AHEAD = 8
-"""While one record is checked, the one that comes this many later is fetched from memory."""
-PAGE_GROUP = 32
-"""Each shuffled record lies on pages that the CPU must look up, and it overlaps those look-ups only
-if they come close together. So it is made to look up the pages of this many records at a time."""
+RING = 4 * GROUP  # holds the records from the one that is being read to the furthest one ahead
 MAX_PREFETCH_BYTES = 16 * 2**10
 
 DESCRIPTOR, descriptor_at = struct("data", "size", "offsets")
@@ -40,31 +42,41 @@ PLAN, plan_at = struct(
     "bindings",  # (sets, fields) BINDINGs
     "fields",
 )
-FOUND, found_at = struct("start", "end")
+FOUND, found_at = struct("shard", "index_entry", "start", "end")
 FOUND_BYTES = FOUND.itemsize
+RING_BYTES = RING * FOUND_BYTES
 
 
 @inline
-def _find_records(shards: int, indices: int, count: int, found: int) -> None:
-    """Note where each record lies. The index loads overlap, as none waits for another."""
-    for position in range(count):
-        address, number = find_shard(shards, word_at(indices, position))
-        shard, record = descriptor_at(address), found_at(found + position * FOUND_BYTES)
-        start, stop = word_at(shard.offsets, number), word_at(shard.offsets, number + 1)
-        is_inside = 0 <= start <= stop <= shard.size
-        record.start, record.end = shard.data + start, shard.data + (stop if is_inside else start)
+def _found(ring: int, position: int) -> Any:
+    return found_at(ring + (position & (RING - 1)) * FOUND_BYTES)
 
 
 @inline
-def _record(found: int, position: int) -> Span:
-    record = found_at(found + position * FOUND_BYTES)
-    return Span(record.start, record.end)
+def _record(ring: int, position: int) -> Span:
+    return Span(_found(ring, position).start, _found(ring, position).end)
 
 
 @inline
-def _look_up_pages(found: int, first: int, stop: int) -> None:
+def _find_index_entries(ring: int, shards: int, indices: int, first: int, stop: int) -> None:
     for position in range(first, stop):
-        record = _record(found, position)
+        found = _found(ring, position)
+        found.shard, number = find_shard(shards, word_at(indices, position))
+        found.index_entry = descriptor_at(found.shard).offsets + WORD * number
+        prefetch(found.index_entry)
+
+
+@inline
+def _find_records(ring: int, first: int, stop: int) -> None:
+    """Follow the index entries that have been found, and start to look up the records' pages."""
+    for position in range(first, stop):
+        found = _found(ring, position)
+        shard = descriptor_at(found.shard)
+        start, end = word_at(found.index_entry, 0), word_at(found.index_entry, 1)
+        is_inside = 0 <= start <= end <= shard.size
+        found.start, found.end = shard.data + start, shard.data + (end if is_inside else start)
+    for position in range(first, stop):
+        record = _record(ring, position)
         prefetch(record.start)
         prefetch(record.start + (size_of(record) >> 1))
         prefetch(record.end - 1)
@@ -81,12 +93,13 @@ def _expect_scalars(table: int, plan: Any, walk: Any) -> None:
 
 @kernel
 def ask_for_records(table: int, shards: int, indices: int, first: int, stop: int) -> None:
-    if not has_scratch(table, FOUND_BYTES):
+    if not has_scratch(table, RING_BYTES):
         return
-    found = header_at(table).scratch
+    ring = header_at(table).scratch
     for position in range(first, stop):
-        _find_records(shards, indices + WORD * position, 1, found)
-        ask_for_pages(found_at(found).start, found_at(found).end)
+        _find_index_entries(ring, shards, indices, position, position + 1)
+        _find_records(ring, position, position + 1)
+        ask_for_pages(_record(ring, position).start, _record(ring, position).end)
 
 
 @kernel
@@ -94,24 +107,25 @@ def locate(table: int, plan_address: int, shards: int, indices: int, rows: int, 
     """Check each record and put its values. After a failure, the header says at which position."""
     plan, header = plan_at(plan_address), header_at(table)
     walk_bytes = WALK_BYTES + plan.key_count * example.SLOT_BYTES
-    if not has_scratch(table, walk_bytes + count * FOUND_BYTES):
+    if not has_scratch(table, walk_bytes + RING_BYTES):
         return NO_SCRATCH
-    walk_address, found = header.scratch, header.scratch + walk_bytes
-    header.scratch = found + count * FOUND_BYTES
+    walk_address, ring = header.scratch, header.scratch + walk_bytes
+    header.scratch = ring + RING_BYTES
     fill_bytes(walk_address, 0, walk_bytes)
     walk = example.walk_at(walk_address)
     walk.keys, walk.slots = plan.keys, walk_address + WALK_BYTES
     _expect_scalars(table, plan, walk)
-    _find_records(shards, indices, count, found)
 
-    _look_up_pages(found, 0, min(RECORDS_AHEAD, count))
+    _find_index_entries(ring, shards, indices, 0, min(RECORDS_AHEAD + GROUP, count))
+    _find_records(ring, 0, min(RECORDS_AHEAD, count))
     for position in range(count):
         ahead = position + RECORDS_AHEAD
-        if position % PAGE_GROUP == 0:
-            _look_up_pages(found, ahead, min(ahead + PAGE_GROUP, count))
-        later = _record(found, min(ahead, count - 1))
+        if position % GROUP == 0:
+            _find_records(ring, ahead, min(ahead + GROUP, count))
+            _find_index_entries(ring, shards, indices, ahead + GROUP, min(ahead + 2 * GROUP, count))
+        later = _record(ring, min(ahead, count - 1))
         wanted = Span(later.start, min(later.end, later.start + MAX_PREFETCH_BYTES))
-        status, payload = framing.read_header(_record(found, position))
+        status, payload = framing.read_header(_record(ring, position))
         if status == OK:
             status = framing.check_payload(payload, wanted)
         if status == OK:
