@@ -152,6 +152,18 @@ def test_mix_goes_on_under_views_that_read_only_some_fields(view):
     assert {n for _ in range(16) for n in flat(loader)} == set(range(160))
 
 
+def test_filter_of_a_mix_must_give_the_same_answers_when_it_runs_again():
+    sample, seen = rb.mix([numbers(99)], [1], size=9), set()
+    with pytest.raises(rb.Error, match="keeps other records"):
+        sample.filter(lambda r: not (r["id"] in seen or seen.add(r["id"])), batched=False)
+    limit = 50
+    loader = rb.Loader(sample.filter(lambda batch: batch["id"] < limit), 9)
+    limit = 20
+    assert max(flat(loader)) > limit
+    with pytest.raises(rb.Error, match="keeps other records"):
+        flat(loader)
+
+
 def test_zip_refuses_a_mix_whose_records_would_lose_their_partners():
     sample, partners = rb.mix([numbers(99)], [1], size=9), numbers(9).rename({"id": "other"})
     with pytest.raises(rb.Error, match="Zip the datasets first"):

@@ -123,9 +123,8 @@ class Calls:
         results = call(lambda: [self._function(each, *more) for each in records.given()])
         if not results or not all(isinstance(each, Mapping) for each in results):
             return results
-        columns = self._columns(
-            list(map(unread, results, range(len(results)))), request.indices[start:stop]
-        )
+        plain = [unread(result, row) for row, result in enumerate(results)]
+        columns = self._columns(plain, request.indices[start:stop])
         return _with_inputs(records.with_whole_columns(columns), batch, ready, rest)
 
     def _use(self, batch: dict[str, Deferred], name: str) -> Any:

@@ -16,9 +16,9 @@ from ragbag.cpus import usable_cpus
 from ragbag.dataset.calls import Calls
 from ragbag.dataset.remade import for_every_epoch
 from ragbag.dataset.views import Selected
-from ragbag.errors import SchemaError
+from ragbag.errors import SchemaError, UsageError
 from ragbag.progress import Progress
-from ragbag.schema.dtypes import Array
+from ragbag.schema.dtypes import Array, Int64Array
 from ragbag.schema.media import Media
 from ragbag.source import Request, Source
 from ragbag.turns import on_behalf
@@ -31,11 +31,30 @@ TWICE_TRIED_RECORDS = 256
 
 def filtered(source: Source, function: Callable[..., Any], *, batched: bool) -> Source:
     keep = functools.partial(_kept, function=function, batched=batched)
-    return for_every_epoch(keep(source), source, keep)
+    kept = keep(source)
+    if not (source.facts.is_sample and len(kept)):
+        return Selected(source, kept)
+    tried = Selected(source, range(min(len(source), kept[0] + TWICE_TRIED_RECORDS)))
+    again = functools.partial(_filtered_again, keep, tried, kept[kept < len(tried)])
+    again(Selected(source, range(0)))  # to refuse such a function now, and not in the next epoch
+    return for_every_epoch(Selected(source, kept), source, again)
 
 
-def _kept(source: Source, function: Callable[..., Any], *, batched: bool) -> Selected:
-    """The records that the function keeps. The seed is fixed, so all ranks keep the same ones.
+def _filtered_again(
+    keep: Callable[[Source], Int64Array], tried: Source, kept: Int64Array, later: Source
+) -> Source:
+    """A later epoch of a mix, filtered by a function that must still keep what it kept before."""
+    if not np.array_equal(keep(tried), kept):
+        raise UsageError(
+            "this mix goes on to other records in each epoch, so its filter must run again, but "
+            "the function now keeps other records than it did. Filter the datasets first and "
+            "then mix them or, to keep this sample, filter mixed.select(slice(None))."
+        )
+    return Selected(later, keep(later))
+
+
+def _kept(source: Source, function: Callable[..., Any], *, batched: bool) -> Int64Array:
+    """The indices that the function keeps. The seed is fixed, so all ranks keep the same ones.
 
     The function gets the batches in their order, as it may remember what it has seen.
     """
@@ -63,7 +82,7 @@ def _kept(source: Source, function: Callable[..., Any], *, batched: bool) -> Sel
             count = min(GROWTH * len(mask), MAX_BATCH_RECORDS, fitting)
             if is_fetched and calls.used:  # the next file or row group is got meanwhile
                 calls.reader.latest.expect(np.array([min(total - 1, start + GROWTH * count)]))
-    return Selected(source, np.flatnonzero(keep))
+    return np.flatnonzero(keep)
 
 
 def _mask_of(calls: Calls, request: Request, batches: Any) -> tuple[Array, int]:
