@@ -64,7 +64,7 @@ class Headers:
             files = (b"" if isinstance(each, np.ndarray) else each for each in images)
             self._files = [np.frombuffer(file, UINT8) for file in files]
             spans = np.array([(address_of(file), len(file)) for file in self._files], np.int64)
-        tables = map(address_of, (self.sources, self.sizes, spans))
+        tables = address_of(self.sources), address_of(self.sizes), address_of(spans)
         frame.describe_jpegs(*tables, len(images), bool(field.orient))
         for row, source in enumerate(self.sources["source"].tolist()):
             if not source:

@@ -36,7 +36,8 @@ def fill_together(
     Gives the numbers of those left to do: the JPEGs that libjpeg found fault with, and the pictures
     that have no source.
     """
-    jobs, tables = np.empty(len(sources), fill.JOB), map(address_of, (sources, boxes, flips))
+    jobs = np.empty(len(sources), fill.JOB)
+    tables = address_of(sources), address_of(boxes), address_of(flips)
     rows, columns = size or (0, 0)
     has_jpeg, *needs = fill.plan_jobs(address_of(jobs), len(jobs), *tables, rows, columns, channels)
     library = jpeg.kernel_library(channels) if has_jpeg else None

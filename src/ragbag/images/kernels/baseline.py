@@ -309,7 +309,7 @@ def _pass_restart(scratch: int) -> bool:
     file.position = 8 * (marker + 2)
     for block in range(file.blocks):
         _component_of(scratch, block).dc = 0
-    return load_be16(scratch + marker) == MARKER << 8 | expected
+    return bool(load_be16(scratch + marker) == MARKER << 8 | expected)
 
 
 @inline
