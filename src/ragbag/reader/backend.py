@@ -114,6 +114,13 @@ class Locator(abc.ABC):
             for field in (each.field, each.gathered)
         )
 
+    def left_in_place(self, request: Request) -> set[str]:
+        """The fields that need no copy, as they will be padded or decoded from where they lie."""
+        if self.derived:  # padding must then wait for the finished columns
+            return set()
+        padded = set() if request.pad is False else self.layout.padded(request.pad)
+        return padded - self.decoders.keys() | (set() if request.encoded else self.viewed_fields)
+
     @abc.abstractmethod
     def locate(self, gather: Gather, shards: int, indices: int, rows: int, count: int) -> int:
         """Put records into a gather, and return a status. The middle three are addresses."""

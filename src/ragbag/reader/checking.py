@@ -12,7 +12,8 @@ from ragbag.errors import CorruptFileError, Error, SchemaError
 from ragbag.progress import Progress
 from ragbag.reader.decode import damage_in
 from ragbag.reader.file_list import for_each
-from ragbag.reader.file_source import PASS_BYTES, FileSource
+from ragbag.reader.file_source import FileSource
+from ragbag.reader.measuring import PASS_BYTES
 from ragbag.schema.dtypes import Int64Array
 from ragbag.schema.fields import leaf_of
 from ragbag.schema.media import Media
