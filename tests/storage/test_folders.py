@@ -116,6 +116,18 @@ def test_append_refuses_fields_that_do_not_merge(folder, change):
     assert names_in(folder) == before
 
 
+def test_append_refuses_labels_that_stand_for_other_classes(folder):
+    def append(*names):
+        write(folder, [{"label": 0}], append=True, metadata={"class_names": {"label": names}})
+
+    append("cat", "dog")
+    append("cat")
+    with pytest.raises(rb.SchemaError, match=r"0 stands for 'dog'.*'cat'"):
+        append("dog", "fox")
+    ds = rb.open(folder)
+    assert (len(ds), ds.metadata["class_names"]) == (2, {"label": ["cat", "dog"]})
+
+
 def test_a_clash_with_a_job_that_committed_meanwhile_is_refused(folder):
     writer = rb.Writer(folder, append=True)
     writer.append({"id": 0.5})

@@ -15,7 +15,9 @@ from ragbag.source import Source
 
 def common_meanings(sources: Iterable[Source]) -> dict[str, Any]:
     """Those of `Facts.meanings`, for all the sources together. Raises if two disagree."""
-    return _merged((f"dataset {n}", _usable_meanings(source)) for n, source in enumerate(sources))
+    return merged_meanings(
+        (f"dataset {n}", _usable_meanings(source)) for n, source in enumerate(sources)
+    )
 
 
 def _usable_meanings(source: Source) -> dict[str, Any]:
@@ -36,10 +38,10 @@ def check_classes_of_files(source: FileSource) -> None:
         if isinstance(classes, dict):
             lists = {n: each for n, each in classes.items() if isinstance(each, list)}
             by_file.append((place(file.name), {n: lists[n] for n in lists if n in names}))
-    _merged(by_file)
+    merged_meanings(by_file)
 
 
-def _merged(found: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, Any]:
+def merged_meanings(found: Iterable[tuple[str, Mapping[str, Any]]]) -> dict[str, Any]:
     """`found` has each part's name and meanings. A list of classes may go on where another ends."""
     common: dict[str, Any] = {}
     for part, meanings in found:

@@ -7,8 +7,10 @@ import dataclasses
 import functools
 import os
 import weakref
+from typing import Any
 
 from ragbag.batch.columns import Batch
+from ragbag.dataset.meanings import merged_meanings
 from ragbag.errors import SchemaError, UsageError, place
 from ragbag.formats.catalog import CATALOG
 from ragbag.formats.registry import ARROW, TFRECORD, Registered, format_by_name, format_of
@@ -46,6 +48,7 @@ class FolderTarget(Target):
             raise UsageError(f"{place(folder.name)}: pass append=True or overwrite=True, not both.")
         size = parse_size("shard_size", SHARD_SIZE if shard_size is None else shard_size)
         self._name, self._metadata = folder.name, plain_metadata(options.metadata, folder.name)
+        self._class_names = _class_names_in(self._metadata)
         chosen = format_by_name(folder.base_name, format)
         self._job = Job(folder, "append" if append else "overwrite" if overwrite else "create")
         self._abandon = weakref.finalize(self, _abandon, self._job, os.getpid())
@@ -104,9 +107,19 @@ class FolderTarget(Target):
         for fields in folder.contents.fields:
             committed = self._merged(committed, parse_schema(fields), "the folder's other records")
         joined = self._merged(committed, _comparable(schema), "the folder's records")
+        earlier = [each.metadata for each in folder.manifests] if self._class_names else []
         if schema and beside.files and len(loose := ours.source(beside.files, ReadOptions())):
+            earlier.insert(0, loose.facts.metadata())
             self._merged(_comparable(loose.schema), joined, "the folder's records")
+        if self._class_names:
+            self._join_classes(earlier)
         return Joined(format_schema(joined if has_records else committed), beside.split)
+
+    def _join_classes(self, earlier: list[dict[str, Any]]) -> None:
+        """The last job's class names are the folder's, so they must fit the earlier labels too."""
+        found = [("the folder", _class_names_in(metadata)) for metadata in earlier]
+        found.append((f"the records for {place(self._name)}", self._class_names))
+        self._metadata["class_names"] = self._class_names | merged_meanings(found)
 
     def _merged(self, earlier: Schema, schema: Schema, whose: str) -> Schema:
         if not (earlier and schema):
@@ -123,6 +136,11 @@ class FolderTarget(Target):
                 )
             merged[name] = field
         return merged
+
+
+def _class_names_in(metadata: dict[str, Any]) -> dict[str, Any]:
+    names = metadata.get("class_names")
+    return names if isinstance(names, dict) else {}
 
 
 def _comparable(schema: Schema) -> dict[str, Field]:
