@@ -119,7 +119,7 @@ class FolderTarget(Target):
         """The last job's class names are the folder's, so they must fit the earlier labels too."""
         found = [("the folder", _class_names_in(metadata)) for metadata in earlier]
         found.append((f"the records for {place(self._name)}", self._class_names))
-        self._metadata["class_names"] = self._class_names | merged_meanings(found)
+        self._metadata["class_names"] |= merged_meanings(found)
 
     def _merged(self, earlier: Schema, schema: Schema, whose: str) -> Schema:
         if not (earlier and schema):
@@ -139,8 +139,10 @@ class FolderTarget(Target):
 
 
 def _class_names_in(metadata: dict[str, Any]) -> dict[str, Any]:
-    names = metadata.get("class_names")
-    return names if isinstance(names, dict) else {}
+    """Users may write any metadata, and only a list for a field is taken to name its classes."""
+    given = metadata.get("class_names")
+    pairs = given.items() if isinstance(given, dict) else ()
+    return {field: names for field, names in pairs if isinstance(names, list)}
 
 
 def _comparable(schema: Schema) -> dict[str, Field]:
