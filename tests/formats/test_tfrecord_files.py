@@ -118,7 +118,7 @@ def test_damaged_compressed_files(file, compress):
         data[:-1],
         data[: len(data) // 2],
         flipped(data, len(data) - 2),
-        data + bytes(9),
+        data + b"more bytes",
     ):
         with pytest.raises(rb.CorruptFileError, match=r"data.tfrecord', record \d, offset"):
             rb.open(file(damaged))
