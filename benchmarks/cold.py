@@ -28,6 +28,7 @@ from benchmarks.harness import (
     wanted,
     warm,
 )
+from benchmarks.jobs import flat
 
 TITLE = "First epochs and cold files"
 
@@ -48,18 +49,30 @@ def run() -> Iterator[Row]:
         mean = geometric_mean("Arrow, first shuffled epoch, mean of 3 record sizes", rows, 2)
         yield dataclasses.replace(mean, headline=False)
     if wanted("cold") and IO_COUNTS.exists():
-        with scratch() as folder:
-            yield from _cold(_write(folder, COLD_RECORD_BYTES, scaled(COLD_RECORDS)))
+        for is_ragged in (True, False):
+            with scratch() as folder:
+                path = _write(folder, COLD_RECORD_BYTES, scaled(COLD_RECORDS), is_ragged=is_ragged)
+                yield _scattered(path, "varying sizes" if is_ragged else "one size")
+                yield from () if is_ragged else _whole_epochs(path)
 
 
-def _write(folder: Path, size: int, count: int) -> Path:
+def _write(folder: Path, size: int, count: int, *, is_ragged: bool = False) -> Path:
     shape = min(count, WRITE_BYTES // size), size
     values = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     with rb.Writer(path := folder / "ours.arrow") as writer:
         for start in range(0, count, len(values)):
-            writer.extend({"x": values[: count - start]})
+            part = values[: count - start]
+            writer.extend({"x": _cut_anew(part) if is_ragged else part})
     os.sync()
     return path
+
+
+def _cut_anew(values: np.ndarray) -> rb.Ragged:
+    """As many records of the same mean size, which differ by up to a half."""
+    count, size = values.shape
+    moves = np.random.default_rng(0).integers(-size // 4, size // 4, count + 1)
+    moves[[0, -1]] = 0
+    return rb.Ragged(values.ravel(), np.arange(count + 1) * size + moves)
 
 
 def _epoch(path: Path, batch: int, shuffle: bool | str) -> int:
@@ -98,15 +111,20 @@ def _taken(path: Path, size: int, batch: int) -> int:
         return sum(pool.map(take, np.array_split(order, CPUS)))
 
 
-def _cold(path: Path) -> Iterator[Row]:
+def _scattered(path: Path, sizes: str) -> Row:
     count = len(rb.open(path))
     rb.open(path)[[0, count - 1]]  # loads the kernels, which would count as reads
     indices = np.random.default_rng(0).integers(count, size=scaled(SCATTERED_RECORDS))
     drop_pages(path)
     before = bytes_from_disk()
-    used = rb.open(path)[indices]["x"].nbytes
-    ratio, case = (bytes_from_disk() - before) / used, "cold, scattered: bytes read for each used"
-    yield Row(case, ratio, BOUND, 6, "bytes", target=1, smaller_is_better=True)
+    used = flat(rb.open(path)[indices]["x"]).nbytes
+    ratio = (bytes_from_disk() - before) / used
+    case = f"cold, scattered records of {sizes}, bytes read for each used"
+    return Row(case, ratio, BOUND, 6, "bytes", target=1, smaller_is_better=True)
+
+
+def _whole_epochs(path: Path) -> Iterator[Row]:
+    count = len(rb.open(path))
 
     def when_cold(job: Callable[[], int]) -> Callable[[], Timed]:
         def timed() -> Timed:
