@@ -96,3 +96,25 @@ def test_names_that_differ_in_one_byte_are_told_apart(tmp_path):
     path = write_payloads(tmp_path / "a", [example(record)])
     for wanted in (names, names[::3]):
         assert rb.open(path, wanted)[0] == {name: names.index(name) for name in wanted}
+
+
+@pytest.mark.parametrize("size", [1, 2, 7, 8, 9, 10, 11, 18, 19, 27, 110])
+def test_a_scalar_is_not_taken_for_the_one_that_was_expected(tmp_path, size):
+    """Each odd record follows enough usual ones for the walk to expect their keys."""
+    name = "a" * size
+    places = range(size) if size < 30 else [0, size - 1]
+    twins = [name[:at] + "b" + name[at + 1 :] for at in places] + [name + "a", name[1:]]
+    usual = {"x": [1], "y": [0.5], name: [300], "z": [4]}
+    odd = [{"x": [1], "y": [0.5], twin: [5], "z": [4]} for twin in twins]
+    odd += [usual | {name: values} for values in ([-1], [2**50], [0], None, [])]
+    odd += [{"x": [1], "y": [0.5]}, dict(reversed(usual.items()))]
+    records = [record for each in odd for record in (usual, usual, each)]
+    path = write_payloads(tmp_path / "a", map(example, records))
+    fields = {key: rb.Tensor("float32" if key == "y" else "int64", default=9) for key in usual}
+    batch = rb.open(path, fields)[:]
+    for key in usual:
+        assert batch[key].tolist() == [(record.get(key) or [9])[0] for record in records]
+
+    path = write_payloads(tmp_path / "b", map(example, [usual, usual, usual | {name: [1, 2]}]))
+    with pytest.raises(rb.SchemaError, match="record 2"):
+        rb.open(path, fields)[:]

@@ -24,24 +24,28 @@ from ragbag.storage.integrity import TRAILER_BYTES, trailer_of
 
 
 def _messages(folder, seeds, fields, expect):
-    """Scan each mutated payload, then read it with the fields of the sound ones."""
+    """Scan each mutated payload, then read it with the fields of the sound ones.
+
+    It is read both alone and after a sound record, whose keys the walk then expects again.
+    """
     (folder / "seeds").write_bytes(b"".join(map(frame, seeds)))
+    sound = frame(seeds[0])
     dataset = rb.open(folder / "seeds", fields)
-    descriptor, offsets = dataset.source.shards.get(0).descriptor, np.zeros(2, np.int64)
+    descriptor, offsets = dataset.source.shards.get(0).descriptor, np.zeros(3, np.int64)
     descriptor["offsets"] = address_of(offsets)
     arena = Arena(2**14)
 
     def case(random):
         payload = mutate(random, random.choice(seeds))
-        data = arena.copy(random, frame(payload, checksum))
+        data = arena.copy(random, sound + frame(payload, checksum))
         Scanner("case", lambda found: None, skip=False).advance(data, is_whole=True)
         descriptor["data"] = address_of(data)
-        descriptor["size"] = offsets[1] = len(data)
+        descriptor["size"], offsets[1:] = len(data), (len(sound), len(data))
         try:
-            found = dataset[0]
+            found = dataset[1]
         except rb.Error:
             return
-        assert_same(dict(records_of(dataset[[0, 0]], 2)[1]), dict(found))
+        assert_same(dict(records_of(dataset[[0, 0, 1, 1]], 4)[2]), dict(found))
         with contextlib.suppress(NoAnswerError):
             assert_same(dict(found), expect(payload))
 
@@ -93,7 +97,8 @@ def scalar_examples(folder):
     """Fields of one number, and lists of a fixed length, each have a way of their own."""
     from tensorflow.core.example.example_pb2 import SequenceExample
 
-    values = {"f": [0.5], "i": [300], "i, with a longer name": [-2], "ii": [1, 2**60, *range(70)]}
+    values = {"f": [0.5], "i": [300], "i2": [1], "i, with a longer name": [-2], "f2": [1.5]}
+    values["ii"] = [1, 2**60, *range(70)]
     shapes = {name: () if len(each) == 1 else (len(each),) for name, each in values.items()}
     fields = {
         name: rb.Tensor(LISTS[name[0]].dtype, shape, default=7) for name, shape in shapes.items()

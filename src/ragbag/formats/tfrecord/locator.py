@@ -10,7 +10,7 @@ from ragbag.batch.gather import Column, Fault, Gather
 from ragbag.errors import CorruptFileError, Error, SchemaError, place
 from ragbag.formats.tfrecord.bind import Bound, Encoding
 from ragbag.formats.tfrecord.feature_stats import KIND_NAMES, FeatureStats, Key
-from ragbag.formats.tfrecord.kernels import example, locate
+from ragbag.formats.tfrecord.kernels import entries, example, locate
 from ragbag.formats.tfrecord.kernels.keys import FEATURE, FEATURE_LIST, KeyTable
 from ragbag.formats.tfrecord.kernels.tensor_proto import PROTO_DTYPES
 from ragbag.formats.tfrecord.kernels.values import BINDING
@@ -43,7 +43,7 @@ class TFRecordLocator(Locator):
     ) -> None:
         super().__init__({name: field.reading for name, field in bound.items()}, derived, schema)
         self.bound, self._stats = bound, stats
-        self._key_numbers: dict[Key, int] = {(TAG_NAME, FEATURE): example.TAG_KEY}
+        self._key_numbers: dict[Key, int] = {(TAG_NAME, FEATURE): entries.TAG_KEY}
         self._shapes: dict[Shape, Array] = {}
         self._uses = collections.Counter(key for field in bound.values() for key in field.keys)
         """A scalar that is stored as the walk passes it cannot serve another field too."""
@@ -87,7 +87,7 @@ class TFRecordLocator(Locator):
         is_scalar &= column.fixed_bytes == column.dtype.itemsize and self._uses[field.key] == 1
         return struct_row(
             BINDING,
-            key=self._number(field.key) if field.key else example.TAG_KEY,
+            key=self._number(field.key) if field.key else entries.TAG_KEY,
             column=column.number,
             kind=encoding.kind,
             is_steps=field.key is not None and field.key[1] == FEATURE_LIST,

@@ -9,7 +9,7 @@ import numpy as np
 
 from ragbag.arguments import LARGEST_NUMBER
 from ragbag.errors import CorruptFileError, LimitError, place
-from ragbag.formats.tfrecord.kernels import example, framing, scan
+from ragbag.formats.tfrecord.kernels import entries, framing, scan
 from ragbag.formats.tfrecord.kernels.keys import FEATURE, KeyTable
 from ragbag.formats.tfrecord.tag import TAG_NAME
 from ragbag.kernels import gather
@@ -47,7 +47,7 @@ class Scanner:
         """`emit` takes the records' offsets as they are found."""
         self._file, self._emit, self._skip = file, emit, skip
         self._skipped: list[list[int | str]] = []
-        self._state, self._walk = np.zeros((), scan.SCAN), np.zeros((), example.WALK)
+        self._state, self._walk = np.zeros((), scan.SCAN), np.zeros((), entries.WALK)
         self._header = np.zeros((), gather.HEADER)
         self._whole, self._shape = _FRESH.copy(), np.zeros(MAX_RANK, np.int64)
         self._offsets = np.empty(STEP_RECORDS, np.int64)
@@ -121,7 +121,7 @@ class Scanner:
         statistics = _FRESH.repeat(self._keys.capacity, axis=0)
         statistics[: len(self._statistics)] = self._statistics
         self._statistics = statistics
-        self._slots = np.zeros(self._keys.capacity, example.SLOT)
+        self._slots = np.zeros(self._keys.capacity, entries.SLOT)
         self._met = np.zeros(self._keys.capacity, np.int64)
         self._state["tags"], self._state["statistics"] = self._tags.address, address_of(statistics)
         self._walk["keys"] = self._keys.address

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ragbag.formats.tfrecord.kernels import example, framing, varints
+from ragbag.formats.tfrecord.kernels import entries, example, framing, varints
 from ragbag.formats.tfrecord.kernels.keys import FEATURE, NOT_FOUND, number_of
 from ragbag.formats.tfrecord.kernels.values import (
     BINDING_BYTES,
@@ -23,7 +23,7 @@ from ragbag.reader.kernels.pages import ask_for_pages
 from ragbag.reader.kernels.shards import find_shard, row_for
 
 NO_KEY = -1
-WALK_BYTES = example.WALK.itemsize
+WALK_BYTES = entries.WALK.itemsize
 
 # Shuffled records lie far apart, so each waits for memory three times: for its entry in the index,
 # for the CPU to look up its pages, and for its bytes. All three are started well ahead. The CPU
@@ -87,7 +87,7 @@ def _expect_scalars(table: int, plan: Any, walk: Any) -> None:
     for field in range(plan.fields):
         binding = binding_at(plan.bindings + field * BINDING_BYTES)
         if binding.is_scalar:
-            slot = example.slot_of(walk, binding.key)
+            slot = entries.slot_of(walk, binding.key)
             slot.scalar_kind, slot.scalars = binding.kind, column_of(table, binding.column).entries
 
 
@@ -106,13 +106,13 @@ def ask_for_records(table: int, shards: int, indices: int, first: int, stop: int
 def locate(table: int, plan_address: int, shards: int, indices: int, rows: int, count: int) -> int:
     """Check each record and put its values. After a failure, the header says at which position."""
     plan, header = plan_at(plan_address), header_at(table)
-    walk_bytes = WALK_BYTES + plan.key_count * example.SLOT_BYTES
+    walk_bytes = WALK_BYTES + plan.key_count * entries.SLOT_BYTES
     if not has_scratch(table, walk_bytes + RING_BYTES):
         return NO_SCRATCH
     walk_address, ring = header.scratch, header.scratch + walk_bytes
     header.scratch = ring + RING_BYTES
     fill_bytes(walk_address, 0, walk_bytes)
-    walk = example.walk_at(walk_address)
+    walk = entries.walk_at(walk_address)
     walk.keys, walk.slots = plan.keys, walk_address + WALK_BYTES
     _expect_scalars(table, plan, walk)
 
@@ -141,7 +141,7 @@ def _put_record(table: int, plan: Any, walk: Any, row: int, payload: Span) -> in
     if not plan.keys:
         return put_bytes(table, walk, column_of(table, 0), row, binding_at(plan.bindings), payload)
     walk.row = row
-    status = example.walk_example(table, walk, payload)
+    status = entries.walk_example(table, walk, payload)
     if status != OK:
         return status
     status, set_number = _tag_number(table, plan, walk) if plan.tags else (OK, 0)
@@ -151,9 +151,9 @@ def _put_record(table: int, plan: Any, walk: Any, row: int, payload: Span) -> in
     bindings = plan.bindings + set_number * plan.fields * BINDING_BYTES
     for field in range(plan.fields):
         binding = binding_at(bindings + field * BINDING_BYTES)
-        if binding.is_scalar and example.slot_of(walk, binding.key).stored_stamp == walk.stamp:
+        if binding.is_scalar and entries.slot_of(walk, binding.key).stored_stamp == walk.stamp:
             continue
-        column, value = column_of(table, binding.column), example.value_of(walk, binding.key)
+        column, value = column_of(table, binding.column), entries.value_of(walk, binding.key)
         if binding.is_usual and put_usual_feature(table, column, row, binding, value):
             continue
         status = _put_field(table, walk, column, row, binding, value)
@@ -166,8 +166,8 @@ def _put_record(table: int, plan: Any, walk: Any, row: int, payload: Span) -> in
 def _tag_number(table: int, plan: Any, walk: Any) -> tuple[int, int]:
     """Which set of bindings serves the record that was walked last."""
     status, number = OK, NOT_FOUND
-    if example.has_key(walk, example.TAG_KEY):
-        status, kind, tag = example.read_feature(table, example.value_of(walk, example.TAG_KEY))
+    if entries.has_key(walk, entries.TAG_KEY):
+        status, kind, tag = example.read_feature(table, entries.value_of(walk, entries.TAG_KEY))
         if kind == example.BYTES:
             tag, _ = example.next_item(tag)
         number = number_of(plan.tags, tag, FEATURE)
@@ -180,7 +180,7 @@ def _put_field(table: int, walk: Any, column: Any, row: int, binding: Any, value
     # Shapes are read from `shapes` one after another, as a list's items each need their own.
     walk.shapes, walk.shapes_end = binding.shape, VARIES
     if binding.shape_key != NO_KEY:
-        status = _decode_shapes(table, walk, example.value_of(walk, binding.shape_key))
+        status = _decode_shapes(table, walk, entries.value_of(walk, binding.shape_key))
         if status != OK:
             return status
     if binding.is_steps:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ragbag.formats.tfrecord.kernels import example, framing, varints
+from ragbag.formats.tfrecord.kernels import entries, example, framing, varints
 from ragbag.formats.tfrecord.kernels.keys import FEATURE, NOT_FOUND, number_of, space_of
 from ragbag.formats.tfrecord.kernels.tensor_proto import may_be_tensor, read_tensor
 from ragbag.kernels.crc import add_word
@@ -93,16 +93,16 @@ def scan_records(
 
 @inline
 def _count_features(table: int, scan: Any, payload: Span) -> int:
-    walk = example.walk_at(scan.walk)
+    walk = entries.walk_at(scan.walk)
     walk.skipped_keys = 0
-    status = example.walk_example(table, walk, payload)
+    status = entries.walk_example(table, walk, payload)
     if status == OK and walk.skipped_keys:
         status = NO_ROOM_FOR_KEYS
-    if status == OK and example.has_key(walk, example.TAG_KEY):
-        status = _note_tag(table, scan, example.value_of(walk, example.TAG_KEY))
+    if status == OK and entries.has_key(walk, entries.TAG_KEY):
+        status = _note_tag(table, scan, entries.value_of(walk, entries.TAG_KEY))
     for met in range(walk.met_count):
         key = word_at(walk.met, met)
-        if status == OK and key != example.TAG_KEY:
+        if status == OK and key != entries.TAG_KEY:
             status = _note_key(table, scan, walk, key)
     return status
 
@@ -126,7 +126,7 @@ def _note_tag(table: int, scan: Any, feature: Span) -> int:
 @inline
 def _note_key(table: int, scan: Any, walk: Any, key: int) -> int:
     """Note a key's Feature, or each step of its FeatureList."""
-    value, is_feature = example.value_of(walk, key), space_of(walk.keys, key) == FEATURE
+    value, is_feature = entries.value_of(walk, key), space_of(walk.keys, key) == FEATURE
     status, count = (OK, 1) if is_feature else example.count_items(value)
     for _ in range(count):
         feature, value = (value, value) if is_feature else example.next_item(value)

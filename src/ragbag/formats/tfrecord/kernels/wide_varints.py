@@ -25,6 +25,7 @@ from ragbag.kernels.memory import (
     declare_access,
     operation,
     pointer,
+    prefetch,
     shift_right,
 )
 from ragbag.kernels.span import Span
@@ -37,6 +38,8 @@ WINDOW = 64
 STRIDE = WINDOW - MAX_VARINT_BYTES + 1
 """A window decodes the varints that start in its first STRIDE bytes, which all end within it."""
 LANES = WINDOW // WORD
+TARGET_AHEAD = 4096
+"""The target is several times larger than the varints and seldom cached, so it is fetched early."""
 ALL_BYTES, STRIDE_BYTES = -1, 2**STRIDE - 1
 """Masks have a bit for each byte of a window."""
 
@@ -61,6 +64,7 @@ def decode(packed: Span, target: int) -> tuple[int, int]:
             return MALFORMED, count
         for first in range(0, count_ones(starts), LANES):
             place = target + WORD * (count + first)
+            prefetch(place + TARGET_AHEAD)
             if long_starts:
                 _store_eight_long(place, window, inside, starts, first)
             else:
