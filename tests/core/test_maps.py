@@ -83,3 +83,23 @@ def test_a_cut_is_refused_when_no_axis_is_known_to_vary(clips):
     assert next(iter(rb.Loader(mapped, 4, pad=True)))["y"].shape == (4, 2, 12)
     with pytest.raises(rb.SchemaError, match="not known which axis"):
         next(iter(rb.Loader(mapped, 4, pad=CUT)))
+
+
+@pytest.mark.parametrize("batched", [True, False])
+@pytest.mark.parametrize("name", ["id", "new"])
+def test_a_function_that_uses_every_field_may_assign_to_what_it_is_given(numbers, name, batched):
+    def times_ten(given):
+        given[name] = given["id"] * 10
+        return given
+
+    loader = rb.Loader(numbers.map(times_ten, batched=batched), 8)
+    assert np.concatenate([batch[name] for batch in loader]).tolist() == list(range(0, 4000, 10))
+
+
+def test_a_transform_may_assign_to_what_it_is_given(numbers, tmp_path):
+    def times_ten(batch):
+        batch["id"] = batch["id"] * 10
+        return batch
+
+    rb.write(tmp_path / "b.arrow", numbers, transform=times_ten, batch_size=8)
+    assert rb.open(tmp_path / "b.arrow")["id"].tolist() == list(range(0, 4000, 10))

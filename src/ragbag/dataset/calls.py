@@ -115,7 +115,8 @@ class Calls:
         more = () if self._stream is None else (request.rng(number, self._stream),)
         call = call_out_of_turn if self._is_thread_safe else call_in_turn
         if self.is_batched:
-            given = ready if len(ready) == len(batch) else LazyBatch(rest | ready)
+            # The function may assign to the dict that it gets, so that is never `ready` itself.
+            given = ready.copy() if len(ready) == len(batch) else LazyBatch(rest | ready)
             result = call(self._function, given, *more)
             return _with_inputs(result, batch, ready, rest)
         start, stop = request.bounds[number : number + 2]
