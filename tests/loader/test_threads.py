@@ -40,21 +40,26 @@ def start(code, prelude="import os, ragbag as rb\nfrom loader.sources import *\n
     )
 
 
-def assert_flat(action, times):
-    action()
-    threads, files = threading.active_count(), descriptors()
+def bytes_kept(action, times):
     tracemalloc.start()
     for _ in range(times):
         action()
     gc.collect()
     grown = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
+    return grown
+
+
+def assert_flat(action, times):
+    action()
+    threads, files = threading.active_count(), descriptors()
+    # A leak shows in both rounds, unlike a kernel that is loaded late or a table that doubles once.
+    assert any(bytes_kept(action, times) < 100 * times * LAG for _ in range(2))
     for thread in threading.enumerate():
         if thread.name.startswith("ragbag"):
             thread.join(60)
     assert threading.active_count() <= threads
     assert descriptors() <= files
-    assert grown < 100 * times * LAG
 
 
 def test_abandoned_iterators_free_their_threads_and_memory():

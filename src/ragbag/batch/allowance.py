@@ -21,10 +21,10 @@ class Allowance:
         self.limit, self.used = limit, 0
 
     def __enter__(self) -> None:
-        _this_thread.allowance = self
+        self._outer, _this_thread.allowance = _this_thread.allowance, self
 
     def __exit__(self, *_: object) -> None:
-        _this_thread.allowance = None
+        _this_thread.allowance = self._outer
 
 
 class _ThisThread(threading.local):

@@ -17,6 +17,7 @@ Getting them:
     restore                 checks a saved state, and finds where each dataset of a mix stands
     epochs                  which epoch the next loop runs, after peeks and abandoned loops
     run, prefetch, pool     one loop over an epoch, with threads that read ahead
+    contention              finds out whether one thread would be quicker than several
     reader                  what such a thread does: read, pack or pad, and deliver
     workers                 has other processes do the reading and the maps
     packing, model_inputs   packed rows, and the masks and labels that transformers needs

@@ -14,6 +14,7 @@ from ragbag.dataset.mapped import with_lists_as_arrays
 from ragbag.errors import UsageError
 from ragbag.integrations.lightning import warn_if_unregistered
 from ragbag.loader.agreement import Agreement, Loop
+from ragbag.loader.contention import Contention
 from ragbag.loader.cursor import BUDGET, PACK, RECORDS, Batching, Cursor, State
 from ragbag.loader.delivery import delivery_for
 from ragbag.loader.epochs import Epochs
@@ -47,7 +48,7 @@ class Loader:
             with the masks and labels that `model(**batch)` needs.
         rank, world_size: by default, those of `torch.distributed` or `jax.distributed`.
         weights: one for each record; an epoch then draws `len(dataset)` records in proportion.
-        threads: by default, one for each CPU that this rank may use.
+        threads: the most that read at once. By default, one for each CPU that this rank may use.
         workers: processes that read the batches and run the maps, for maps that spend their time in
             Python. They change only the speed, and take the place of `threads`.
 
@@ -106,7 +107,7 @@ class Loader:
         self._threads = None if threads is None else whole_number("threads", threads, 1)
         self._agreement = Agreement(self._batching)
         self._epochs = Epochs(Cursor())
-        self._stats = Stats()
+        self._stats, self._contention = Stats(), Contention()
         self._ignores_next_epoch = False
 
     @property
@@ -191,7 +192,7 @@ class Loader:
         epochs.begin(cursor, run := Run(start, reader, scheduler.workers))
         threads = in_workers.threads or self._threads or min(usable_cpus(), MAX_DEFAULT_THREADS)
         with in_workers:
-            yield from run.batches(threads)
+            yield from run.batches(threads, self._contention)
         if before and moves_on and is_nested:  # only now is this more than a peek
             agreement.on_leaving(ranks, scheduler, before)
         agreement.on_leaving(ranks, scheduler, run)

@@ -54,8 +54,16 @@ class ThreadPool:
     def __init__(self, size: int) -> None:
         self._size = size
         self._jobs: queue.SimpleQueue[PoolWork | None] = queue.SimpleQueue()
-        self._is_stopping = False
+        self._is_stopping = self._uses_one_thread = False
+        # Unlike an Event, this may be used by a finalizer that has interrupted a wait for it.
+        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self.busy_locks: dict[threading.Thread, threading.Lock] = {}
+
+    def use_one_thread(self, is_one: bool) -> None:
+        """Have all threads but the first rest after their next job, or go back to work."""
+        was_one, self._uses_one_thread = self._uses_one_thread, is_one
+        for _ in range(self._size if was_one and not is_one else 0):
+            self._wakeups.put(None)
 
     def submit(self, job: PoolWork) -> None:
         if is_exiting():  # an exit handler may use a loader, but can start no thread
@@ -66,10 +74,10 @@ class ThreadPool:
         if len(self.busy_locks) < self._size:
             busy = threading.Lock()
             _pools.add(self)
-            work = on_behalf(functools.partial(self._work, busy))
+            work = on_behalf(functools.partial(self._work, busy, is_first=not self.busy_locks))
             self.busy_locks[start_thread(work, "ragbag")] = busy
 
-    def _work(self, busy: threading.Lock) -> None:
+    def _work(self, busy: threading.Lock, *, is_first: bool) -> None:
         try:
             while (job := self._jobs.get()) is not None:
                 with busy:
@@ -79,6 +87,8 @@ class ThreadPool:
                         job.run()
                 job.done.release()
                 del job
+                while self._uses_one_thread and not (is_first or self._is_stopping):
+                    self._wakeups.get()
         finally:
             self._jobs.put(None)
 
@@ -89,11 +99,12 @@ class ThreadPool:
 
     def forget_threads(self) -> None:
         """In a forked child, drop the parent's jobs so that the pool can be used again."""
-        self._jobs, self.busy_locks = queue.SimpleQueue(), {}
+        self._jobs, self._wakeups, self.busy_locks = queue.SimpleQueue(), queue.SimpleQueue(), {}
 
     def stop(self) -> None:
         """Start no more jobs. Each thread ends when its own does."""
         self._is_stopping = True
+        self.use_one_thread(False)
         self._jobs.put(None)
         _pools.discard(self)
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator
 
 from ragbag.batch import allowance
 from ragbag.batch.columns import Batch
+from ragbag.loader.contention import Contention
 from ragbag.loader.pool import PoolWork, ThreadPool
 from ragbag.storage.threads import Interrupted
 from ragbag.turns import take_seconds
@@ -54,65 +55,108 @@ class Task(PoolWork):
         """Whether the batches have lists, such as of strings."""
         self.most_ahead = sys.maxsize
         """A limit on the steps that later tasks hold in all."""
-        self.seconds = self.seconds_in_turn = self.seconds_out_of_turn = 0.0
+        self.is_alone = False
+        """Whether it was made while one thread was to read alone."""
+        self.began = self.seconds = self.cpu_seconds = 0.0
+        self.seconds_in_turn = self.seconds_out_of_turn = 0.0
 
     def work(self) -> None:
-        started = time.perf_counter()
+        self.began, cpu_before = time.perf_counter(), time.thread_time()
         try:
             with self.allowance:
                 self._read(self)
         finally:
-            self.seconds = time.perf_counter() - started
+            self.seconds = time.perf_counter() - self.began
+            self.cpu_seconds = time.thread_time() - cpu_before
             self.seconds_in_turn, self.seconds_out_of_turn = take_seconds()
 
 
 Read = Callable[[Task], None]
 
 
-def read_ahead(read: Read, first: int, steps: int | None, threads: int) -> Generator[Task]:
-    """Finished tasks, in order, from step `first` up to `steps` or to the first short task."""
-    pending: collections.deque[Task] = collections.deque()
-    peak = 0.0
-    with ThreadPool(threads) as pool:
-        task = _read_one_step(pool, read, first)
-        while task.error is None and len(task.batches) == task.stop - task.first:
-            size, depth = _next_size(task, threads, steps)
-            peak = max(PEAK_DECAY * peak, task.allowance.used / len(task.batches))
-            start = (pending[-1] if pending else task).stop
-            while len(pending) < depth and (steps is None or start < steps):
-                # Smaller tasks near the end keep every thread busy until then.
-                share = size if steps is None else max(size // 4, (steps - start) // threads, 1)
-                count = min(size, share)
-                allowed = max(MAX_BYTES_AHEAD / depth, ALLOWED_OVER_PEAK * peak * count)
-                pending.append(Task(read, start, start + count, allowed))
-                pool.submit(pending[-1])
-                start += count
+class ReadAhead:
+    """Divides one loop's steps into tasks, and keeps enough of them under way."""
+
+    def __init__(self, read: Read, threads: int, contention: Contention, *, has_map: bool) -> None:
+        self._read, self._threads, self._contention = read, threads, contention
+        self._has_map = has_map
+        self._pool = ThreadPool(threads)
+        self._pending: collections.deque[Task] = collections.deque()
+        self._peak_bytes = 0.0
+
+    def tasks(self, first: int, steps: int | None) -> Generator[Task]:
+        """Finished tasks, in order, from step `first` up to `steps` or to the first short task."""
+        self._contention.drop_sample()
+        with self._pool:
+            task = self._read_in_thread(first)
+            while task.error is None and len(task.batches) == task.stop - task.first:
+                is_alone = self._is_best_alone(task)
+                # A map must not see the consumer's thread-local settings, such as autocast.
+                consumer_reads = is_alone and not self._has_map
+                if not consumer_reads:
+                    self._submit_after(task, steps, is_alone=is_alone)
+                yield task
+                if self._pending:
+                    task = self._next_pending()
+                elif consumer_reads and task.stop != steps:
+                    task = self._read_here(task.stop)
+                else:
+                    return
             yield task
-            if not pending:
-                return
-            task = pending.popleft()
-            if is_lost := pool.is_lost:
-                pool.forget_threads()
-            else:
-                task.wait()
-            if is_lost or isinstance(task.error, allowance.Exceeded | Interrupted):
-                # The rest of a longer task is divided anew, and so is all that follows it.
-                while pending and (is_lost or task.stop - task.first > 1):
-                    pending.pop().is_cancelled = True
-                task = _read_one_step(pool, read, task.first)
-        yield task
 
+    def _is_best_alone(self, finished: Task) -> bool:
+        contention = self._contention
+        if self._threads == 1 or not (self._has_map or finished.makes_objects):
+            return False
+        if finished.is_alone == contention.reads_alone:
+            times = finished.began, finished.seconds, finished.cpu_seconds
+            contention.note(len(finished.batches), *times)
+        self._pool.use_one_thread(contention.reads_alone)
+        return contention.reads_alone
 
-def _read_one_step(pool: ThreadPool, read: Read, step: int) -> Task:
-    """A batch that is wanted at once, whatever its size. It shows what a step costs from here on.
+    def _submit_after(self, finished: Task, steps: int | None, *, is_alone: bool) -> None:
+        pending, threads = self._pending, self._threads
+        size, depth = _next_size(finished, threads, steps)
+        used = finished.allowance.used / len(finished.batches)
+        self._peak_bytes = max(PEAK_DECAY * self._peak_bytes, used)
+        start = (pending[-1] if pending else finished).stop
+        while len(pending) < depth and (steps is None or start < steps):
+            # Smaller tasks near the end keep every thread busy until then.
+            share = size if steps is None else max(size // 4, (steps - start) // threads, 1)
+            count = min(size, share)
+            allowed = max(MAX_BYTES_AHEAD / depth, ALLOWED_OVER_PEAK * self._peak_bytes * count)
+            task = Task(self._read, start, start + count, allowed)
+            task.is_alone = is_alone
+            pending.append(task)
+            self._pool.submit(task)
+            start += count
 
-    Even it is read in a thread, so that no map sees the consumer's thread-local settings, such as
-    autocast.
-    """
-    task = Task(read, step, step + 1)
-    pool.submit(task)
-    task.wait()
-    return task
+    def _next_pending(self) -> Task:
+        task = self._pending.popleft()
+        if is_lost := self._pool.is_lost:
+            self._pool.forget_threads()
+        else:
+            task.wait()
+        if not (is_lost or isinstance(task.error, allowance.Exceeded | Interrupted)):
+            return task
+        # The rest of a longer task is divided anew, and so is all that follows it.
+        while self._pending and (is_lost or task.stop - task.first > 1):
+            self._pending.pop().is_cancelled = True
+        return self._read_in_thread(task.first)
+
+    def _read_in_thread(self, step: int) -> Task:
+        """A batch that is wanted at once, whatever its size. It shows what a step costs now."""
+        task = Task(self._read, step, step + 1)
+        self._pool.submit(task)
+        task.wait()
+        return task
+
+    def _read_here(self, step: int) -> Task:
+        """Objects that the consumer makes itself are freed on the same core, and while young."""
+        task = Task(self._read, step, step + 1)
+        task.is_alone = True
+        task.run()
+        return task
 
 
 def _next_size(task: Task, threads: int, epoch_steps: int | None) -> tuple[int, int]:

@@ -43,7 +43,7 @@ class Reader:
     is_for_model: bool
 
     def __post_init__(self) -> None:
-        self._facts = self.source.facts
+        self.facts = self.source.facts
 
     def __call__(self, task: Task) -> None:
         try:
@@ -70,12 +70,12 @@ class Reader:
             # Reading more than half a window ahead would need more of the cache than was planned.
             records = len(steps.indices) * schedule.partition_ranks
             task.most_ahead = max(1, window * len(steps.positions) // (2 * records))
-        with self.delivery.on_device() if self._facts.has_map else contextlib.nullcontext():
+        with self.delivery.on_device() if self.facts.has_map else contextlib.nullcontext():
             batches = self._shaped(steps, self.seed) if stop - first > 1 else self._one_batch(steps)
         measured = batches[:: -(-len(batches) // BATCHES_MEASURED)]
         nbytes = sum([column_bytes(column) for batch in measured for column in batch.values()])
         task.makes_objects = list in map(type, batches[0].values())
-        task.origins = self._facts.origins
+        task.origins = self.facts.origins
         task.batches += self.delivery.prepare(batches, first)
         task.nbytes += nbytes * len(batches) // len(measured) + steps.indices.nbytes
         task.possible_bytes += self.heaviest_record * len(steps.indices)
@@ -88,7 +88,7 @@ class Reader:
             try:  # the source may write over the indices that it is given
                 return self._shaped(steps._replace(indices=steps.indices.copy()), seed)
             except MisfitError as error:
-                may_shrink = isinstance(error, GrownError) and self._facts.is_random
+                may_shrink = isinstance(error, GrownError) and self.facts.is_random
                 if not may_shrink or draws == MAX_DRAWS:
                     record = where(self.source, int(steps.indices[error.row]))
                     raise SchemaError(f"{record}, {error}") from None
@@ -105,7 +105,7 @@ class Reader:
             return pad_batches(batches, self.pad)
         request.pad = False if self.is_for_model else self.pad
         batches = self.source.read(request)
-        if isinstance(size, Budget) and self._facts.has_map:
+        if isinstance(size, Budget) and self.facts.has_map:
             for batch in batches:
                 _check_budget(batch, self.batching)
         return [padded_inputs(each, self.pad) for each in batches] if self.is_for_model else batches

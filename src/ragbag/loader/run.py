@@ -7,9 +7,10 @@ import time
 from collections.abc import Iterator
 
 from ragbag.batch.columns import Batch
+from ragbag.loader.contention import Contention
 from ragbag.loader.cursor import Cursor
 from ragbag.loader.delivery import Share
-from ragbag.loader.prefetch import read_ahead
+from ragbag.loader.prefetch import ReadAhead
 from ragbag.loader.reader import Reader
 from ragbag.loader.stats import Stats
 
@@ -27,9 +28,10 @@ class Run:
         # Records are counted a task at a time, to keep the work for each batch small.
         self._task_first, self._task_sizes, self._records_before = self._first, [0], 0
 
-    def batches(self, threads: int) -> Iterator[Batch]:
+    def batches(self, threads: int, contention: Contention) -> Iterator[Batch]:
         reader, asked = self._reader, self._began
-        tasks = read_ahead(reader, self._first, reader.epoch.schedule.known_steps, threads)
+        ahead = ReadAhead(reader, threads, contention, has_map=reader.facts.has_map)
+        tasks = ahead.tasks(self._first, reader.epoch.schedule.known_steps)
         try:
             ranks = self.start.stages[-1].batching.ranks
             reader.delivery.start(Share(reader.rank, ranks, reader.epoch.schedule.ends_full))
