@@ -1,4 +1,7 @@
-"""ragbag: write any array, get exactly that array back, and load it fast."""
+"""A record store and data loader for machine learning.
+
+`open` reads files as a `Dataset`, `write` stores records, and `Loader` makes batches for training.
+"""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -52,6 +52,7 @@ class Pad:
             raise UsageError(f"{self}: truncate=True needs a length to cut at.")
 
     def round_up(self, size: int) -> int:
+        """The smallest multiple of `multiple` that is at least `size`."""
         return -(-size // self.multiple) * self.multiple
 
 

@@ -76,7 +76,7 @@ class Dataset:
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """What was given as `metadata=` when the data was written."""
+        """The `metadata=` that was written, and what the format records, such as "class_names"."""
         return self.source.facts.metadata()
 
     @property
@@ -166,7 +166,7 @@ class Dataset:
         Records that repeat, as in a mix, all go to one part.
 
         Args:
-            sizes: a fraction or a number of records for each part.
+            sizes: a list with a fraction or a number of records for each part.
             seed: decides which records each part gets.
 
         Examples:
@@ -256,10 +256,11 @@ class Dataset:
         Args:
             fields: a name, or several whose values are equally long in each record. The view has
                 only these.
-            length: of each window. A tail that is too short for one is left out.
-            stride: from the start of one window to the next; `length` by default.
-            separator: a number that follows each record, or a dict with one for each field.
-            across: whether records are joined end to end. With False, a window lies within one.
+            length: the size of each window. A tail that is too short for one is left out.
+            stride: the distance between the starts of two windows; `length` by default.
+            separator: a number to insert after each record, or a dict with one for each field.
+            across: whether records are joined end to end. With False, each window lies within
+                one record.
 
         Examples:
             >>> _ = rb.write("a.arrow", [{"tokens": [1, 2]}, {"tokens": [3, 4, 5]}])

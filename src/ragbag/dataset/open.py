@@ -38,16 +38,16 @@ def open(
     storage_options: StorageOptions = None,
     index: PathArgument | None = None,
 ) -> Dataset:
-    r"""Open a file, folder, glob or URL as a Dataset. The content tells the format.
+    r"""Open a file, folder, glob or URL as a Dataset. The format is detected from the content.
 
     Args:
         path: a file, folder, glob or URL, or a list of them.
         fields: the fields to read, as a list of names or as a dict from names to types. A type of
             None means as it is stored. By default, every field is read.
         raw: give each TFRecord payload unparsed, as `{"record": bytes}`.
-        split: one of a folder's splits, such as "train".
+        split: one of a folder's splits, such as "train", or "all" for every file.
         config: one of a Hugging Face dataset's configs.
-        on_corrupt: "skip" leaves out what is damaged, and lists it in `ds.skipped`.
+        on_corrupt: "raise", or "skip" to leave out what is damaged and list it in `ds.skipped`.
         storage_options: fsspec's options for a URL.
         index: a path or URL that keeps the counts and fields of other writers' files, so that only
             one machine has to scan them. `ragbag index` builds it ahead of time.

@@ -40,14 +40,19 @@ class Loader:
     Args:
         dataset: from `rb.open`, or a view of one.
         batch_size: records for each rank at each step, or an `rb.Budget` or `rb.Pack`.
-        shuffle: True for all records at once, or "window" for data beyond memory or the cache.
-        seed: with the epoch, decides the order and every random map. The same on all ranks.
+        shuffle: True shuffles all the records. "window" shuffles within a few large blocks at a
+            time, for data that is remote or larger than memory.
+        seed: with the epoch, decides the order and every random map. Give all ranks the same.
         drop_last: leave out the last step of an epoch if it is not full.
-        pad: True, an `rb.Pad` or one for each field, to get dense arrays with their lengths.
-        to, device: the library and the device of the arrays. "transformers" gives torch tensors
-            with the masks and labels that `model(**batch)` needs.
-        rank, world_size: by default, those of `torch.distributed` or `jax.distributed`.
-        weights: one for each record; an epoch then draws `len(dataset)` records in proportion.
+        pad: True, an `rb.Pad`, or a dict of them by field name. Fields whose length varies then
+            come as dense arrays, with their lengths in `NAME_length`, and not as `rb.Ragged`.
+        to: "numpy", "torch", "jax" or "transformers". The last gives torch tensors with the masks
+            and labels that `model(**batch)` needs.
+        device: the torch or JAX device, or the JAX sharding, that batches are put on.
+        rank, world_size: this process's number, and how many processes share each epoch. By
+            default they come from `torch.distributed` or `jax.distributed`.
+        weights: a number for each record. An epoch then draws `len(dataset)` records, each in
+            proportion to its weight.
         threads: the most that read at once. By default, one for each CPU that this rank may use.
         workers: processes that read the batches and run the maps, for maps that spend their time in
             Python. They change only the speed, and take the place of `threads`.
@@ -140,7 +145,7 @@ class Loader:
         return self._steps_after(Cursor(self._scheduler.whole_epoch_from(self.epoch)))
 
     def steps_left(self) -> int:
-        """The batches that the running loop has yet to give or, between loops, the next one.
+        """How many batches the running loop has left or, between loops, the next will have.
 
         Examples:
             >>> _ = rb.write("a.arrow", {"n": np.arange(6)})
@@ -220,7 +225,7 @@ class Loader:
         self._ignores_next_epoch = True
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the batches delivered so far, as plain JSON. All ranks' are alike.
+        """The position after the batches delivered so far, as plain JSON. Equal on all ranks.
 
         Examples:
             >>> _ = rb.write("a.arrow", {"n": np.arange(6)})
@@ -251,7 +256,7 @@ class Loader:
         self._move_to(cursor)
 
     def stats(self) -> Stats:
-        """The rate of the current or latest epoch, the share of it spent waiting, and why.
+        """The speed of the current or latest epoch, and the share of it spent waiting for data.
 
         Examples:
             >>> _ = rb.write("a.arrow", {"n": np.arange(6)})

@@ -20,7 +20,7 @@ class Budget:
 
     Args:
         field: the name of the field whose varying axis is counted.
-        tokens: the most that a batch's records, times its longest record, may come to.
+        tokens: the limit on a padded batch, which is its number of records times its longest one.
 
     Examples:
         >>> _ = rb.write("a.arrow", [{"x": np.ones(n)} for n in (2, 8, 2, 2)])
@@ -40,13 +40,13 @@ class Budget:
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Pack:
-    """A batch size of rows of one length, each filled with whole records and then with `fill`.
+    """A batch size that packs whole records end to end into rows of one length.
 
     Args:
         fields: one name, or several whose lengths agree in every record, such as tokens and labels.
-        length: of each row.
+        length: the size of each row. A longer record is an error.
         rows: the rows in each batch.
-        fill: one number, or a dict of them in which a field that is not named gets 0.
+        fill: the number that pads each row, or a dict of them by field. Unnamed fields get 0.
 
     Examples:
         >>> _ = rb.write("a.arrow", [{"x": [1, 1, 1]}, {"x": [2, 2]}])

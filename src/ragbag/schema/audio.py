@@ -33,7 +33,7 @@ class Audio(Media):
         format: What arrays are written as: "wav", which is exact, or "flac", which rounds floats
             to 24 bits. Files are always kept as they are.
         default: The bytes of the file that a record without a sound gets.
-        steps: Only for a Tensor or List, in TFRecord.
+        steps: Leave it False. Only `rb.Tensor` and `rb.List` can be a TFRecord feature list.
 
     Examples:
         >>> _ = rb.write("a.arrow", [{"audio": np.zeros(8000, "f4")}], {"audio": rb.Audio(8000)})

@@ -156,7 +156,7 @@ class Bytes(Field):
 
     Args:
         default: the bytes that a record without the value gets.
-        steps: only for a Tensor or List, in TFRecord.
+        steps: leave it False. Only `rb.Tensor` and `rb.List` can be a TFRecord feature list.
 
     Examples:
         >>> _ = rb.write("a.arrow", {"x": [b"ab", None]})
@@ -174,7 +174,7 @@ class Text(Field):
 
     Args:
         default: the text that a record without the value gets.
-        steps: only for a Tensor or List, in TFRecord.
+        steps: leave it False. Only `rb.Tensor` and `rb.List` can be a TFRecord feature list.
 
     Examples:
         >>> _ = Path("a.csv").write_text("code,n\n10115,1\n")
@@ -192,7 +192,7 @@ class Json(Field):
 
     Args:
         default: the value that a record without one gets.
-        steps: only for a Tensor or List, in TFRecord.
+        steps: leave it False. Only `rb.Tensor` and `rb.List` can be a TFRecord feature list.
 
     Examples:
         >>> _ = rb.write("a.arrow", [{"chat": [{"role": "user"}]}], {"chat": rb.Json()})

@@ -43,7 +43,7 @@ class Image(Media):
         quality: From 1 to 100, for the JPEGs that are written.
         max_side: Writing shrinks each larger picture until its longer side has this many pixels.
         default: The bytes of the file that a record without an image gets.
-        steps: Only for a Tensor or List, in TFRecord.
+        steps: Leave it False. Only `rb.Tensor` and `rb.List` can be a TFRecord feature list.
 
     Examples:
         >>> _ = rb.write("a.arrow", [{"x": np.zeros((48, 64, 3), "uint8")}], {"x": rb.Image()})

@@ -100,7 +100,7 @@ class BaseWriter:
         return self._collector.count
 
     def close(self) -> None:
-        """Publish what was written. The end of a `with` block does this.
+        """Finish writing, and make the data visible. The end of a `with` block does this.
 
         Examples:
             >>> writer = rb.Writer("a.arrow")
@@ -152,7 +152,7 @@ class BaseWriter:
 class Writer(BaseWriter):
     """Writes records to a file or a folder of shards. Use it in a `with` block.
 
-    The data appears only on a clean close: an exception that leaves the block publishes nothing.
+    The data appears only when the writer closes. If an exception leaves the block, none appears.
 
     Args:
         path: A file or URL, whose suffix picks the format. One that ends in a slash, or is a
@@ -165,7 +165,8 @@ class Writer(BaseWriter):
         compression: For Arrow "zstd" or "lz4", or a dict of them by field. For TFRecord "gzip" or
             "zlib". For Parquet "zstd", the default, or "snappy", "gzip", "lz4", "brotli" or "none".
         metadata: Any JSON, which is read back as `ds.metadata`.
-        describe: Whether each TFRecord record notes its fields, which spares declaring them.
+        describe: Whether each TFRecord record also stores the types of its fields, so that readers
+            need not declare them.
         storage_options: fsspec's options for a URL.
 
     Examples:

@@ -59,7 +59,8 @@ def open(
         length: the bases in every window; by default, the regions' own.
         samples: names in the order wanted, or a file with one a line.
         encoding: "onehot", "tokens", "bytes" or, in a cohort, "genotypes".
-        anchor: the place that stays put under indels: "start", "center", "end", "tss" or "summit".
+        anchor: which position of the region keeps its place in the window when indels shift the
+            rest. It is "start", "center", "end", "tss" or "summit".
         jitter: move each window by up to this many bases either way.
         dtype: of one-hot values and tokens; uint8, or float32 if values are fractions.
         channels: "last" or "first", for the one-hot axis.
@@ -68,7 +69,7 @@ def open(
         haplotypes: "both", one at "random", or their "mean".
         reference: add the same window with no variants.
         coordinates: add each base's position in the reference.
-        reverse_complement: reverse half of the records, at random.
+        reverse_complement: reverse-complement half of the records, at random.
         snvs_only: apply only the alleles that change one base.
         missing: a missing call reads as the "reference", or as "N".
         haploid: a haploid sample's second haplotype is a "copy" of the first, or "N".
