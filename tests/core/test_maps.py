@@ -103,3 +103,67 @@ def test_a_transform_may_assign_to_what_it_is_given(numbers, tmp_path):
 
     rb.write(tmp_path / "b.arrow", numbers, transform=times_ten, batch_size=8)
     assert rb.open(tmp_path / "b.arrow")["id"].tolist() == list(range(0, 4000, 10))
+
+
+@pytest.mark.parametrize("fields", [["steps"], ["steps", "id"]])
+def test_a_function_of_records_may_change_a_list_of_arrays_in_place(tmp_path, fields):
+    def reverse(record):
+        record["steps"].reverse()
+        return record
+
+    rb.write(
+        tmp_path / "a.arrow", [{"id": n, "steps": [np.full(1, n), np.arange(2)]} for n in range(6)]
+    )
+    ds = rb.open(tmp_path / "a.arrow", fields)
+    for number, batch in enumerate(rb.Loader(ds.map(reverse, batched=False), 1)):
+        assert [step.tolist() for step in batch["steps"][0]] == [[0, 1], [number]]
+    looked_at = ds.map(lambda record: record | {"n": len(record["steps"])}, batched=False)
+    assert isinstance(looked_at[:2]["steps"], rb.Nested)
+
+
+def from_numpy(array):
+    return pytest.importorskip("torch").from_numpy(array)
+
+
+WAYS_TO_RETURN = {
+    "itself": lambda buffer: buffer,
+    "a view": lambda buffer: buffer[:],
+    "a view of its memory": lambda buffer: np.asarray(buffer.data),
+    "a list of views": list,
+    "a Ragged": lambda buffer: rb.Ragged(buffer.reshape(-1), np.arange(5)),
+    "a tensor": from_numpy,
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_RETURN)
+@pytest.mark.parametrize("batched", [True, False])
+def test_a_function_may_fill_one_buffer_in_every_call(numbers, batched, way):
+    buffer, result = np.zeros((4, 1), np.int64), {}
+
+    def fill(given):
+        buffer[:, 0] = np.resize(given["id"], 4)
+        result["x"] = WAYS_TO_RETURN[way](buffer)
+        return result
+
+    batches = list(rb.Loader(numbers.map(fill, batched=batched), 4))
+    found = [np.unique(list(value)).tolist() for batch in batches for value in batch["x"]]
+    assert found == [[n] for n in range(400)]
+
+
+def test_writing_to_a_batch_spares_the_table_that_a_function_took_it_from(numbers):
+    table = np.arange(400)
+    numbers.map(lambda batch: {"x": table[: len(batch["id"])]})[:4]["x"][:] = -1
+    assert table.min() == 0
+
+
+def test_new_arrays_and_views_of_the_input_are_not_copied(numbers):
+    addresses = {}
+
+    def function(batch):
+        result = {"new": batch["id"] + 1, "view of new": (batch["id"] + 1)[:, None]}
+        result["view"] = batch["id"][::-1]
+        addresses.update({name: array.ctypes.data for name, array in result.items()})
+        return result
+
+    batch = numbers.map(function)[:4]
+    assert {name: array.ctypes.data for name, array in batch.items()} == addresses

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import copy
 import functools
-import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from ragbag.batch import allowance
 from ragbag.batch.columns import Batch, column_bytes
-from ragbag.batch.record import records_of
 from ragbag.dataset.deferred import Deferred, FieldReader
 from ragbag.dataset.lazy_batch import LazyBatch, register_as_tree, unread
+from ragbag.dataset.records import Records
 from ragbag.dataset.results import checked_batch
+from ragbag.dataset.reused_arrays import copy_reused_arrays
 from ragbag.errors import Error, SchemaError, UsageError, place
 from ragbag.source import Request, Source, where
 from ragbag.turns import call_in_turn, call_out_of_turn
@@ -115,18 +115,40 @@ class Calls:
         more = () if self._stream is None else (request.rng(number, self._stream),)
         call = call_out_of_turn if self._is_thread_safe else call_in_turn
         if self.is_batched:
-            # The function may assign to the dict that it gets, so that is never `ready` itself.
-            given = ready.copy() if len(ready) == len(batch) else LazyBatch(rest | ready)
-            result = call(self._function, given, *more)
+            result = call(self._call_with_batch, ready, rest, batch.values(), more)
             return _with_inputs(result, batch, ready, rest)
         start, stop = request.bounds[number : number + 2]
-        records = _Records(ready, rest, stop - start)
-        results = call(lambda: [self._function(each, *more) for each in records.given()])
-        if not results or not all(isinstance(each, Mapping) for each in results):
+        records = Records(ready, rest, stop - start)
+        results = call(self._call_with_records, records, more)
+        if not results or not all(type(each) is dict for each in results):
             return results
-        plain = [unread(result, row) for row, result in enumerate(results)]
-        columns = self._columns(plain, request.indices[start:stop])
+        columns = self._columns(results, request.indices[start:stop])
         return _with_inputs(records.with_whole_columns(columns), batch, ready, rest)
+
+    def _call_with_batch(
+        self,
+        ready: dict[str, Any],
+        rest: dict[str, Deferred],
+        inputs: Iterable[Deferred],
+        more: tuple[Any, ...],
+    ) -> Any:
+        # The function may assign to the dict that it gets, so that is never `ready` itself.
+        is_lazy = len(ready) < len(rest)
+        result = self._function(LazyBatch(rest | ready) if is_lazy else ready.copy(), *more)
+        if isinstance(result, Mapping):
+            result = unread(result)
+            copy_reused_arrays(result, (each.column for each in inputs))
+        return result
+
+    def _call_with_records(self, records: Records, more: tuple[Any, ...]) -> list[Any]:
+        results = []
+        for row, record in enumerate(records.given()):
+            result = self._function(record, *more)
+            if isinstance(result, Mapping):
+                result = unread(result, row)
+                copy_reused_arrays(result, records.values_in(row))
+            results.append(result)
+        return results
 
     def _use(self, batch: dict[str, Deferred], name: str) -> Any:
         self.used |= {name}
@@ -154,42 +176,4 @@ def _with_inputs(
         inputs[id(deferred)] = batch[name]
         if deferred.is_read:
             inputs[id(deferred.column)] = batch[name]
-    return {name: inputs.get(id(column), column) for name, column in unread(result).items()}
-
-
-class _Records:
-    """The records of a batch, whose values are known again when they come back."""
-
-    def __init__(self, ready: dict[str, Any], rest: dict[str, Deferred], count: int) -> None:
-        self._columns, self._records = rest | ready, records_of(ready, count)
-        self._rows = {name: Deferred(functools.partial(_rows_of, rest[name])) for name in rest}
-        """For each field, a list of the very objects that the records hold."""
-        for name in ready:
-            self._rows[name] = Deferred(column=[record[name] for record in self._records])
-        self._is_lazy = len(ready) < len(rest)
-
-    def given(self) -> Iterable[Any]:
-        if not self._is_lazy:
-            return self._records
-        return (LazyBatch(self._rows | each, row) for row, each in enumerate(self._records))
-
-    def with_whole_columns(self, results: dict[str, list[Any]]) -> dict[str, Any]:
-        """A column that came back whole is the input's own, and so keeps its form."""
-        unread_names = {id(rows): name for name, rows in self._rows.items()}
-        firsts = {id(rows.column[0]): name for name, rows in self._rows.items() if rows.is_read}
-        columns: dict[str, Any] = {}
-        for name, found in results.items():
-            first = found[0]
-            if id(first) in unread_names and all(each is first for each in found):
-                columns[name] = self._columns[unread_names[id(first)]]
-                continue
-            values = [v.value()[row] if type(v) is Deferred else v for row, v in enumerate(found)]
-            old = name if name in self._rows else firsts.get(id(values[0]))
-            rows = self._rows.get(old or "")
-            is_whole = rows and rows.is_read and all(map(operator.is_, values, rows.column))
-            columns[name] = self._columns[old] if old and is_whole else values
-        return columns
-
-
-def _rows_of(column: Deferred) -> list[Any]:
-    return list(column.value())
+    return {name: inputs.get(id(column), column) for name, column in result.items()}
