@@ -285,6 +285,32 @@ def test_times_of_another_unit_are_refused(tmp_path):
     assert rb.open(tmp_path / "a.arrow")["t"].tolist() == [1000, 1000]
 
 
+@pytest.mark.parametrize("first_other", [1, 2, 30])
+def test_times_of_another_unit_are_refused_from_workers(tmp_path, first_other):
+    def as_times(batch):
+        unit = "ms" if batch["n"][0] < first_other else "s"
+        return {"t": pa.array(batch["n"], pa.timestamp(unit))}
+
+    options = {"transform": as_times, "batch_size": 1, "workers": 2}
+    with pytest.raises(rb.SchemaError, match=rf"record {first_other}, field 't'.*'s', but.*'ms'"):
+        rb.write(tmp_path / "a.arrow", {"n": np.arange(200)}, **options)
+
+
+def test_a_map_within_an_extension_type_is_a_dict(copy):
+    maps = pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int64()))
+
+    class Counts(pa.ExtensionType):
+        def __arrow_ext_serialize__(self):
+            return b""
+
+        @classmethod
+        def __arrow_ext_deserialize__(cls, storage, serialized):
+            return cls(storage, "counts")
+
+    column = pa.ExtensionArray.from_storage(Counts(maps.type, "counts"), maps)
+    assert copy({"counts": column})[0]["counts"] == {"a": 1}
+
+
 def test_small_batches_with_dictionaries_of_their_own_are_joined(copy):
     words, kind = [f"w{n}" for n in range(300)], pa.dictionary(pa.int8(), pa.string())
     chunks = [pa.array(words[start : start + 100], kind) for start in (0, 100, 200)]

@@ -197,6 +197,14 @@ def test_workers_shrink_the_pictures_of_a_stream(tmp_path, monkeypatch, kind):
     assert stored(tmp_path / "workers.arrow") == stored(tmp_path / "alone.arrow")
 
 
+def test_workers_keep_the_fields_of_an_input_with_no_records(tmp_path):
+    pyarrow, columns = pytest.importorskip("pyarrow"), {"image": [], "n": np.zeros(0, "i2")}
+    table = pyarrow.table(columns | {"image": pyarrow.array([], pyarrow.binary())})
+    for empty in (columns, table, table.to_reader()):
+        rb.write(tmp_path / "a.arrow", empty, {"image": rb.Image(max_side=40)}, True, workers=2)
+        assert rb.open(tmp_path / "a.arrow").schema["n"] == rb.Tensor("int16")
+
+
 def test_the_pictures_of_a_hugging_face_dataset_stay_upright(tmp_path):
     datasets = pytest.importorskip("datasets")
     files = datasets.Dataset.from_dict({"image": [saved(scene(120, 160), "JPEG", 6)]})

@@ -148,11 +148,16 @@ def _is_record(kind: Any) -> bool:
 
 
 def _python_values(array: Any) -> list[Any]:
-    has_maps = "map<" in str(array.type)  # the option for them makes pyarrow ten times as slow
-    try:
-        return list(array.to_pylist(maps_as_pydicts="strict" if has_maps else None))
+    try:  # the option for maps makes pyarrow ten times as slow
+        return list(array.to_pylist(maps_as_pydicts="strict" if _has_maps(array.type) else None))
     except KeyError as error:
         raise BadValueError(f"a map cannot be a dict: {error}") from None
+
+
+def _has_maps(kind: Any) -> bool:
+    kind = storage_type(kind)
+    members = (kind.field(number).type for number in range(kind.num_fields))
+    return pa.types.is_map(kind) or any(map(_has_maps, members))
 
 
 def _first_null(array: Any) -> int:

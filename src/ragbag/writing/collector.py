@@ -67,7 +67,7 @@ class Collector:
                 )
         self.schema: Schema = {name: field for name, field in self._declared.items() if field}
         self._fields_of_empty: Schema = {}
-        self._time_units: dict[str, str] = {}
+        self.time_units: dict[str, str] = {}
         self.count = 0
         self._encoders: dict[str, Encoder] = {}
         self._adders: list[tuple[str, Callable[[Any], int]]] = []
@@ -137,6 +137,15 @@ class Collector:
         if not self.count:
             self.schema = self._fields_of_empty | self.schema
 
+    def note_time_unit(self, name: str, unit: str) -> None:
+        """Refuse the next records if their times are in another unit than earlier ones."""
+        if unit != (earlier := self.time_units.setdefault(name, unit)):
+            raise SchemaError(
+                f"{place(self._name, self.count, name)}: its times are in {unit!r}, but earlier "
+                f"ones are in {earlier!r}, and times are written as counts of their unit. Cast "
+                "them all to one unit."
+            )
+
     def _note_empty(self, batch: Batch) -> None:
         """A batch of no records gives the fields only if no record comes at all."""
         with contextlib.suppress(SchemaError):
@@ -197,12 +206,8 @@ class Collector:
         if is_tensor(column) and (obstacle := why_not_numpy(column)):
             raise SchemaError(f"{where}: {obstacle}")
         if is_series(column):
-            unit = time_unit_of(column) if len(column) else None
-            if unit and unit != (earlier := self._time_units.setdefault(name, unit)):
-                raise SchemaError(
-                    f"{where}: its times are in {unit!r}, but earlier ones are in {earlier!r}, and "
-                    "times are written as counts of their unit. Cast them all to one unit."
-                )
+            if len(column) and (unit := time_unit_of(column)):
+                self.note_time_unit(name, unit)
             try:
                 return column_of_series(column, self._declared.get(name))
             except BadValueError as error:

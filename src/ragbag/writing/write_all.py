@@ -103,7 +103,7 @@ def _workers_for_copying(given: Input, declared: Declared, workers: int) -> int:
     if any(isinstance(each, Image) and each.rewrites_files for each in leaves):
         # Tasks grow by the size of their results, which says nothing of the originals' size.
         given.most_at_once = PICTURES_AT_ONCE
-        return 0 if given.count == 0 else workers
+        return workers
     if not isinstance(given, DatasetInput | RecordsInput):
         return 0  # columns that are in memory leave workers nothing to do
     if workers > 1 and not given.is_indexed:

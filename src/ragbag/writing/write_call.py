@@ -19,6 +19,7 @@ from ragbag.workers import WorkerPool
 from ragbag.writing.collector import CHUNK_BYTES, Collector
 from ragbag.writing.frames import is_frame
 from ragbag.writing.inputs import Input, InputChunk
+from ragbag.writing.writer import BaseWriter
 
 MAX_TASK_GROWTH = 4
 
@@ -38,6 +39,7 @@ class _Answer(NamedTuple):
     """Batches, and lists of records."""
 
     nbytes: int
+    time_units: dict[str, str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +59,7 @@ class WriteJob:
             _add(content, writer)
             progress.advance(count)
 
-    def run_in_workers(self, writer: Output, progress: Progress, workers: int) -> None:
+    def run_in_workers(self, writer: BaseWriter, progress: Progress, workers: int) -> None:
         """Workers read, transform and encode. This process only writes, so the order is kept."""
         pool = WorkerPool(self._work, workers)
         most_records = 1  # of a task; it grows as far as the size of the results allows
@@ -80,19 +82,23 @@ class WriteJob:
                 yield task
 
         with pool:
-            for count, contents, nbytes in pool.map(tasks()):
+            for count, contents, nbytes, time_units in pool.map(tasks()):
+                writer._note_time_units(time_units)
                 for content in contents:
                     _add(content, writer)
                 progress.advance(count)
                 fitting = CHUNK_BYTES * count // (nbytes + 1)
                 most_records = min(MAX_TASK_GROWTH * count, fitting, self.input.most_at_once)
+        if not len(writer) and self.transform is None:
+            self.run(writer, progress)  # an input with no records makes no task, but has fields
 
     def _work(self, task: list[InputChunk]) -> _Answer:
         output = _EncodedOutput(self.declared)
         for piece in task:
             _add(self._read(piece), output)
         output.finish()
-        return _Answer(sum(piece.count for piece in task), output.contents, output.nbytes)
+        count = sum(piece.count for piece in task)
+        return _Answer(count, output.contents, output.nbytes, output.time_units)
 
     def _read(self, piece: InputChunk) -> Any:
         if self.transform is None:
@@ -136,6 +142,7 @@ class _EncodedOutput:
         self.contents: list[Any] = []
         self.nbytes = 0
         self._collector: Collector | None = Collector("", declared, self._keep)
+        self.time_units = self._collector.time_units
 
     def _keep(self, columns: Batch, schema: Schema) -> None:
         self.contents.append({name: copy_flat(column) for name, column in columns.items()})

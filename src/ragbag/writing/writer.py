@@ -62,6 +62,11 @@ class BaseWriter:
     def target(self) -> Target:
         return self._output.target
 
+    def _note_time_units(self, units: dict[str, str]) -> None:
+        """For the columns that a worker sends next, whose times have become plain counts."""
+        for name, unit in units.items():
+            self._collector.note_time_unit(name, unit)
+
     def append(self, record: Any) -> None:
         """Add one record. One that raises SchemaError is left out, and the writer can go on.
 
