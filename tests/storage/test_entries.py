@@ -1,6 +1,7 @@
 """The cache's folder and its entries: who may read them, what is deleted, and damage."""
 
 import os
+import shutil
 import sys
 import uuid
 
@@ -168,3 +169,14 @@ def test_a_files_copies_are_discarded_together(tmp_path, cache):
     assert first.discard_copies()
     assert kept(*keys) == keys[2:]
     assert not first.discard_copies()
+
+
+@pytest.mark.parametrize("has_unnamed_files", [True, False])
+def test_the_cache_may_be_deleted_while_an_entry_is_built(cache, monkeypatch, has_unnamed_files):
+    def build(entry):
+        entry.write(b"content")
+        shutil.rmtree(cache_folder())
+
+    if not has_unnamed_files:
+        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    assert cached("key", "data", build).tobytes() == b"content"

@@ -136,6 +136,12 @@ def test_a_time_in_whole_seconds_is_waited_out(monkeypatch, changed, waits):
     assert taken == waits
 
 
+def test_a_writer_does_not_wait_out_the_time_of_each_shard(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "found_file", found := mock.Mock(wraps=files.found_file))
+    rb.write(tmp_path / "shards", {"n": range(100)}, shard_size=80)
+    assert not found.called
+
+
 def test_a_file_that_is_no_index_is_neither_replaced_nor_quoted(tmp_path):
     for name in ("a.tfrecord", "b.arrow"):
         rb.write(tmp_path / name, wide(100))

@@ -126,7 +126,8 @@ def cached(
 
 
 def _publish(entry: Entry, path: Path, claim: int) -> Array:
-    size = entry.path.stat().st_size
+    entry.flush()
+    size = os.fstat(entry.fileno()).st_size
     entry.resize(size + TRAILER_BYTES)
     stored = entry.map()
     os.pwrite(entry.fileno(), trailer_of(path, stored[:size]), size)  # it has its room already

@@ -15,7 +15,7 @@ from ragbag.formats.sink import Sink, WriteOptions
 from ragbag.progress import Unseen
 from ragbag.reader.backend import ReadOptions
 from ragbag.schema import Schema
-from ragbag.storage.files import local_file
+from ragbag.storage.files import file_of
 from ragbag.storage.job import StagingArea
 from ragbag.storage.manifest import ListedFile
 from ragbag.storage.publish import PendingFile
@@ -107,7 +107,8 @@ class ShardTarget(Target):
 
     def _store(self, name: str, pending: PendingFile) -> ListedFile:
         try:
-            file = local_file(pending.path).replace(inode=0)
+            path = pending.path  # `local_file` may wait for the file's time to pass
+            file = file_of(str(path), str(path.resolve()), path.stat()).replace(inode=0)
             summary = self._sharding.format.backend([file], ReadOptions()).look(file, Unseen())[0]
             self._sharding.staging.put(name, pending)
         finally:
