@@ -1,6 +1,8 @@
 """The cache's limit, and files that pass through it."""
 
+import bz2
 import gzip
+import lzma
 import struct
 import sys
 
@@ -25,6 +27,13 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def limit(cache, monkeypatch):
     monkeypatch.setenv("RAGBAG_CACHE_LIMIT", "1 MB")
     return 10**6
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("gz", gzip), ("xz", lzma), ("BZ2", bz2)])
+def test_small_compressed_text_is_parsed_into_the_cache(tmp_path, cache, suffix, codec):
+    (path := tmp_path / f"a.jsonl.{suffix}").write_bytes(codec.compress(b'{"n": 7}\n' * 50_000))
+    assert rb.open(path)["n"].tolist() == [7] * 50_000
+    assert bytes_in(cache) > 8 * 50_000
 
 
 def test_a_cache_that_cannot_be_written_is_done_without(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import functools
 import json
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -25,7 +26,7 @@ from ragbag.kernels.crc import sampled_digest
 from ragbag.progress import Progress, Unseen
 from ragbag.reader import index_cache
 from ragbag.reader.backend import Found, ReadOptions
-from ragbag.reader.compression import codec_of
+from ragbag.reader.compression import SUFFIXES, codec_of
 from ragbag.reader.file_list import for_each
 from ragbag.schema import Field
 from ragbag.schema.dtypes import Array
@@ -209,5 +210,5 @@ class TextBackend(ArrowBackend):
 
 
 def _is_small(file: File) -> bool:
-    is_compressed = file.name.lower().endswith((".gz", ".gzip", ".zst", ".zstd"))
+    is_compressed = re.fullmatch(SUFFIXES, "." + file.name.lower().rpartition(".")[2])
     return file.size <= SMALL_BYTES and not (file.is_remote or is_compressed)
