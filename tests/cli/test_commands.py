@@ -293,3 +293,6 @@ def test_a_plugin_may_be_given_by_its_path(ragbag, sample, tmp_path):
     assert "imported" in ragbag("info", sample, "--plugin", tmp_path / "plugin_by_path.py").out
     for wrong in ("", "./absent.py", ".hidden"):
         assert "the path of a module" in ragbag("info", sample, "--plugin", wrong).err
+    for taken in (tmp_path / "csv.py", tmp_path / "time.py"):
+        taken.touch()
+        assert "another module" in ragbag("info", sample, "--plugin", taken).err

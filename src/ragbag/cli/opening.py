@@ -12,6 +12,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import typer
@@ -166,11 +167,14 @@ def _import_plugin(name: str) -> None:
         raise UsageError(f"--plugin {name!r} names no module. {remedy}")
     sys.path.append(folder)
     try:
-        importlib.import_module(module)
+        found = importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise UsageError(f"--plugin {name!r}: {error}. {remedy}") from None
     finally:
         sys.path.pop()
+    path = Path(folder, f"{module}.py")
+    if path.exists() and not path.samefile(getattr(found, "__file__", None) or os.devnull):
+        raise UsageError(f"--plugin {name!r}: Python has another module of this name. Rename it.")
 
 
 def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
