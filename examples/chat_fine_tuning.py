@@ -1,4 +1,4 @@
-"""Fine-tuning on packed conversations, with the loss on each one's last reply alone.
+"""Fine-tune on packed conversations, computing the loss only on the last reply of each.
 
     python chat_fine_tuning.py                 # made-up chats and a tiny model
     python chat_fine_tuning.py chats.jsonl HuggingFaceTB/SmolLM2-135M-Instruct
@@ -46,7 +46,7 @@ else:
 
 
 def tokenize(batch):
-    """A record for each conversation that fits a row. A label of -100 has no loss."""
+    """A record for each conversation that fits in a row. The loss ignores labels of -100."""
     for messages in batch["messages"]:
         ids = tokenizer.apply_chat_template(messages)["input_ids"]
         prompt = tokenizer.apply_chat_template(messages[:-1], add_generation_prompt=True)

@@ -1,4 +1,4 @@
-"""float16 survives a TFRecord bit for bit, to and from TensorFlow."""
+"""Pass float16 values through TFRecord files, from TensorFlow and to it, with no bit changed."""
 
 import tempfile
 

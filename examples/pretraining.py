@@ -1,4 +1,4 @@
-"""Pretraining a language model from JSON Lines. Run it again, and it resumes.
+"""Pretrain a language model from JSON Lines. If you run it again, it resumes from its checkpoint.
 
     python pretraining.py                      # on made-up text
     torchrun --nproc-per-node=8 pretraining.py "c4/*.jsonl.zst" openai-community/gpt2
@@ -40,7 +40,7 @@ with args.main_process_first():
         documents = rb.open(texts, ["text"])
         rb.write(folder / "tokens.arrow", documents, fields, transform=tokenize, workers=2)
 
-# Documents are split first, so that none has a window on each side. The model shifts the labels.
+# Split before cutting windows, so that no document is in both parts. The model shifts the labels.
 train, validation = (
     part.windows("input_ids", CONTEXT, separator=tokenizer.eos_token_id).map(
         lambda batch: batch | {"labels": batch["input_ids"]}

@@ -1,4 +1,4 @@
-"""TFRecords of raw float32 arrays, with shapes but no dtype, into a PyTorch DataLoader."""
+"""Feed a PyTorch DataLoader from TFRecords that hold raw arrays and their shapes, but no dtype."""
 
 import tempfile
 from pathlib import Path

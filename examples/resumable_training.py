@@ -1,4 +1,4 @@
-"""Train on batches of like length, and carry on from the last checkpoint after any interruption.
+"""Train on batches of records of similar length, and resume from the last checkpoint.
 
 python examples/resumable_training.py FOLDER
 torchrun --standalone --nproc-per-node 2 examples/resumable_training.py FOLDER

@@ -1,4 +1,4 @@
-"""Records of any length come back whole, and padding always comes with the lengths."""
+"""Write records of different lengths, and read them back one by one, padded and as a Ragged."""
 
 import tempfile
 from pathlib import Path
