@@ -14,6 +14,7 @@ from fuzz.reading import opened, readable
 from fuzz.samples import RECORDS, written
 from ragbag.formats.arrow import seal
 from ragbag.formats.arrow.contents import DATA, NODE_WORDS, SIZE
+from ragbag.formats.arrow.interchange.to_arrow import METADATA_KEY
 from ragbag.formats.arrow.kernels.checksums import BLOCK_BYTES
 from ragbag.kernels.crc import checksum
 
@@ -131,5 +132,53 @@ def foreign_arrow(folder):
         data = overwrite(random, random.choice(seeds))
         with opened(folder, data, fields=random.choice(choices)) as dataset:
             oracles.check_arrow(readable(random, dataset), data)
+
+    return case
+
+
+SCHEMA_NOTES = {
+    "pandas": {"index_columns": [{"kind": "range", "name": "n", "start": 5, "stop": 7, "step": 1}]},
+    "huggingface": {
+        "info": {
+            "features": {
+                "id": {"_type": "ClassLabel", "names": ["a", "b"]},
+                "point": {"x": [{"_type": "Audio", "sampling_rate": 8000}]},
+            }
+        }
+    },
+    METADATA_KEY.decode(): {"class_names": {"id": ["a", "b"]}},
+}
+EXTENSIONS = {
+    "arrow.fixed_shape_tensor": {"shape": [2, 2], "permutation": [0, 1]},
+    "datasets.features.features.Array2DExtensionType": [[2, 2], "int64"],
+}
+
+
+def arrow_notes(folder):
+    """The JSON that other programs note on a schema and its columns."""
+    squares = {
+        "arrow": pa.array([[1, 2, 3, 4]] * 2, pa.list_(pa.int64(), 4)),
+        "datasets": pa.array([[[1, 2], [3, 4]]] * 2),
+    }
+
+    def case(random):
+        name, extension = random.choice(list(EXTENSIONS.items()))
+        notes, key = SCHEMA_NOTES | {name: extension}, random.choice([*SCHEMA_NOTES, name, name])
+        notes[key] = mutate_json(random, notes[key])
+        texts = {key: json.dumps(note) for key, note in notes.items()}
+        about = {"ARROW:extension:name": name, "ARROW:extension:metadata": texts.pop(name)}
+        column = squares[name.partition(".")[0]]
+        schema = pa.schema(
+            [("id", pa.int64()), pa.field("square", column.type, True, about)], texts
+        )
+        with pa.ipc.new_file(sink := pa.BufferOutputStream(), schema) as writer:
+            writer.write_table(pa.table([[0, 1], column], schema=schema))
+        with opened(folder, sink.getvalue().to_pybytes()) as dataset:
+            records = readable(random, dataset)
+            if dataset is not None:
+                assert len(rb.concat([dataset, dataset])) == 4
+        assert len(records) == 2 or key == name
+        for number, record in records.items():
+            assert record["id"] == number and np.ravel(record["square"]).tolist() == [1, 2, 3, 4]
 
     return case

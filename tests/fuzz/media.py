@@ -12,7 +12,8 @@ from sounds import KINDS, sound_file, tones
 from tars import tar_of
 
 import ragbag as rb
-from fuzz.mutation import Arena, mutate, overwrite
+from fuzz.mutation import Arena, edit_text, mutate, overwrite
+from fuzz.reading import opened, readable
 from ragbag.audio import codecs
 from ragbag.audio.decode import decode_sounds, lengths_of_sounds
 from ragbag.formats.webdataset import WebDataset
@@ -64,6 +65,22 @@ def tars(folder):
         last = max(expected, default=(0, 0))
         ours = zip(found.starts.tolist(), found.sizes.tolist(), strict=True)
         assert {each for each in ours if each[0] <= last[0]} <= expected
+
+    return case
+
+
+def tar_values(folder):
+    """Classes are what Python makes of their text, and arrays are what NumPy loads."""
+    np.save(file := io.BytesIO(), np.arange(3))
+    fields = {"cls": None, "npy": rb.Tensor("int64", (None,))}
+
+    def case(random):
+        text = edit_text(random, " -12\n", [*"0+- _x", "9" * 17, "9" * 19])
+        array = random.choice([file.getvalue(), mutate(random, file.getvalue())])
+        with opened(folder, tar_of([("a.cls", text), ("a.npy", array)]), fields=fields) as dataset:
+            for record in readable(random, dataset).values():
+                assert int(record["cls"]) == int(text)
+                assert record["npy"].tolist() == np.load(io.BytesIO(array)).tolist()
 
     return case
 

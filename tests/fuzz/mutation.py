@@ -83,7 +83,7 @@ def edit_text(random, seed, bits):
     if random.random() < 0.2:
         return mutate(random, seed.encode())
     for _ in range(random.choice([0, 1, 1, 2, 4])):
-        start = random.randrange(len(seed))
+        start = random.randrange(len(seed) or 1)
         seed = seed[:start] + random.choice(["", *bits]) + seed[start + random.randrange(3) :]
     return seed.encode()
 

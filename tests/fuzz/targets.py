@@ -1,6 +1,18 @@
 """Each target takes a folder, and returns a function that runs one case from a `random.Random`."""
 
-from fuzz import arrays, arrow, descriptions, genomes, images, media, parquet, text, tfrecord
+from fuzz import (
+    arrays,
+    arrow,
+    descriptions,
+    genomes,
+    images,
+    listings,
+    media,
+    parquet,
+    streams,
+    text,
+    tfrecord,
+)
 
 # Each target's share of a full run: the quick ones get more.
 TARGETS = {
@@ -16,10 +28,13 @@ TARGETS = {
     arrow.arrow_buffers: 30,
     arrow.arrow_manifests: 30,
     arrow.foreign_arrow: 30,
+    arrow.arrow_notes: 10,
     parquet.parquet_files: 10,
     parquet.parquet_footers: 10,
     text.json_files: 20,
     text.csv_files: 20,
+    text.csv_numbers: 20,
+    text.field_types: 20,
     arrays.beton_files: 30,
     arrays.npy_files: 10,
     arrays.megatron_indexes: 10,
@@ -30,11 +45,19 @@ TARGETS = {
     images.resizes: 30,
     images.rare_files: 30,
     media.tars: 30,
+    media.tar_values: 5,
     media.sounds: 10,
     media.folder_tables: 2,
     descriptions.loader_states: 20,
     descriptions.dataset_cards: 10,
     descriptions.tfds_folders: 10,
+    listings.folder_manifests: 10,
+    listings.shared_indexes: 10,
+    listings.described_folders: 3,
+    listings.shard_counts: 2,
+    streams.compressed_streams: 20,
+    streams.web_headers: 20,
+    streams.web_pages: 20,
     genomes.variant_files: 5,
     genomes.plink_files: 2,
     genomes.references: 3,

@@ -1,5 +1,6 @@
 """What the fuzzing has found, each in its smallest form."""
 
+import json
 import lzma
 import struct
 from pathlib import Path
@@ -10,6 +11,9 @@ import pytest
 from pyarrow import parquet
 
 import ragbag as rb
+from ragbag.storage import manifest
+from ragbag.storage.remote.headers import time_in
+from ragbag.storage.remote.services.web import _linked_from
 
 
 def test_one_zero_in_a_beton_table_does_not_empty_every_array(tmp_path):
@@ -82,3 +86,24 @@ def test_a_npy_file_that_numpy_could_not_have_written_is_refused(tmp_path, sound
     path.write_bytes(path.read_bytes().replace(sound, damaged))
     with pytest.raises(rb.CorruptFileError, match=r"a\.npy"):
         rb.open(path)
+
+
+@pytest.mark.parametrize("rows", [-1, 0, 2])
+def test_an_index_whose_row_groups_do_not_add_up_is_refused(tmp_path, rows):
+    parquet.write_table(pa.table({"n": [1, 2, 3]}), path := tmp_path / "a.parquet")
+    rb.open(path, index=(index := tmp_path / "index"))
+    body = json.loads(index.read_text())
+    body["facts"][0]["row_groups"][0][0] = rows
+    index.write_bytes(manifest.encode({key: body[key] for key in ("shards", "facts")}))
+    with pytest.raises(rb.CorruptFileError, match="manifest or index"):
+        rb.open(path, index=index)
+
+
+def test_odd_markup_in_a_folders_page_is_skipped():
+    page = '<![odd]><a href="a.tar">a</a><![ <b><a href="b.tar">b</a>'
+    assert list(_linked_from("http://127.0.0.1/data/", page).files) == ["a.tar", "b.tar"]
+
+
+@pytest.mark.parametrize("year", ["20015", "9" * 30])
+def test_a_date_that_cannot_be_is_ignored(year):
+    assert time_in(f"Wed, 21 Oct {year} 07:28:00 GMT") is None

@@ -1,4 +1,4 @@
-"""Targets for JSON and CSV, whose values must be those that Python's own modules read."""
+"""Targets for text. The values of JSON and CSV must be those that Python itself reads."""
 
 import contextlib
 import csv
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 import ragbag as rb
 from fuzz.mutation import Arena, edit_text
+from ragbag.formats.csv import cells as csv_cells
 from ragbag.formats.csv import parser as csv_parser
 from ragbag.formats.jsonl import parser as json_parser
 from ragbag.formats.jsonl import records as json_records
@@ -18,6 +19,7 @@ from ragbag.formats.text import content as text_content
 from ragbag.formats.text.column_types import JSON
 from ragbag.formats.text.convert import convert
 from ragbag.progress import Unseen
+from ragbag.schema.notation import format_field, parse_field
 
 RECORDS = [
     {
@@ -126,5 +128,54 @@ def csv_files(folder):
         else:
             cells = [[value or "" for value in row.values()] for row in found]
             assert [row for row in cells if "".join(row).strip(" \t")] == expected
+
+    return case
+
+
+NUMBERS = ["12", "-7", "0", "2.5", "-1e-3", "6.02E+23", "9" * 15, "9" * 18]
+NUMBER_BITS = [*"0189+-.eE x", "nan", "inf", "9" * 4]
+
+
+def csv_numbers(folder):
+    """A column has the same type and values whether or not the kernel has looked at it."""
+    arena = Arena(2**12)
+
+    def case(random):
+        edited = (edit_text(random, each, NUMBER_BITS) for each in random.sample(NUMBERS, 2))
+        texts = [each.decode(errors="replace") for each in edited] + [None] * random.randrange(2)
+        valid, offsets, data = pa.array(texts, pa.string()).buffers()
+        buffers = [valid, offsets, pa.py_buffer(arena.copy(random, data))]
+        cells = pa.Array.from_buffers(pa.string(), len(texts), buffers)
+        found = csv_cells.typed(cells, is_declared=False)
+        with mock.patch.object(csv_cells, "_evident_type", return_value=None):
+            expected = csv_cells.typed(cells, is_declared=False)
+        assert str(found) == str(expected) and (found is None or found.type == expected.type)
+        for value, text in zip([] if found is None else found.to_pylist(), texts, strict=False):
+            assert value is None or repr(value) == repr(type(value)(text))
+
+    return case
+
+
+FIELD_TYPES = [
+    "steps list<list<int8[2,?]>>",
+    "float32[@shape]",
+    "image(size=224x224,crop=random,scale=0.5x1,flip,channels=1,dtype=uint16)",
+    "video[8]<image(size=64,crop=center,fraction=0.875,orient=false)>",
+    "audio(rate=16000,mono=false,channels=2,report)",
+]
+FIELD_BITS = [*"<>[](),=x?@ -.", "list<", "steps ", "nan", "1e999", "9" * 400, "[]", "{}", "²"]
+
+
+def field_types(folder):
+    """Files hold these. One that can be read is written back as the same field."""
+
+    def case(random):
+        text = edit_text(random, random.choice(FIELD_TYPES), FIELD_BITS).decode(errors="replace")
+        try:
+            field = parse_field(text)
+        except rb.Error:
+            assert text not in FIELD_TYPES
+            return
+        assert parse_field(format_field(field)) == field
 
     return case

@@ -107,7 +107,11 @@ class ParquetBackend(ArrowBackend):
         return [groups.part for groups in self._groups_of(summary)]
 
     def add(self, file: File, summary: Summary) -> int:
-        refuse_oversized(max(p.size * p.is_converted for p in self.parts(summary)), file.name)
+        parts = self.parts(summary)
+        counts = [part.records for part in parts]
+        if sum(counts) != summary.count or min(counts) < 0:  # as a damaged index may have them
+            raise file.changed()
+        refuse_oversized(max(part.size * part.is_converted for part in parts), file.name)
         return super().add(file, summary)
 
     def load(self, file: File, summary: Summary, part: int) -> Contents:

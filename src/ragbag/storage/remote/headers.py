@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import email.utils
 import re
@@ -68,8 +69,10 @@ def encoding_in(value: str | None) -> str:
 
 
 def time_in(value: str | None) -> float | None:
-    parts = email.utils.parsedate_tz(value)
-    return float(email.utils.mktime_tz(parts)) if parts else None
+    with contextlib.suppress(ValueError, OverflowError):  # such as a year past 9999
+        if parts := email.utils.parsedate_tz(value):
+            return float(email.utils.mktime_tz(parts))
+    return None
 
 
 def etag_may_be_md5(headers: Mapping[str, str]) -> bool:

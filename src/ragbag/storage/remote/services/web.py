@@ -177,7 +177,7 @@ class _Links(html.parser.HTMLParser):
 def _linked_from(url: str, page: str) -> FolderEntries:
     """Of a page's links, those that lead one step down from it."""
     links, contents, here = _Links(url), FolderEntries(), urlsplit(url)
-    links.feed(page)
+    links.feed(page.replace("<![", "<!_"))  # browsers skip this markup, but Python may fail on it
     folder = unquote(here.path.rpartition("/")[0], errors="surrogateescape")
     for link in map(urlsplit, links.urls):
         path = unquote(link.path, errors="surrogateescape")
