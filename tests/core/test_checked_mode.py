@@ -113,7 +113,7 @@ def test_a_debugger_stops_inside_a_kernel():
     session = """
         import io, pdb
         from ragbag.kernels import crc
-        step = crc.crc32c_copying.__wrapped__
+        step = crc.crc32c_fetching.__wrapped__
         commands = ["break step", "continue", "print('size', size)", "continue"]
         debugger = pdb.Pdb(stdin=io.StringIO("\\n".join(commands)), nosigint=True, readrc=False)
         debugger.use_rawinput = False

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from genomics.cohorts import one_hot
 
-from ragbag.genomics.reading import sequences
+from ragbag.kernels import output
 
 REGIONS, LENGTH = [("1", 500, 700, "-")], 150
 
@@ -25,7 +25,7 @@ def test_one_hot_agrees_with_letters(dense, monkeypatch, dtype, channels, haplot
     expected = expected.mean(0) if haplotypes == "mean" else expected
     expected = expected.swapaxes(-1, -2) if channels == "first" else expected
     if is_streamed:
-        monkeypatch.setattr(sequences, "STREAM_BYTES", 0)
+        monkeypatch.setattr(output, "LEAST_STREAMED_ARRAY", 0)
     options = {"dtype": dtype, "channels": channels, "haplotypes": haplotypes}
     found = dense.open(REGIONS, LENGTH, encoding="onehot", **options)[0]["haplotypes"]
     assert np.array_equal(found.astype(float), expected)

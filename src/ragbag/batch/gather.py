@@ -18,6 +18,7 @@ from ragbag.batch.slices import slice_spans
 from ragbag.errors import BadValueError, LimitError
 from ragbag.kernels import gather as kernels
 from ragbag.kernels.memory import CACHE_LINE, WORD, address_of, load_word
+from ragbag.kernels.output import should_stream
 from ragbag.limits import MAX_BATCH_BYTES
 from ragbag.schema import Field, List, Tensor, Text
 from ragbag.schema.dtypes import INT64, UINT8, Array, Int64Array, dtypes_that_fit
@@ -46,7 +47,9 @@ ENTRIES, SHAPES, CAPACITY, USED, TOTAL, VALUES, OFFSETS = map(
     _COLUMN_NAMES.index, ("entries", "shapes", "capacity", "used", "total", "values", "offsets")
 )
 SLICES = _HEADER_NAMES.index("slices")
-EARLY_BYTES, EARLY_COUNT = map(_COLUMN_NAMES.index, ("early_bytes", "early_count"))
+EARLY_BYTES, EARLY_COUNT, STREAMS = map(
+    _COLUMN_NAMES.index, ("early_bytes", "early_count", "streams")
+)
 
 _this_thread = threading.local()
 
@@ -198,8 +201,11 @@ class Gather:
         self._shapes: dict[int, Int64Array] = {}
         self._early: dict[int, Array] = {}
         for column in layout.dense:  # there may be thousands, so the pool is asked only if need be
-            is_small = count * column.fixed_bytes < buffers.SMALLEST_POOLED
-            out = (np.empty if is_small else buffers.empty)((count, *column.shape), column.dtype)
+            if count * column.fixed_bytes < buffers.SMALLEST_POOLED:
+                out = np.empty((count, *column.shape), column.dtype)
+            else:
+                out = buffers.empty((count, *column.shape), column.dtype)
+                words[column.base + STREAMS] = should_stream(out.nbytes)
             self._entries[column.number], words[column.base + ENTRIES] = out, address_of(out)
         for column in layout.spanned:
             capacity = column.capacity.for_rows(count) if column.is_item else count
@@ -258,8 +264,12 @@ class Gather:
                 shape, room = (size // column.dtype.itemsize,), room - size
                 values = buffers.empty(shape, column.dtype, is_scratch=True)
                 self._early[column.number] = values
-                self._words[column.base + VALUES] = address_of(values)
+                self._set_values(column, values)
                 self._words[column.base + EARLY_BYTES] = values.nbytes
+
+    def _set_values(self, column: Column, values: Array) -> None:
+        self._words[column.base + VALUES] = address_of(values)
+        self._words[column.base + STREAMS] = should_stream(values.nbytes)
 
     def only_measure(self) -> None:
         """Promise to call `lengths`, and not `finish`."""
@@ -344,7 +354,7 @@ class Gather:
             allowance.charge(values.nbytes)
         else:
             values = buffers.empty((size,), column.dtype)
-            words[base + VALUES] = address_of(values)
+            self._set_values(column, values)
         if None not in column.shape:
             return values.reshape(count, *column.shape)
         offsets = np.empty(count + 1, INT64)

@@ -17,6 +17,7 @@ from ragbag.batch import buffers
 from ragbag.errors import SchemaError
 from ragbag.kernels.gather import VARIES
 from ragbag.kernels.memory import WORD, address_of
+from ragbag.kernels.output import should_stream
 from ragbag.kernels.ragged import measure, pad_values
 from ragbag.kernels.status import OK
 from ragbag.schema import Tensor
@@ -93,6 +94,7 @@ class Measured:
             dtype.itemsize,
             0 if fill_row is None else address_of(fill_row),
             is_left,
+            should_stream(sum([array.nbytes for array in dense])),
         )
         return dense
 

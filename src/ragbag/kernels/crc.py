@@ -17,7 +17,6 @@ from ragbag.kernels.memory import (
     WORD,
     address_of,
     call,
-    copy_bytes,
     load_i64,
     load_u8,
     operation,
@@ -142,17 +141,9 @@ def crc32c(address: int, size: int, previous: int) -> int:
     return crc32c_fetching(address, size, previous, 0, 0)
 
 
-@inline
+@helper
 def crc32c_fetching(address: int, size: int, previous: int, wanted: int, wanted_end: int) -> int:
     """`crc32c`, while it prefetches another range bit by bit, so that the two waits overlap."""
-    return crc32c_copying(address, size, previous, wanted, wanted_end, 0)
-
-
-@helper
-def crc32c_copying(
-    address: int, size: int, previous: int, wanted: int, wanted_end: int, target: int
-) -> int:
-    """`crc32c_fetching`, which also copies the bytes to `target` unless that is 0."""
     state = previous ^ ALL_ONES
     end = address + size
     while end - address >= STRIDE:
@@ -160,15 +151,9 @@ def crc32c_copying(
             for line in range(0, STRIDE, CACHE_LINE):
                 prefetch(wanted + line)
             wanted += STRIDE
-        if target:
-            for line in range(0, STRIDE, CACHE_LINE):
-                copy_bytes(target + line, address + line, CACHE_LINE)
-            target += STRIDE
         state = _add_two_lanes(_add_two_lanes(state, address), address + 2 * LANE)
         address += STRIDE
     prefetch_range(wanted, wanted_end - wanted)
-    if target:
-        copy_bytes(target, address, end - address)
     if end - address >= 2 * LANE:
         state = _add_two_lanes(state, address)
         address += 2 * LANE

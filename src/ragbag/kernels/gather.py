@@ -15,7 +15,6 @@ from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
     CACHE_LINE,
     WORD,
-    copy_value,
     load_i64,
     prefetch_range,
     set_word,
@@ -23,6 +22,7 @@ from ragbag.kernels.memory import (
     struct,
     word_at,
 )
+from ragbag.kernels.output import write_bytes
 from ragbag.kernels.status import OK
 from ragbag.limits import MAX_BATCH_BYTES
 
@@ -77,6 +77,7 @@ COLUMN, column_at = struct(
     "used",
     "total",  # the bytes in all spans
     "values",
+    "streams",  # whether the values are written past the CPU's cache
     "early_bytes",  # the room at `values` for copying spans as they are put, or 0
     "early_count",  # the first entries, which have been copied there
     "offsets",
@@ -145,11 +146,11 @@ def put(table: int, column: Any, entry: int, address: int, size: int) -> int:
         return fail(table, WRONG_SIZE, column.number, size, VARIES)
     if column.kind == DENSE:
         if address != column.entries + entry * size:
-            copy_value(column.entries + entry * size, address, size)
+            write_bytes(column.entries + entry * size, address, size, column.streams)
         return OK
     if is_copied_early(column, entry, size):
         if address != column.values + column.total:
-            copy_value(column.values + column.total, address, size)
+            write_bytes(column.values + column.total, address, size, column.streams)
         address = column.values + column.total
         column.early_count += 1
     note_span(column, entry, address, size)
@@ -246,7 +247,7 @@ def prefetch_past(span: int, spans_end: int, ahead: int, lead: int) -> tuple[int
 
 
 @helper
-def copy_spans(spans: int, count: int, target: int) -> None:
+def copy_spans(spans: int, count: int, target: int, streams: int) -> None:
     """Copy spans end to end. Neighbours are copied as one; scattered ones are prefetched."""
     end, ahead, lead = spans + count * SPAN, spans, 0
     while spans < end:
@@ -258,7 +259,7 @@ def copy_spans(spans: int, count: int, target: int) -> None:
             ahead, lead = prefetch_past(spans, end, ahead, lead)
         else:
             ahead, lead = following, 0
-        copy_value(target, address, size)
+        write_bytes(target, address, size, streams)
         spans, target = following, target + size
 
 
@@ -274,4 +275,4 @@ def gather_spans(table: int) -> None:
                 offset += word_at(column.entries, 2 * entry + 1)
                 set_word(column.offsets, entry + 1, offset // column.itemsize)
         if column.values:
-            copy_spans(column.entries, column.used, column.values)
+            copy_spans(column.entries, column.used, column.values, column.streams)

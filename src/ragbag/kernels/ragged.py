@@ -9,20 +9,13 @@ from __future__ import annotations
 
 from ragbag.kernels.gather import SPAN, VARIES, copy_spans, prefetch_past
 from ragbag.kernels.jit import gil_kernel, inline, kernel
-from ragbag.kernels.memory import (
-    WORD,
-    copy_bytes,
-    fill_bytes,
-    set_word,
-    trailing_zeros,
-    word_at,
-)
+from ragbag.kernels.memory import WORD, set_word, trailing_zeros, word_at
+from ragbag.kernels.output import write_bytes, write_zeros
 from ragbag.kernels.status import OK
 
 MAX_ELEMENTS = 2**62
 UNSOUND = 1
 ONLY_FILL = -1
-CLEARED_AT_ONCE = 2**18  # few enough bytes to be still in the cache when the values follow
 
 
 @inline
@@ -139,6 +132,7 @@ def pad_values(
     itemsize: int,
     filler: int,
     is_left: bool,
+    streams: bool,
 ) -> None:
     """Write each value into its own box, cutting what sticks out and filling the rest.
 
@@ -152,13 +146,8 @@ def pad_values(
         first, stop = word_at(bounds, batch), word_at(bounds, batch + 1)
         step = itemsize * _product(box, row_axis + 1, rank)
         rows, box_row = _product(box, 0, row_axis), step * word_at(box, row_axis)
-        cleared, end, used = target, target + (stop - first) * rows * box_row, 0
-        for entry in range(first, stop):
-            used += word_at(spans, 2 * entry + 1)
-        # One long fill runs several times faster than many short ones, as it need not read first.
-        is_cleared = not filler and 2 * used < end - target
         ahead, lead = spans + SPAN * first, 0
-        for entry in range(first, stop if target < end else first):
+        for entry in range(first, stop if rows and box_row else first):
             ahead, lead = prefetch_past(spans + SPAN * entry, spans + SPAN * stop, ahead, lead)
             value, shape = word_at(spans, 2 * entry), shapes + WORD * rank * entry
             value_row = step * word_at(shape, row_axis)
@@ -166,18 +155,14 @@ def pad_values(
                 source = _row_of_value(row, shape, box, row_axis, is_left)
                 kept = 0 if source == ONLY_FILL else min(value_row, box_row)
                 value_at, fill_at = (box_row - kept, 0) if is_left else (0, kept)
-                if is_cleared and cleared < target + box_row:
-                    size = min(max(CLEARED_AT_ONCE, box_row), end - cleared)
-                    fill_bytes(cleared, 0, size)
-                    cleared += size
-                copy_bytes(target + value_at, value + source * value_row, kept)
+                write_bytes(target + value_at, value + source * value_row, kept, streams)
                 if filler:
-                    copy_bytes(target + fill_at, filler, box_row - kept)
-                elif not is_cleared:
-                    fill_bytes(target + fill_at, 0, box_row - kept)
+                    write_bytes(target + fill_at, filler, box_row - kept, streams)
+                else:
+                    write_zeros(target + fill_at, box_row - kept, streams)
                 target += box_row
 
 
 @kernel
 def join_spans(spans: int, count: int, target: int) -> None:
-    copy_spans(spans, count, target)
+    copy_spans(spans, count, target, False)

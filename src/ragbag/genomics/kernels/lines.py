@@ -9,6 +9,7 @@ from llvmlite import ir
 from numba import types
 
 from ragbag.kernels.memory import CACHE_LINE, I1, I8, I32, I64, call, operation, pointer
+from ragbag.kernels.output import emit_streaming_store
 
 LINE = CACHE_LINE
 LOWER_CASE = 0x20
@@ -172,15 +173,7 @@ widen_1, widen_2, widen_4, widen_8 = (_widener(itemsize) for itemsize in (1, 2, 
 def stream_line(builder: Any, target: Any, source: Any, mask: Any) -> None:
     """`keep_bits` to an aligned target, without first reading the target into the cache."""
     line = _load(builder, source)
-    line = builder.and_(line, spread(builder, mask, line))
-    store = builder.store(line, pointer(builder, target, line.type), align=LINE)
-    store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
-
-
-@operation(0, types.void)
-def finish_streaming(builder: Any) -> None:
-    """Make streamed lines visible to other threads."""
-    builder.fence("seq_cst")
+    emit_streaming_store(builder, target, builder.and_(line, spread(builder, mask, line)))
 
 
 @operation(1, types.void)

@@ -207,4 +207,3 @@ def render(
             if copy or not job.is_mean:
                 encode(job, row, windows, window_bytes, target)
                 target += sequence_bytes
-    lines.finish_streaming()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ragbag.genomics.kernels import lines
 from ragbag.genomics.kernels.assemble import assemble, choose_edits, edited_position
 from ragbag.genomics.kernels.block_search import ROW_BYTES, row_at
 from ragbag.genomics.kernels.calls import CALL_BYTES
@@ -48,4 +47,3 @@ def splice(
             job.length += row.length
         encode(job, row_at(rows + first * ROW_BYTES), window, 0, target)
         target += job.length * job.itemsize * (4 if job.form >= CHANNELS_LAST else 1)
-    lines.finish_streaming()

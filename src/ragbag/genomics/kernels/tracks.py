@@ -32,6 +32,7 @@ from ragbag.kernels.memory import (
     struct,
     word_at,
 )
+from ragbag.kernels.output import write_bytes
 
 PAGE_BITS = 16
 PAGE = 1 << PAGE_BITS
@@ -347,16 +348,6 @@ def _apply_changes(job: Any, count: int) -> None:
     fill_bytes(changes, 0, (count + 1) * row_bytes)
 
 
-@inline
-def _stream(target: int, source: int, size: int) -> None:
-    lead = min(-target & (LINE - 1), size)
-    tail = size - (size - lead) % LINE
-    copy_bytes(target, source, lead)
-    for at in range(lead, tail, LINE):
-        lines.stream_line(target + at, source + at, -1)
-    copy_bytes(target + tail, source + tail, size - tail)
-
-
 @kernel
 def read_tracks(address: int, windows: int, count: int, target: int) -> None:
     """Write each window's bins, a tile at a time."""
@@ -381,5 +372,5 @@ def read_tracks(address: int, windows: int, count: int, target: int) -> None:
             if job.bin == 1:
                 _apply_changes(job, bins)
             row = job.bins - first - bins if window.is_reversed else first
-            _stream(target + (number * job.bins + row) * row_bytes, job.tile, bins * row_bytes)
-    lines.finish_streaming()
+            place = target + (number * job.bins + row) * row_bytes
+            write_bytes(place, job.tile, bins * row_bytes, True)

@@ -20,6 +20,7 @@ from ragbag.genomics.kernels.lines import LEVELS, LINE
 from ragbag.genomics.reading.sharing import share
 from ragbag.genomics.store.reference import Reference
 from ragbag.kernels.memory import address_of
+from ragbag.kernels.output import should_stream
 from ragbag.schema import Schema, Tensor
 from ragbag.schema.dtypes import UINT8, Array, DType, Int64Array, as_dtype
 
@@ -28,8 +29,6 @@ FindCalls: TypeAlias = Callable[[slice], tuple[Array, Int64Array]]
 
 THREAD_BYTES = 2 * 2**20
 """The least output that is worth waking a thread for."""
-STREAM_BYTES = 2 * 2**20
-"""From this size on, output goes straight to main memory."""
 
 HIT_WEIGHT, UNKNOWN_WEIGHT = 4, 1
 """What a haplotype adds to a channel's level. Sums over two haplotypes are all distinct."""
@@ -179,7 +178,7 @@ class SequenceOptions:
             for name, field in schema.items()
         }
         size = sum([array.nbytes for array in batch.values()])
-        streams = size >= STREAM_BYTES
+        streams = should_stream(size)
 
         def write(part: slice) -> None:
             target, coordinates = batch["haplotypes"], batch.get("coordinates")

@@ -7,16 +7,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from ragbag.kernels.crc import crc32c_copying
+from ragbag.kernels.crc import crc32c_fetching
 from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
-    copy_bytes,
     load_i64,
     load_u8,
     prefetch,
     set_word,
     store_u8,
 )
+from ragbag.kernels.output import write_bytes
 
 BLOCK_BITS = 12
 BLOCK_BYTES = 1 << BLOCK_BITS
@@ -25,15 +25,14 @@ SOUND = -1
 
 
 @helper
-def _block_sum(buffer: int, size: int, block: int, upcoming: int, target: int) -> int:
+def _block_sum(buffer: int, size: int, block: int, upcoming: int) -> int:
     """The block's CRC as the word whose bytes are its hex digits.
 
-    Meanwhile the block at `upcoming` is prefetched, and this one is copied to `target`. Either may
-    be 0.
+    Meanwhile the block at `upcoming` is prefetched, unless that is 0.
     """
     start, upcoming_end = block << BLOCK_BITS, upcoming + BLOCK_BYTES if upcoming else 0
     size, digits = min(BLOCK_BYTES, size - start), 0
-    crc = crc32c_copying(buffer + start, size, 0, upcoming, upcoming_end, target)
+    crc = crc32c_fetching(buffer + start, size, 0, upcoming, upcoming_end)
     for _ in range(SUM_BYTES):
         nibble = crc & 0xF
         digits = (digits << 8) | (nibble + (0x30 if nibble < 10 else 0x61 - 10))  # '0', 'a'
@@ -45,7 +44,7 @@ def _block_sum(buffer: int, size: int, block: int, upcoming: int, target: int) -
 def write_sums(buffer: int, size: int, sums: int) -> None:
     for block in range((size + BLOCK_BYTES - 1) >> BLOCK_BITS):
         following = buffer + ((block + 1) << BLOCK_BITS)
-        set_word(sums, block, _block_sum(buffer, size, block, following, 0))
+        set_word(sums, block, _block_sum(buffer, size, block, following))
 
 
 @inline
@@ -75,10 +74,10 @@ def is_checked(level: Any, start: int, size: int) -> bool:
 
 
 @inline
-def check_block(level: Any, block: int, upcoming: int, target: int) -> bool:
-    """Whether a block matches its sum, which is remembered. The last two are as in `_block_sum`."""
+def check_block(level: Any, block: int, upcoming: int) -> bool:
+    """Whether a block matches its sum, which is remembered. `upcoming` is as in `_block_sum`."""
     prefetch(sum_address(level, block))
-    found = _block_sum(level.data, level.size, block, upcoming, target)
+    found = _block_sum(level.data, level.size, block, upcoming)
     if found != load_i64(sum_address(level, block)):
         return False
     number = level.first_block + block
@@ -94,30 +93,28 @@ def first_damage(level: Any, start: int, stop: int) -> int:
     if level.sums and start < stop:
         for block in range(start >> BLOCK_BITS, ((stop - 1) >> BLOCK_BITS) + 1):
             if not has_passed(level, block):
-                return copy_checking(level, max(start, block << BLOCK_BITS), stop, 0)
+                return copy_checking(level, max(start, block << BLOCK_BITS), stop, 0, False)
     return SOUND
 
 
 @helper
-def copy_checking(level: Any, start: int, stop: int, target: int) -> int:
+def copy_checking(level: Any, start: int, stop: int, target: int, streams: int) -> int:
     """`first_damage`, which also copies the bytes to `target` unless that is 0.
 
-    A block is checked while it is copied, so after damage the target must not be delivered.
+    Each block is copied right after its check, while it is still in the CPU's nearest cache.
     """
     while start < stop:
-        block, is_copied = start >> BLOCK_BITS, False
+        block = start >> BLOCK_BITS
         end = min((block + 1) << BLOCK_BITS, stop)
         if not level.sums or has_passed(level, block):
             while end < stop and (not level.sums or has_passed(level, end >> BLOCK_BITS)):
                 end = min(end + BLOCK_BYTES, stop)
         else:
-            is_copied = end - start == BLOCK_BYTES
             upcoming = level.data + end + BLOCK_BYTES if end + BLOCK_BYTES < stop else 0
-            if not check_block(level, block, upcoming, target if is_copied else 0):
+            if not check_block(level, block, upcoming):
                 return block_address(level, block)
         if target:
-            if not is_copied:
-                copy_bytes(target, level.data + start, end - start)
+            write_bytes(target, level.data + start, end - start, streams)
             target += end - start
         start = end
     return SOUND

@@ -38,6 +38,7 @@ from ragbag.kernels.memory import (
     struct,
     word_at,
 )
+from ragbag.kernels.output import write_bytes
 from ragbag.kernels.status import OK
 from ragbag.reader.kernels.shards import find_shard, row_for
 
@@ -165,8 +166,8 @@ def _put_dense(column: Any, number: int, runs: int, stop: int, runs_end: int, ah
         _prefetch_run(run_at(min(address + ahead, runs_end - RUN_BYTES)), number)
         target = entries + run.position * width
         if is_checked(level, start, size):
-            copy_value(target, level.data + start, size)
-        elif copy_checking(level, start, start + size, target) != SOUND:
+            write_bytes(target, level.data + start, size, column.streams)
+        elif copy_checking(level, start, start + size, target, column.streams) != SOUND:
             return address
         for step in range(run.count if level.validity else 0):
             if not bit_at(level.validity, run.row + step):
@@ -212,7 +213,7 @@ def _check_ahead(table: int, column: Any, number: int, runs: int, runs_end: int,
 @inline
 def _check_waiting(level: int, block: int, upcoming: int) -> None:
     if level and not has_passed(level_at(level), block):
-        check_block(level_at(level), block, upcoming, 0)
+        check_block(level_at(level), block, upcoming)
     else:
         prefetch_range(upcoming, BLOCK_BYTES)
 
@@ -268,7 +269,7 @@ def put_rows(
         return status
     if not has_offsets and column.kind == gather.DENSE and column.width == level.width and not rows:
         target = column.entries + position * level.width
-        copy_value(target, level.data + first * level.width, count * level.width)
+        write_bytes(target, level.data + first * level.width, count * level.width, column.streams)
         return OK
 
     for row in range(first, stop):
