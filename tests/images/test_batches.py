@@ -62,6 +62,35 @@ def test_jpegs_are_decoded_where_pillows_libjpeg_cannot_be_used(monkeypatch, hid
     assert np.array_equal(decode_images(rb.Image((64, 80)), files, NO_DRAWS), expected)
 
 
+def test_a_later_libjpeg_reads_the_codes_itself(monkeypatch):
+    """That shows in its noticing that a file is damaged below the box."""
+    sound, box = noise("JPEG"), np.array([0, 0, 8, 80])
+    monkeypatch.setattr("PIL._imaging.libjpeg_turbo_version", "4.0.0")
+    monkeypatch.setattr(jpeg, "kernel_library", jpeg.kernel_library.__wrapped__)
+    out, headers = (
+        np.zeros((2, 8, 80, 3), np.uint8),
+        Headers(rb.Image(), [sound, sound[:-900] + sound[-2:]]),
+    )
+    assert fill_together(out, 3, headers.sources, np.tile(box, (2, 1)), NO_FLIPS, None) == [1]
+    assert np.array_equal(out[0], np.asarray(PIL.Image.open(io.BytesIO(sound)))[:8])
+
+
+@pytest.mark.parametrize("options", [{}, {"restart_marker_rows": 1}], ids=str)
+def test_a_marker_amid_the_coded_data_is_damage(options):
+    sound = noise("JPEG", **options)
+    for at in range(len(sound) - 600, len(sound) - 100, 25):
+        with pytest.raises(BadValueError, match="cannot be decoded"):
+            decode_images(rb.Image(), [sound[:at] + b"\xff\xd5" + sound[at:]], NO_DRAWS[:1])
+
+
+@pytest.mark.parametrize("width", [82, 83, 84, 85])
+def test_a_narrow_box_at_the_right_edge_has_the_pixels_of_the_whole(width):
+    file, out = noise("JPEG", 64, width), np.zeros((64, 1, 3), np.uint8)
+    headers, box = Headers(rb.Image(), [file]), np.array([0, width - 1, 64, 1])
+    assert not fill_together(out, 3, headers.sources, box, NO_FLIPS, None)
+    assert np.array_equal(out, np.asarray(PIL.Image.open(io.BytesIO(file)))[:, -1:])
+
+
 def test_a_damaged_jpeg_is_an_error_or_has_the_pixels_that_pillow_gives():
     rng, decoded = np.random.default_rng(0), 0
     for number in range(300):

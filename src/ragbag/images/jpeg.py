@@ -28,7 +28,10 @@ def kernel_library(channels: int) -> Array | None:
         version = int(core.jpeglib_version.replace(".", ""))
         loaded = ctypes.CDLL(core.__file__)  # which also finds what that depends on
         functions = [ctypes.cast(loaded[name], ctypes.c_void_p).value for name in libjpeg.FUNCTIONS]
-        return np.array([version, libjpeg.STATE_BYTES[version], *functions], np.int64)
+        turbo = tuple(map(int, core.libjpeg_turbo_version.split(".")[:2]))
+        # A stand-in such as jpegli has the public functions, but none of the private ones.
+        is_known = turbo <= libjpeg.NEWEST_KNOWN_TURBO and hasattr(loaded, "jinit_huff_decoder")
+        return np.array([version, libjpeg.STATE_BYTES[version], is_known, *functions], np.int64)
     except (AttributeError, KeyError, OSError, ValueError):
         return None
 

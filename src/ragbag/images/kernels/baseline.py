@@ -104,6 +104,9 @@ SLACK = 2 * MAX_MCU_BLOCKS * huffman.MAX_BLOCK_BYTES
 MAX_FILE_BYTES = 2**27
 """A position, which here counts bits from the start of the working memory, must fit in 31 bits."""
 
+NARROWEST_PART = 5
+"""In pixels. libjpeg does not blend subsampled colour in a picture that is narrower."""
+
 DECLINED = 1
 """The status for a file that libjpeg is to decode by itself."""
 
@@ -140,20 +143,22 @@ def prepare(
     rows, columns = load_be16(file.frame + 1), load_be16(file.frame + 3)
     if not (0 <= top < top + height <= rows and 0 <= left < left + width <= columns):
         return declined
-    scan_bits = 8 * remove_stuffing(scratch + SCAN, coded, data + size)
-    if not scan_bits:
+    file.mcus_across, mcus_down = -(-columns // file.mcu_width), -(-rows // file.mcu_height)
+    scan_bytes, restarts = remove_stuffing(scratch + SCAN, coded, data + size)
+    # A marker that damage has made would be decoded here as if it were data.
+    expected_restarts = (file.mcus_across * mcus_down - 1) // file.interval if file.interval else 0
+    if not scan_bytes or restarts != expected_restarts:
         return declined
-    file.position, file.end = 8 * SCAN, 8 * SCAN + scan_bits
+    file.position, file.end = 8 * SCAN, 8 * (SCAN + scan_bytes)
     file.first_row, file.stop_row = _mcus_touched(top, height, rows, file.mcu_height)
     file.first_column, file.stop_column = _mcus_touched(left, width, columns, file.mcu_width)
-    file.mcus_across, mcus_down = -(-columns // file.mcu_width), -(-rows // file.mcu_height)
     for number in range(2 * COEFFICIENTS):
         store_u8(scratch + PLACES + number, 2 * ZIGZAG[min(number, LAST_COEFFICIENT)])
 
     cursor = block_starts.cursor_at(scratch + CURSOR)
     cursor.starts = scratch + SCAN + (data + size - coded) + SLACK
     cursor.list_bytes = 2 * (data + size - coded) // block_starts.READERS
-    needed = file.position + scan_bits * file.stop_row // mcus_down
+    needed = file.position + 8 * scan_bytes * file.stop_row // mcus_down
     block_starts.find(scratch, STATES, scratch + CURSOR, file.position, needed, file.end)
 
     top, left = file.first_row * file.mcu_height, file.first_column * file.mcu_width
@@ -170,7 +175,8 @@ def prepare(
 def _mcus_touched(start: int, extent: int, size: int, side: int) -> tuple[int, int]:
     """Subsampled colour is blended with its neighbours', so it needs a margin to be exact."""
     margin = 0 if side == BLOCK_SIDE else 1
-    return max(start - margin, 0) // side, -(-min(start + extent + margin, size) // side)
+    first = max(min(start - margin, size - NARROWEST_PART), 0)
+    return first // side, -(-min(start + extent + margin, size) // side)
 
 
 @inline

@@ -190,7 +190,7 @@ def _decode(
     """
     data, size, rows, columns = job.source, job.jpeg_bytes, job.source_rows, job.source_columns
     top, left, prepared = job.top, job.left, 0
-    if size > FEW_BYTES:
+    if size > FEW_BYTES and libjpeg.library_at(library).takes_coefficients:
         room = scratch + libjpeg.SCRATCH_BYTES
         status, headers, header_bytes, above, before, part_rows, part_columns = baseline.prepare(
             data, size, room, top, left, job.height, job.width

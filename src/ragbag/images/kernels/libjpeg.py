@@ -47,7 +47,12 @@ FUNCTIONS = (
     "jpeg_abort_decompress",
     "jpeg_destroy_decompress",
 )
-LIBRARY, library_at = struct("version", "state_bytes", *FUNCTIONS)
+LIBRARY, library_at = struct(
+    "version",
+    "state_bytes",
+    "takes_coefficients",  # whether its private members are known to lie as DECODE_MCU says
+    *FUNCTIONS,
+)
 
 STATE_BYTES = {62: 632, 80: 656}
 """The size of `jpeg_decompress_struct` by version, on 64 bits. libjpeg refuses any other pair."""
@@ -63,6 +68,10 @@ JCS_GRAYSCALE, JCS_RGB, JCS_EXT_RGBA = 1, 2, 12
 
 DECODE_MCU = 8
 """From jpegint.h: the member of `jpeg_entropy_decoder` that gives the next MCU's coefficients."""
+
+NEWEST_KNOWN_TURBO = 3, 2
+"""jpegint.h is private, so a later libjpeg-turbo is left to read the codes itself. Raise this once
+its `decode_mcu` is seen to be unchanged, and the tests of pictures pass with it."""
 
 SUPPLY, supply_at = struct("next_mcu", "end", "mcu_bytes")
 """The coefficients that libjpeg has yet to take."""

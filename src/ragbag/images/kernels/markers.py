@@ -65,16 +65,20 @@ def _copy_to_marker(target: int, source: int, end: int) -> int:
 
 
 @helper
-def remove_stuffing(scan: int, source: int, end: int) -> int:
-    """Drop the zero after each 0xFF, and keep restart markers. 0 unless the image then ends."""
-    size = 0
+def remove_stuffing(scan: int, source: int, end: int) -> tuple[int, int]:
+    """Drop the zero after each 0xFF, and keep restart markers.
+
+    Gives the bytes that are left, which is 0 unless the image then ends, and the number of markers.
+    """
+    size = restarts = 0
     while True:
         plain = _copy_to_marker(scan + size, source, end)
         size, source = size + plain, source + plain
         if source + 2 > end:
-            return 0
+            return 0, 0
         kind = load_u8(source + 1)
         if kind and not FIRST_RESTART <= kind < START_OF_IMAGE:
-            return size if kind == END_OF_IMAGE else 0
+            return size if kind == END_OF_IMAGE else 0, restarts
         store_u8(scan + size + 1, kind)
         size, source = size + (2 if kind else 1), source + 2
+        restarts += kind != 0
