@@ -23,9 +23,11 @@ OPTIONS = {
     | {"layer_types": ["conv", "full_attention"]},
     "granite": {"intermediate_size": 16},
     "bert": {"intermediate_size": 16, "num_labels": 3},
+    "distilbert": {"hidden_dim": 16},
     "t5": {"d_ff": 16, "d_kv": 8, "num_decoder_layers": 1, "decoder_start_token_id": 0},
 }
 HEADS = {"bert": "AutoModelForSequenceClassification", "t5": "AutoModelForSeq2SeqLM"}
+HEADS["distilbert"] = "AutoModelForMaskedLM"
 
 
 def tiny(kind, attention="eager"):

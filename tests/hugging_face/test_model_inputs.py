@@ -1,6 +1,9 @@
 """`to="transformers"`: `model(**batch)` gives the loss of the same records taken one by one."""
 
+import functools
+import inspect
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -61,6 +64,43 @@ def test_checking_a_model_leaves_its_training_as_it_was(dataset):
     assert all(each.grad is not None for each in model.parameters())
     assert model.training and not model.lm_head.training
     assert_true_losses(model, dataset, batch_size=rb.Pack("input_ids", 40))
+
+
+def packed_batch(dataset):
+    return next(
+        iter(rb.Loader(dataset[["input_ids"]], rb.Pack("input_ids", 40), to="transformers"))
+    )
+
+
+def test_a_model_that_generates_no_text_is_checked_too(dataset):
+    model = tiny("distilbert")
+    with pytest.raises(rb.Error, match="DistilBertForMaskedLM lets the records"):
+        model(**packed_batch(dataset))
+
+
+def test_a_model_of_four_tokens_can_be_checked(dataset):
+    model = tiny("granite")
+    model.resize_token_embeddings(4)
+    batch = packed_batch(dataset)
+    ids = batch["input_ids"] % 4
+    assert model(**batch | {"input_ids": ids, "labels": ids}).loss.isfinite()
+
+
+def test_a_model_that_is_checked_keeps_its_signature_and_pickles(dataset):
+    model, batch = tiny("granite"), packed_batch(dataset)
+    loss = model(**batch).loss
+    assert next(iter(inspect.signature(model.forward).parameters)) == "input_ids"
+    assert pickle.loads(pickle.dumps(model))(**batch).loss == loss
+
+
+@pytest.mark.filterwarnings("error:inside torch.compile")
+def test_a_compiled_model_is_one_graph_and_warns_unless_it_has_been_checked(dataset):
+    good, bad, batch = tiny("granite"), tiny("bloom"), packed_batch(dataset)
+    loss = good(**batch).loss.item()
+    compiled = functools.partial(torch.compile, backend="eager", fullgraph=True)
+    assert compiled(good)(**batch).loss.item() == pytest.approx(loss)
+    with pytest.warns(UserWarning, match="cannot check that BloomForCausalLM"):
+        compiled(bad)(**batch)
 
 
 def attend_by_offsets(module, query, key, value, mask, cu_seq_lens_q, max_length_q, **options):

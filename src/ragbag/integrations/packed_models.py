@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import functools
 import sys
+import warnings
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,11 +31,14 @@ KNOWN_FAMILIES = (
 )
 """These keep packed records apart, so their classes are left as they are."""
 
-FIRST_RECORDS, SECOND_RECORD = ([5, 6, 7, 8], [9, 8, 6, 7]), [6, 9, 5, 7]
+FIRST_RECORDS, SECOND_RECORD = ([1, 2, 3, 1], [3, 1, 2, 2]), [2, 3, 1, 3]
+"""The tokens that a model is tried on. Even a vocabulary for DNA has these."""
+
 ROUNDING = 0.05
 """The share of the first record's effect on the second that rounding alone may leave."""
 
 _checked: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The models that have passed or are being checked, and all their parts."""
 
 
 def boundary_inputs(positions: Array) -> Batch:
@@ -54,50 +58,81 @@ def is_packed(inputs: Mapping[str, Any]) -> bool:
 def guard_language_models() -> None:
     """Have each language model that the program has imported be checked at its first packed batch.
 
-    A loader never sees the model, so the check goes into the `forward` of the model's class.
+    A loader never sees the model, so the check goes into the `forward` of the model's class. That
+    leaves every model's own state alone, and works under PEFT, which bypasses torch's hooks. The
+    wrapper stays, as a batch may outlive its loader. It only passes any other input on.
     """
-    generation = sys.modules.get("transformers.generation.utils")
+    base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None)
     known = tuple(f"transformers.models.{family}." for family in KNOWN_FAMILIES)
-    for kind in generation.GenerationMixin.__subclasses__() if generation else ():
-        if "forward" in vars(kind) and not kind.__module__.startswith(known):
+    for kind in _descendants(base) if base else ():
+        takes_tokens = "forward" in vars(kind) and kind.main_input_name == "input_ids"
+        if takes_tokens and not kind.__module__.startswith(known):
             _guard(kind)
+
+
+def _descendants(kind: type) -> Iterator[Any]:
+    for child in kind.__subclasses__():
+        yield child
+        yield from _descendants(child)
 
 
 @functools.cache
 def _guard(kind: Any) -> None:
-    forward, torch = kind.forward, load_torch()
+    forward, compiler = kind.forward, load_torch().compiler
+    # So marked, it runs once while the model is compiled, and does not break the graph.
+    warn_if_unchecked = compiler.assume_constant_result(_warn_if_unchecked)
 
     @functools.wraps(forward)
     def guarded(model: Any, *arguments: Any, **inputs: Any) -> Any:
         # Recurrent layers find the boundaries in seq_idx, which a program may add for itself.
-        if is_packed(inputs) and "seq_idx" not in inputs and not torch.compiler.is_compiling():
-            check_packing(model, functools.partial(forward, model), inputs["cu_seq_lens_q"].device)
+        if is_packed(inputs) and "seq_idx" not in inputs:
+            if compiler.is_compiling():
+                warn_if_unchecked(type(model).__name__)
+            else:
+                device = inputs["cu_seq_lens_q"].device
+                check_packing(model, functools.partial(forward, model), device)
         return forward(model, *arguments, **inputs)
 
     kind.forward = guarded
+
+
+def _warn_if_unchecked(class_name: str) -> None:
+    if all(type(model).__name__ != class_name for model in _checked):
+        warnings.warn(
+            f"inside torch.compile, ragbag cannot check that {class_name} keeps packed records "
+            "apart. If it does not, the loss is wrong. Give it one batch before you compile it.",
+            stacklevel=1,
+        )
 
 
 def check_packing(model: Any, call: Callable[..., Any], device: Any) -> None:
     """Raise if changing the first record of a row changes what `call` gives for the second."""
     if model in _checked:
         return
+    parts = list(model.modules())
+    _checked.update(parts)  # or the calls below would start a check of each model within this one
+    try:
+        if model.config.is_encoder_decoder or _mixes_records(model, call, device):
+            raise UsageError(
+                f"{type(model).__name__} lets the records of a packed row see each other, so it "
+                "would train on a wrong loss. Use rb.Budget or a number of records in place of "
+                "rb.Pack."
+            )
+    except BaseException:
+        _checked.difference_update(parts)
+        raise
+
+
+def _mixes_records(model: Any, call: Callable[..., Any], device: Any) -> bool:
     torch, modes = load_torch(), {module: module.training for module in model.modules()}
     model.eval()
     try:
         with torch.no_grad():
-            is_mixing = model.config.is_encoder_decoder or (
-                _effect_of_first(call, device, 2) > ROUNDING * _effect_of_first(call, device, 1)
-            )
+            return _effect_of_first(call, device, 2) > ROUNDING * _effect_of_first(call, device, 1)
     finally:
         torch.clear_autocast_cache()  # the weights that were cast here would take no gradient
         for module, was_training in modes.items():
             module.training = was_training
-    if is_mixing:
-        raise UsageError(
-            f"{type(model).__name__} lets the records of a packed row see each other, so it would "
-            "train on a wrong loss. Use rb.Budget or a number of records in place of rb.Pack."
-        )
-    _checked.add(model)
 
 
 def _effect_of_first(call: Callable[..., Any], device: Any, records: int) -> float:
