@@ -70,7 +70,7 @@ def guard_language_models() -> None:
             _guard(kind)
 
 
-def _descendants(kind: type) -> Iterator[Any]:
+def _descendants(kind: Any) -> Iterator[Any]:
     for child in kind.__subclasses__():
         yield child
         yield from _descendants(child)
