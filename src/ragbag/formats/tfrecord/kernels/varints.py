@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from ragbag.formats.tfrecord.kernels import wide_varints
+from ragbag.formats.tfrecord.kernels import short_varints, wide_varints
 from ragbag.formats.tfrecord.kernels.wire import (
     MALFORMED,
     MAX_VARINT_BYTES,
     MORE,
     MORE_IN_EACH_BYTE,
+    SQUEEZE_MASKS,
     last_bytes,
 )
 from ragbag.kernels.jit import helper, inline
@@ -15,7 +16,6 @@ from ragbag.kernels.memory import (
     WORD,
     count_ones,
     high_bits,
-    leading_zeros,
     load_i64,
     load_u8,
     set_word,
@@ -29,14 +29,6 @@ from ragbag.kernels.status import OK
 
 GATHER_TOP_BITS = 0x0002040810204081  # a multiplier that lines up each byte's top bit in the last
 BLOCK = 64
-MAX_INT64 = 2**63 - 1
-SQUEEZE_MASKS = (
-    (0x007F007F007F007F, 0x3F803F803F803F80),
-    (0x00003FFF00003FFF, 0x0FFFC0000FFFC000),
-    (0x000000000FFFFFFF, 0x00FFFFFFF0000000),
-)
-"""A varint's groups of 7, then 14, then 28 bits are joined in pairs. In each round, these bits stay
-where they are, and these are filled from 1, 2 and then 4 places higher."""
 
 
 @inline
@@ -123,36 +115,35 @@ def decode_varints(packed: Span, target: int) -> tuple[int, int]:
 
 
 @helper
-def _decode_on_any_cpu(packed: Span, target: int) -> tuple[int, int]:
-    # First load the word that ends with each varint. Masks say where those are, so no branch
-    # depends on a varint's length.
-    count = 0
+def decode_on_any_cpu(packed: Span, target: int) -> tuple[int, int]:
+    """As `decode_varints`, for bytes whose last varint is whole."""
+    leading, rest = short_varints.decode_leading(packed, target)
+    status, count = _decode_words(rest, target + WORD * leading)
+    return status, leading + count
+
+
+@inline
+def _decode_words(packed: Span, target: int) -> tuple[int, int]:
+    # First take each varint's bytes. Masks say where those end, so no branch depends on a length.
+    count, first, long_sizes = 0, packed.start, 0
     for block in range(packed.start, packed.end, BLOCK):
         mask = _last_byte_mask(block, packed.end)
         while mask:
-            set_word(target, count, load_i64(block + 1 - WORD + trailing_zeros(mask)))
-            count, mask = count + 1, mask & (mask - 1)
+            after = block + trailing_zeros(mask) + 1
+            long_sizes |= after - first - 1
+            set_word(target, count, last_bytes(after, (after - first - 1) % WORD + 1))
+            count, first, mask = count + 1, after, mask & (mask - 1)
+    if long_sizes >= WORD:
+        return _decode_one_by_one(packed, target), count
 
-    # What precedes the first varint is no varint's end, so make it look like one.
-    first_ends = _last_byte_mask(packed.start, min(packed.end, packed.start + WORD))
-    first_size = trailing_zeros(first_ends) + 1
-    if first_size < WORD:
-        set_word(target, 0, word_at(target, 0) & (-1 << (64 - 8 * first_size)))
-
-    # Then drop from each word what belongs to earlier varints. This loop runs in vector registers.
-    least_dropped = 64
-    for index in range(count):
-        word = word_at(target, index)
-        earlier_ends = ~word & MORE_IN_EACH_BYTE & MAX_INT64
-        dropped = 64 - leading_zeros(earlier_ends)
-        least_dropped = min(least_dropped, dropped)
-        set_word(target, index, _squeeze_on_any_cpu(shift_right(word, dropped)))
-    return OK if least_dropped > 0 else _decode_one_by_one(packed, target), count
+    for index in range(count):  # this loop runs in vector registers
+        set_word(target, index, _squeeze_on_any_cpu(word_at(target, index)))
+    return OK, count
 
 
 @helper
 def _decode_one_by_one(packed: Span, target: int) -> int:
-    """For runs with a varint of a word or more: a negative number, or one from 2**49 up."""
+    """For runs with a varint of more than a word: a negative number, or one from 2**56 up."""
     count, first = 0, packed.start
     for block in range(packed.start, packed.end, BLOCK):
         mask = _last_byte_mask(block, packed.end)
@@ -166,4 +157,4 @@ def _decode_one_by_one(packed: Span, target: int) -> int:
     return OK
 
 
-_decode_many = wide_varints.decode if wide_varints.IS_SUPPORTED else _decode_on_any_cpu
+_decode_many = wide_varints.decode if wide_varints.IS_SUPPORTED else decode_on_any_cpu

@@ -23,6 +23,13 @@ MORE = 0x80  # set in every byte of a varint but the last
 MORE_IN_EACH_BYTE = -0x7F7F7F7F7F7F7F80  # 0x8080808080808080 as an int64
 MAX_VARINT_BYTES = 10
 MAX_TWO_BYTE_VARINT = 2**14 - 1
+SQUEEZE_MASKS = (
+    (0x007F007F007F007F, 0x3F803F803F803F80),
+    (0x00003FFF00003FFF, 0x0FFFC0000FFFC000),
+    (0x000000000FFFFFFF, 0x00FFFFFFF0000000),
+)
+"""A varint's groups of 7, then 14, then 28 bits are joined in pairs. In each round, these bits stay
+where they are, and these are filled from 1, 2 and then 4 places higher."""
 
 
 @inline
