@@ -22,6 +22,9 @@ LEADING_ZERO = r"^(-?0[0-9]|\+[0-9]{7})"
 LOCAL_NUMBER = r"^[-+(\x{2212}]?\p{Nd}+([,\x{a0}\x{202f}' .]\p{Nd}{3})*([.,]\p{Nd}+)?[-)]?$"
 """With a decimal comma, groups of thousands, or a sign as accountants or typesetters write it."""
 
+THOUSANDS_WITH_POINT = r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$"
+BELOW_A_THOUSAND = r"^-?[0-9]{1,3}$"
+
 MISSING = pa.array(
     [each for each in pyarrow.csv.ConvertOptions().null_values if "nan" not in each.lower()]
 )
@@ -86,6 +89,14 @@ def typed(cells: Any, *, is_declared: bool) -> Any:
 def first_not_number(cells: Any) -> int | None:
     row = pc.index(pc.match_substring_regex(plain(cells), NUMBER), False).as_py()
     return None if row < 0 else int(row)
+
+
+def first_ambiguous_point(cells: Any) -> int | None:
+    """The first cell that is like 1.200, if every point among them could separate thousands."""
+    cells = plain(cells)
+    row = pc.index(pc.match_substring_regex(cells, THOUSANDS_WITH_POINT), True).as_py()
+    may_be_whole = _all_match(cells, f"{THOUSANDS_WITH_POINT}|{BELOW_A_THOUSAND}")
+    return int(row) if row >= 0 and may_be_whole else None
 
 
 def look_like_numbers(cells: Any) -> bool:

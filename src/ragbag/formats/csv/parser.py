@@ -17,6 +17,7 @@ from ragbag.errors import CorruptFileError, SchemaError
 from ragbag.formats.csv import cells as csv_cells
 from ragbag.formats.csv.layout import (
     ABOVE_HEADER,
+    SAMPLE_ROWS,
     CsvLayout,
     ScannedRows,
     read_layout,
@@ -167,6 +168,8 @@ class CsvParser(Parser):
         is_declared = (self.fields or {}).get(name) is not None
         column = csv_cells.typed(cells, is_declared=is_declared)
         if column is not None:
+            if not is_declared and (doubt := _doubt_about_points(rows, kept, name, cells)):
+                parsed.doubts[name] = doubt
             return column
         may_be_numbers = is_declared or csv_cells.look_like_numbers(cells)
         if may_be_numbers and (row := csv_cells.first_not_number(cells)) is not None:
@@ -181,6 +184,19 @@ class CsvParser(Parser):
                 "the field rb.Text()."
             )
         return cells
+
+
+def _doubt_about_points(rows: RowChunk, kept: Array, name: str, cells: Any) -> str | None:
+    """Spreadsheets write semicolons in countries where a point separates thousands."""
+    if rows.first or rows.layout.dialect.separator != ";":
+        return None
+    if (row := csv_cells.first_ambiguous_point(cells[:SAMPLE_ROWS])) is None:
+        return None
+    return (
+        f"{rows.where(int(kept[row]), name)}: the point in {shown(cells[row].as_py())} is read as "
+        "a decimal point. If it separates thousands, remove such points. If not, declare the "
+        'field rb.Tensor("float64").'
+    )
 
 
 def _problem(rows: RowChunk, row: int) -> str | None:
