@@ -111,3 +111,9 @@ def test_help(ragbag, command):
     assert command in ragbag("--help").out
     result = ragbag(command, "--help")
     assert result.code == 0 and "x:float16[10]" in result.out
+
+
+def test_a_storage_option_that_is_text_may_still_be_quoted_or_null():
+    given = ["password=1e3", 'key="007"', "profile=null", "port=22"]
+    expected = {"password": "1e3", "key": "007", "profile": None, "port": 22}
+    assert parse_storage_options(given) == expected

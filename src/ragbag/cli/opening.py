@@ -211,10 +211,11 @@ def parse_field_option(text: str) -> tuple[str, Field | None]:
 
 
 def parse_storage_options(texts: Sequence[str] | None) -> dict[str, Any] | None:
-    return {
-        name: value if name in TEXT_OPTIONS else _json_or_text(value)
-        for name, value in _pairs("A storage option", texts)
-    } or None
+    options = {}
+    for name, text in _pairs("A storage option", texts):
+        value = _json_or_text(text)
+        options[name] = value if name not in TEXT_OPTIONS or isinstance(value, str | None) else text
+    return options or None
 
 
 def _pairs(option: str, texts: Sequence[str] | None) -> list[tuple[str, str]]:
