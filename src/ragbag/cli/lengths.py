@@ -35,21 +35,22 @@ def measure(ds: Dataset, size: int) -> dict[str, list[dict[str, Any]]]:
     units = {name: _unit(field) for name, field in ds.schema.items() if _varies(field)}
     if not units or not len(ds):
         return {}
-    passes = [name for name, unit in units.items() if unit is not None]
-    if len(passes) > MOST_PASSES and ds.source.facts.files[0].list.locators[0].reads_whole_records:
-        passes = []
-    sample = _sample(ds, size, len(units) if passes else 1)
-    source = ds[passes].source if passes else ds.source
+    # Each of these is measured in a pass of its own, which does not build its values.
+    alone = {name: unit for name, unit in units.items() if unit is not None}
+    if len(alone) > MOST_PASSES and ds.source.facts.files[0].list.locators[0].reads_whole_records:
+        alone = {}
+    sample = _sample(ds, size, len(units) if alone else 1)
+    source = ds[list(alone)].source if alone else ds.source
     found: dict[str, list[dict[str, Any]]] = {}
-    for name in passes:
+    for name, unit in alone.items():
         try:
-            found[name] = [_summary(str(units[name]), source.lengths(name, np.sort(sample)))]
+            found[name] = [_summary(unit, source.lengths(name, np.sort(sample)))]
         except SchemaError as error:  # such as nulls, which need a default
             found[name] = [{"problem": str(error)}]
     return found | _measure_built(ds.select(sample), [name for name in units if name not in found])
 
 
-def _sample(ds: Dataset, size: int, fields: int) -> Int64Array:
+def _sample(ds: Dataset, size: int, passes: int) -> Int64Array:
     """Random records, in random order."""
     records = len(ds)
     if placement := ds.source.facts.placement():
@@ -61,7 +62,7 @@ def _sample(ds: Dataset, size: int, fields: int) -> Int64Array:
             files = max(holding_records, fitting)
         records = int(placement.starts[files])
         size = int(ends[files - 1]) or size  # a folder of pictures or sounds has no size here
-    affordable = SAMPLE_BYTES * records // (size * fields + 1)
+    affordable = SAMPLE_BYTES * records // (size * passes + 1)
     count = min(records, MAX_SAMPLE, max(MIN_SAMPLE, affordable))
     return np.random.default_rng(0).choice(records, count, replace=False)
 

@@ -95,10 +95,8 @@ def write(
         >>> rb.ray.write("shards/", ray.data.from_items([{"n": 7}, {"n": 8}]))
         2
     """
-    sink, execution = (
-        Datasink(path, fields, overwrite, **options),
-        dataset.context.execution_options,
-    )
+    sink = Datasink(path, fields, overwrite, **options)
+    execution = dataset.context.execution_options
     before, execution.preserve_order = execution.preserve_order, True
     try:
         dataset.write_datasink(sink)

@@ -10,6 +10,9 @@ from ragbag.errors import Error, place
 
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+"""What Python raises when JSON or YAML does not have the form that the code takes apart."""
+
 
 class StorageError(Error, OSError):
     """A disk or server failed, or refused."""

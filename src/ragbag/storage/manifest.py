@@ -13,6 +13,7 @@ from collections.abc import Callable, Set
 from typing import Any, TypeVar
 
 from ragbag.errors import CorruptFileError, Error, place, quoted
+from ragbag.storage.failures import MALFORMED
 from ragbag.storage.files import File, Summary
 from ragbag.storage.retry import with_fresh_copies
 
@@ -199,5 +200,7 @@ def _decode(
         if body.pop("crc32") != _checksum(body):
             raise ValueError("it does not match its checksum")
         return parse(body)
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as e:
-        raise CorruptFileError(f"{place(file.name)} is damaged ({quoted(e)}). {remedy}") from None
+    except MALFORMED as error:
+        raise CorruptFileError(
+            f"{place(file.name)} is damaged ({quoted(error)}). {remedy}"
+        ) from None

@@ -31,7 +31,7 @@ HUGGING_FACE_ROWS = 1000
 
 
 class _TableInput(Input):
-    """Its pieces are for a transform, and hold batches. Without one, it is copied in bulk."""
+    """Its `pieces` hold batches, for a transform. Its `pieces_to_copy` hold its own tables."""
 
     is_indexed = False
 
@@ -51,6 +51,7 @@ class _TableInput(Input):
 
 
 def _rows_of(table: Any, start: int, stop: int) -> Any:
+    """Some rows of a dict of columns, a pandas frame or an Arrow table, to send to a worker."""
     if isinstance(table, dict):
         return {name: column[start:stop] for name, column in table.items()}
     if not isinstance(table, pa.Table):

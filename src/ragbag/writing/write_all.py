@@ -102,7 +102,7 @@ def _workers_for_copying(given: Input, declared: Declared, workers: int) -> int:
     leaves = [leaf_of(field) for field in declared.values() if field]
     if any(isinstance(each, Image) and each.rewrites_files for each in leaves):
         # Tasks grow by the size of their results, which says nothing of the originals' size.
-        given.most_at_once = PICTURES_AT_ONCE
+        given.most_at_once = min(given.most_at_once, PICTURES_AT_ONCE)
         return workers
     if not isinstance(given, DatasetInput | RecordsInput):
         return 0  # columns that are in memory leave workers nothing to do

@@ -49,9 +49,11 @@ def plain(cells: Any) -> Any:
 
 def _evident_type(cells: Any) -> Any:
     """The type of numbers as programs write them, which is quick to see. Otherwise None."""
+    if cells.offset:  # the kernel begins at the start of the buffers
+        return None
     _, offsets, data = (np.frombuffer(each or b"", np.uint8) for each in cells.buffers())
     forms, empty = kernels.forms_of(address_of(data), address_of(offsets), len(cells))
-    if cells.offset or empty != cells.null_count or empty == len(cells):
+    if empty != cells.null_count or empty == len(cells):  # "" is no null, and nulls show no type
         return None
     if not forms & ~(kernels.EMPTY | kernels.SHORT | kernels.LONG):
         return INTEGER

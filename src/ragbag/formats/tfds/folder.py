@@ -15,7 +15,9 @@ from ragbag.storage.files import File, Summary
 from ragbag.storage.find.descriptions import content, understanding
 from ragbag.storage.find.kinds import may_be_shard
 from ragbag.storage.find.numbering import natural
+from ragbag.storage.find.splits import ALL
 from ragbag.storage.location import Listing, Location
+from ragbag.storage.manifest import MAX_COUNT
 
 INFO, FEATURES = "dataset_info.json", "features.json"
 TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
@@ -85,7 +87,7 @@ class _Folder:
         return [file.replace(format="tfds", metadata=metadata) for file in files]
 
     def _split_names(self, split: str | None) -> list[str]:
-        if split == "all" or (split is None and len(self.splits) == 1):
+        if split == ALL or (split is None and len(self.splits) == 1):
             return list(self.splits)
         where, known = place(self.location.name), ", ".join(map(repr, self.splits)) or "none"
         if split is None:
@@ -177,6 +179,6 @@ class _Folder:
 
 def _counts(split: dict[str, Any]) -> list[int]:
     counts = [int(count) for count in get(split, "shardLengths", ())]
-    if not all(0 <= count < 2**48 for count in counts):
+    if not all(0 <= count < MAX_COUNT for count in counts):
         raise ValueError("a shard's length is out of range")
     return counts

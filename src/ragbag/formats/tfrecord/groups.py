@@ -39,11 +39,12 @@ class DtypeGroups:
     def add(self, file: str, facts: dict[str, Any]) -> int:
         """Returns the number of the file's group."""
         kinds = frozenset((name, space, words[0]) for name, space, words in facts["keys"])
-        looks = kinds, *facts["tags"]
-        if looks not in self._numbers:
-            self._numbers[looks] = self._join(self._dtypes_in(_stats_of([(file, facts)])))
-        self._groups[self._numbers[looks]].files.append((file, facts))
-        return self._numbers[looks]
+        signature = kinds, *facts["tags"]  # files that share it have the same dtypes
+        if signature not in self._numbers:
+            self._numbers[signature] = self._join(self._dtypes_in(_stats_of([(file, facts)])))
+        number = self._numbers[signature]
+        self._groups[number].files.append((file, facts))
+        return number
 
     def _dtypes_in(self, stats: FeatureStats) -> dict[str, DType]:
         kinds = {name: stats.usages[key].kind for name, key in field_keys(stats).items()}

@@ -9,6 +9,7 @@ from typing import Any
 
 from ragbag.errors import Error
 from ragbag.limits import MAX_DESCRIPTION_BYTES
+from ragbag.storage.failures import MALFORMED
 from ragbag.storage.files import File, Summary
 from ragbag.storage.threads import in_parallel
 
@@ -74,5 +75,5 @@ def _read(shard: File, name: str, parse: Callable[[Any], Any]) -> Any:
     """None if the file is not there or is something else. The shards are then counted instead."""
     try:
         return parse(json.loads(shard.beside(name).read(0, MAX_DESCRIPTION_BYTES)))
-    except (Error, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (Error, *MALFORMED):
         return None

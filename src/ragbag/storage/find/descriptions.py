@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from ragbag.errors import CorruptFileError, LimitError, UsageError, place, quoted
 from ragbag.limits import MAX_DESCRIPTION_BYTES
+from ragbag.storage.failures import MALFORMED
 from ragbag.storage.files import File
 
 
@@ -21,14 +22,7 @@ def understanding(file: File, remedy: str) -> Iterator[None]:
     """Whatever goes wrong in taking a description apart is that file's fault."""
     try:
         yield
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-    ) as error:
+    except MALFORMED as error:
         if isinstance(error, UsageError | LimitError):
             raise
         file.discard_copies()  # it may only have been a bad download

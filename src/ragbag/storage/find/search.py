@@ -84,6 +84,7 @@ def _as_list(paths: Any) -> list[PathArgument]:
 
 
 def _megatron_tokens(location: Location) -> Location | None:
+    """The .bin file of that prefix, if it and its .idx are both there."""
     prefix = location.base_name.removesuffix(".idx")
     with contextlib.suppress(NotFoundError, RefusedError):
         (tokens := location.parent / f"{prefix}.bin").file()
@@ -131,7 +132,7 @@ class _Search:
         return [_Found(location, self._search(root).glob(parts, location.name))]
 
     def _named(self, location: Location) -> _Found:
-        """Megatron names a .bin file and its .idx by their common prefix."""
+        """What has this name. Megatron's .bin may also be named by its .idx, or by their prefix."""
         if location.base_name.endswith(".idx") and (tokens := _megatron_tokens(location)):
             location = tokens
         try:
