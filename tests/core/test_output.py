@@ -46,3 +46,14 @@ def test_padding_is_whole(written, fill, side):
         widths = [(0, 0), (room, 0) if side == "left" else (0, room)]
         expected = np.pad(record["varying"], widths, constant_values=fill)
         np.testing.assert_array_equal(padded, expected, strict=True)
+
+
+@pytest.mark.parametrize("wanted", ["stored", "int64"])
+@pytest.mark.parametrize("stored", ["uint16", "int32"])
+def test_windows_are_whole(tmp_path, stored, wanted):
+    rng, wanted = np.random.default_rng(0), wanted.replace("stored", stored)
+    documents = [rng.integers(-(2**31), 2**31, size).astype(stored) for size in range(0, 900, 77)]
+    rb.write(tmp_path / "a.arrow", [{"x": document} for document in documents])
+    ds = rb.open(tmp_path / "a.arrow", {"x": rb.Tensor(wanted, (None,))}).windows("x", 301)
+    expected = np.concatenate(documents)[: 301 * len(ds)].reshape(-1, 301).astype(wanted)
+    np.testing.assert_array_equal(ds[:]["x"], expected, strict=True)

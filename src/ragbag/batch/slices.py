@@ -10,6 +10,7 @@ from ragbag.batch import buffers
 from ragbag.batch.ragged import Ragged, offsets_of
 from ragbag.kernels import slices as kernels
 from ragbag.kernels.memory import address_of
+from ragbag.kernels.output import should_stream
 from ragbag.schema import Tensor
 from ragbag.schema.dtypes import INT64, DType, Int64Array
 
@@ -29,9 +30,8 @@ def slice_spans(field: Tensor, spans: Int64Array, slices: Int64Array, wanted: DT
     if values.size:
         item_bytes = field.fixed_size // lines * field.dtype.itemsize
         tables = address_of(spans), address_of(slices), len(slices)
-        kernels.copy_slices(
-            *tables, lines, item_bytes, growth or kernels.AS_STORED, address_of(values)
-        )
+        output = address_of(values), should_stream(values.nbytes)
+        kernels.copy_slices(*tables, lines, item_bytes, growth or kernels.AS_STORED, *output)
     return Ragged.unchecked(values, offsets, None, field.shape)
 
 

@@ -57,14 +57,14 @@ def write_zeros(target: int, size: int, streams: int) -> None:
 
 
 @inline
-def _whole_lines(target: int, size: int) -> tuple[int, int]:
-    """The offsets at which they start and stop."""
+def whole_lines(target: int, size: int) -> tuple[int, int]:
+    """The offsets at which the whole cache lines among some bytes start and stop."""
     return -target % CACHE_LINE, size - (target + size) % CACHE_LINE
 
 
 @helper
 def _stream_bytes(target: int, source: int, size: int) -> None:
-    start, stop = _whole_lines(target, size)
+    start, stop = whole_lines(target, size)
     copy_bytes(target, source, start)
     for offset in range(start, stop, CACHE_LINE):
         _stream_line(target + offset, source + offset)
@@ -73,7 +73,7 @@ def _stream_bytes(target: int, source: int, size: int) -> None:
 
 @helper
 def _stream_zeros(target: int, size: int) -> None:
-    start, stop = _whole_lines(target, size)
+    start, stop = whole_lines(target, size)
     fill_bytes(target, 0, start)
     for offset in range(start, stop, CACHE_LINE):
         _stream_zero_line(target + offset)

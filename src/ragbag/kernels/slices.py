@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
-from ragbag.kernels.jit import helper, kernel
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from ragbag.kernels.jit import helper, inline, kernel
 from ragbag.kernels.memory import (
+    CACHE_LINE,
     WORD,
-    copy_bytes,
-    fill_bytes,
     load_i32,
     load_u16,
+    operation,
+    pointer,
     prefetch_range,
     set_word,
     word_at,
+)
+from ragbag.kernels.output import (
+    LEAST_STREAMED_VALUE,
+    LINE,
+    emit_streaming_store,
+    whole_lines,
+    write_bytes,
+    write_zeros,
 )
 
 PREFETCH_VALUES = 2
@@ -22,21 +37,55 @@ AS_STORED, FROM_UINT16, FROM_INT32 = 1, 4, 2
 """Each is how many times as large the copy is."""
 
 
-@helper
-def _copy(target: int, source: int, size: int, growth: int) -> None:
+def _line_widener(bits: int, *, signed: bool) -> Callable[[int, int], None]:
+    def emit(builder: Any, target: Any, source: Any) -> None:
+        narrow = ir.VectorType(ir.IntType(bits), LINE.count)
+        items = builder.load(pointer(builder, source, narrow), align=1)
+        emit_streaming_store(
+            builder, target, (builder.sext if signed else builder.zext)(items, LINE)
+        )
+
+    return operation(2, types.void)(emit)
+
+
+_stream_uint16s, _stream_int32s = _line_widener(16, signed=False), _line_widener(32, signed=True)
+
+
+@inline
+def _widen(target: int, source: int, size: int, growth: int) -> None:
+    """`size` counts the bytes of the target."""
     if growth == FROM_UINT16:
-        for item in range(size * FROM_UINT16 // WORD):
+        for item in range(size // WORD):
             set_word(target, item, load_u16(source + 2 * item))
-    elif growth == FROM_INT32:
-        for item in range(size * FROM_INT32 // WORD):
-            set_word(target, item, load_i32(source + 4 * item))
     else:
-        copy_bytes(target, source, size)
+        for item in range(size // WORD):
+            set_word(target, item, load_i32(source + 4 * item))
+
+
+@helper
+def _write_widened(target: int, source: int, size: int, growth: int, streams: bool) -> None:
+    start = stop = 0
+    if streams and size >= LEAST_STREAMED_VALUE:
+        start, stop = whole_lines(target, size)
+    _widen(target, source, start, growth)
+    for offset in range(start, stop, CACHE_LINE):
+        if growth == FROM_UINT16:
+            _stream_uint16s(target + offset, source + offset // FROM_UINT16)
+        else:
+            _stream_int32s(target + offset, source + offset // FROM_INT32)
+    _widen(target + stop, source + stop // growth, size - stop, growth)
 
 
 @kernel
 def copy_slices(
-    spans: int, slices: int, count: int, lines: int, item_bytes: int, growth: int, target: int
+    spans: int,
+    slices: int,
+    count: int,
+    lines: int,
+    item_bytes: int,
+    growth: int,
+    target: int,
+    streams: bool,
 ) -> None:
     """Copy the slices end to end, with zeros for what lies past a value's end.
 
@@ -55,7 +104,11 @@ def copy_slices(
         size = word_at(slices, 2 * row + 1) * item_bytes - start
         present = max(0, min(size, line_bytes - start))
         for line in range(lines):
-            _copy(target, address + line * line_bytes + start, present, growth)
+            source = address + line * line_bytes + start
+            if growth == AS_STORED:
+                write_bytes(target, source, present, streams)
+            else:
+                _write_widened(target, source, present * growth, growth, streams)
             if present < size:
-                fill_bytes(target + present * growth, 0, (size - present) * growth)
+                write_zeros(target + present * growth, (size - present) * growth, streams)
             target += size * growth
