@@ -36,7 +36,7 @@ def run() -> Iterator[Row]:
     path = prepared("training-tokens.tfrecord", workload.write)
     warm(path)
     yield from _by_size(workload, path)
-    yield from _overheads(rb.open(path))
+    yield from _overheads(path)
     yield from _resuming()
     yield from _mixing_quality()
 
@@ -98,7 +98,8 @@ def _by_size(workload: Workload, path: Path) -> Iterator[Row]:
         yield Row(f"{name}, padding", waste, BOUND, most, "%", target=1, smaller_is_better=True)
 
 
-def _overheads(ds: rb.Dataset) -> Iterator[Row]:
+def _overheads(path: Path) -> Iterator[Row]:
+    ds = rb.open(path)
     count, half = len(ds), len(ds) // 2
 
     def loader(data: rb.Dataset = ds, **options: Any) -> rb.Loader:
@@ -114,7 +115,8 @@ def _overheads(ds: rb.Dataset) -> Iterator[Row]:
         resumed.load_state_dict(state)
         return _counting(resumed, count - BATCH)()
 
-    parts = [ds.select(range(half)), ds.select(range(half, count))]
+    # Two views of one open dataset would be read together, and so would cost less than two files.
+    parts = [ds.select(range(half)), rb.open(path).select(range(half, count))]
     contenders = {
         "one rank of 4": lambda: sum(_counting(shard, count / 4)() for _ in range(4)),
         "mixing": _counting(loader(rb.mix(parts, [0.5, 0.5], size=count)), count),
