@@ -149,7 +149,8 @@ def test_batches_of_json_are_sized_by_what_it_holds(tmp_path):
     ],
 )
 def test_a_list_from_a_map_that_one_array_would_change_stays_a_list(dataset, values):
-    assert dataset.map(lambda batch: {"x": values})[:2]["x"] is values
+    found = dataset.map(lambda batch: {"x": values})[:2]["x"]
+    assert type(found) is list and repr(found) == repr(values)  # with each one's mask and dtype
 
 
 def test_large_bytes_values_come_back_whole_among_small_ones(tmp_path):
