@@ -432,3 +432,9 @@ def test_a_cache_within_the_folder_adds_no_records(tmp_path, monkeypatch):
     monkeypatch.setenv("RAGBAG_CACHE", str(tmp_path / "cache"))
     rb.write(tmp_path / "a.tfrecord.gz", records(2))
     assert ids_in(tmp_path) == ids_in(tmp_path) == [0, 1] and entries_in(tmp_path / "cache")
+
+
+def test_a_gzip_file_of_other_records_of_the_same_size_is_no_copy(tmp_path):
+    rb.write(tmp_path / "a.tfrecord", {"n": [1, 2]})
+    rb.write(tmp_path / "a.tfrecord.gz", {"n": [3, 4]})
+    assert rb.open(tmp_path)["n"].tolist() == [1, 2, 3, 4]

@@ -7,6 +7,7 @@ import dataclasses
 import itertools
 import math
 import re
+import zlib
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
@@ -19,6 +20,8 @@ SAMPLES = 3
 
 MISSES = 16
 """A suffix is not looked into again once this many of its files were not data, and none was."""
+
+GZIP_BITS, HEAD_BYTES = 31, 2**16
 
 _NEVER_DATA = re.compile(
     r"\.|events\.out\.tfevents|cache-.*\.arrow\Z|_[^.]*(\.json)?\Z"
@@ -86,9 +89,15 @@ def _was_unpacked(kind: Kind, packed: File, plain: File) -> bool:
     """Whether `plain`, whose name lacks the last suffix of `packed`, has the same records."""
     if kind.weight < SHARDS.weight:
         return True
-    # ragbag writes both x.tfrecord and x.tfrecord.gz, so their names prove nothing. But gzip ends
-    # with the low 32 bits of the size that it unpacks to.
-    return packed.read(max(0, packed.size - 4), 4) == (plain.size % 2**32).to_bytes(4, "little")
+    # ragbag writes both x.tfrecord and x.tfrecord.gz, so their names prove nothing. Their sizes
+    # and their first bytes must agree too. gzip ends with the low 32 bits of the unpacked size.
+    if packed.read(max(0, packed.size - 4), 4) != (plain.size % 2**32).to_bytes(4, "little"):
+        return False
+    try:
+        head = zlib.decompressobj(GZIP_BITS).decompress(packed.read(0, HEAD_BYTES), HEAD_BYTES)
+    except zlib.error:
+        return False
+    return head == plain.read(0, len(head))
 
 
 class Classifier:
