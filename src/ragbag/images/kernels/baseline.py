@@ -11,7 +11,7 @@ Whatever is not a sound, single-scan baseline file is declined.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ragbag.images.kernels import block_starts, huffman
 from ragbag.images.kernels.huffman import COEFFICIENTS, LONGEST_CODE, PASSED_SHIFT, TABLE_BYTES
@@ -353,17 +353,51 @@ def _decode_blocks(scratch: int, table: int, unread: int, count: int) -> bool:
     code that ends a block early stores a zero in its last place. False if a code is unknown.
     """
     while count:
-        kept = 0
-        for number in range(count):
-            entry = word_at(unread, number)
-            word, value = huffman.read_value(table, scratch, entry & 2**PASSED_SHIFT - 1)
-            if not word:
+        kept, in_fours = 0, count - count % 4
+        # Four are read before any is stored. Many virtual machines let no load start until the
+        # addresses of all earlier stores are known, and here those depend on what was read.
+        for number in range(0, in_fours, 4):
+            a = _read_coefficient(scratch, table, word_at(unread, number))
+            b = _read_coefficient(scratch, table, word_at(unread, number + 1))
+            c = _read_coefficient(scratch, table, word_at(unread, number + 2))
+            d = _read_coefficient(scratch, table, word_at(unread, number + 3))
+            if not (a.is_known and b.is_known and c.is_known and d.is_known):
                 return False
-            entry += word
-            coefficient = entry >> PASSED_SHIFT & BLOCK_BYTES - 1
-            offset = entry >> PASSED_SHIFT & 2**16 - BLOCK_BYTES
-            store_u16(scratch + BAND + offset + load_u8(scratch + PLACES + coefficient), value)
-            set_word(unread, kept, entry)
-            kept += coefficient < LAST_COEFFICIENT
+            kept = _store(unread, _store(unread, kept, a), b)
+            kept = _store(unread, _store(unread, kept, c), d)
+        for number in range(in_fours, count):
+            a = _read_coefficient(scratch, table, word_at(unread, number))
+            if not a.is_known:
+                return False
+            kept = _store(unread, kept, a)
         count = kept
     return True
+
+
+class Coefficient(NamedTuple):
+    is_known: bool
+    value: int
+    address: int
+    entry: int
+    """Its block's entry in the list, once this coefficient has been read."""
+
+
+@inline
+def _read_coefficient(scratch: int, table: int, entry: int) -> Coefficient:
+    word, value = huffman.read_value(table, scratch, entry & 2**PASSED_SHIFT - 1)
+    entry += word
+    block = scratch + BAND + (entry >> PASSED_SHIFT & 2**16 - BLOCK_BYTES)
+    return Coefficient(word != 0, value, block + load_u8(scratch + PLACES + _reached(entry)), entry)
+
+
+@inline
+def _store(unread: int, kept: int, coefficient: Coefficient) -> int:
+    """Gives the length of the new list, to which the block is added unless it has ended."""
+    store_u16(coefficient.address, coefficient.value)
+    set_word(unread, kept, coefficient.entry)
+    return kept + (_reached(coefficient.entry) < LAST_COEFFICIENT)
+
+
+@inline
+def _reached(entry: int) -> int:
+    return entry >> PASSED_SHIFT & BLOCK_BYTES - 1
