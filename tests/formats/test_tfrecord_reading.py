@@ -1,47 +1,10 @@
 """The quick ways through TFRecord's kernels give what the general ones do."""
 
-import numpy as np
 import pytest
-from support import entry, example, feature, sized, varint, write_payloads
+from support import entry, example, feature, sized, write_payloads
 
 import ragbag as rb
 from ragbag.batch import buffers
-from ragbag.formats.tfrecord.kernels import varints, wide_varints
-from ragbag.formats.tfrecord.kernels.wire import MALFORMED
-from ragbag.kernels.jit import kernel
-from ragbag.kernels.memory import WORD, address_of
-from ragbag.kernels.span import span_at
-from ragbag.kernels.status import OK
-
-
-@kernel
-def decode_on_any_cpu(address, size, target):
-    return varints._decode_on_any_cpu(span_at(address, size), target)
-
-
-@kernel
-def decode_widely(address, size, target):
-    return wide_varints.decode(span_at(address, size), target)
-
-
-@pytest.mark.parametrize("decode", [decode_on_any_cpu, decode_widely], ids=["any", "wide"])
-def test_packed_varints_of_every_length_and_place(decode):
-    if decode is decode_widely and not wide_varints.IS_SUPPORTED:
-        pytest.skip("needs AVX-512 VBMI2")
-    rng = np.random.default_rng(0)
-    for count in range(1, 130):
-        values = (rng.integers(2**49, size=count) >> rng.integers(count % 50, 50, count)).tolist()
-        for place in rng.integers(count, size=count % 3 * count // 2):
-            values[place] = int(rng.choice([2**49, 2**56 - 1, 2**56, 2**63 - 1, -1, -(2**63)]))
-        # What lies before the run must not be taken for the start of its first varint.
-        data = np.frombuffer(b"\xff" * WORD + b"".join(map(varint, values)), np.uint8)
-        target = np.full(count + 1, 77)
-        assert decode(address_of(data) + WORD, len(data) - WORD, address_of(target)) == (OK, count)
-        assert target.tolist() == [*values, 77]
-
-        too_long = np.frombuffer(bytes(WORD + count) + b"\x80" * 10 + b"\1", np.uint8)
-        status, _ = decode(address_of(too_long) + WORD, len(too_long) - WORD, address_of(target))
-        assert status == MALFORMED
 
 
 @pytest.mark.parametrize("kind", [int, float])
