@@ -4,10 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sounds import KINDS, by_soundfile, flac_of_length, sound_file, tones
+from typer.testing import CliRunner
 
 import ragbag as rb
 from ragbag.audio import codecs
 from ragbag.audio.decode import decode_sounds
+from ragbag.cli import app
 from ragbag.schema.notation import format_field, parse_field
 
 pytest.importorskip("soundfile")
@@ -53,6 +55,12 @@ def test_resampling_is_soxrs(opened, mono):
     for (rate, frames), found in zip(cases, column, strict=True):
         expected = soxr.resample(tones(frames, 3), rate, 16_000)
         np.testing.assert_allclose(found, expected.mean(1) if mono else expected, atol=1e-6)
+
+
+def test_different_rates_are_no_damage(tmp_path):
+    sounds = [sound_file(tones(400), rate) for rate in (8000, 16_000)]
+    rb.write(tmp_path / "a.arrow", {"audio": sounds}, {"audio": rb.Audio()})
+    assert CliRunner().invoke(app, ["verify", str(tmp_path / "a.arrow")]).exit_code == 0
 
 
 def test_different_rates_never_share_a_batch_unannounced(tmp_path, opened):

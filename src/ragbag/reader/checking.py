@@ -62,8 +62,13 @@ def _read_through(source: FileSource, numbers: list[int]) -> Iterator[str]:
             source.read(Request.for_batch(indices))
         except Error as error:
             # A read stops at its first bad picture or sound, and each must be named.
-            damaged = _damaged(source, number, indices) if _media_in(source) else ()
-            return [problem for _, problem in damaged] or [str(error)]
+            if not _media_in(source):
+                return [str(error)]
+            damaged = [problem for _, problem in _damaged(source, number, indices)]
+            if damaged or len(indices) == 1:
+                return damaged or [str(error)]
+            # Sounds of different rates fail only when they are read together, which is no damage.
+            return next(filter(None, map(problems_in, indices[:, None])), [])
         return []
 
     for number in numbers:
