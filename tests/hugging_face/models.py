@@ -24,10 +24,11 @@ OPTIONS = {
     "granite": {"intermediate_size": 16},
     "bert": {"intermediate_size": 16, "num_labels": 3},
     "distilbert": {"hidden_dim": 16},
+    "roberta": {"intermediate_size": 16, "pad_token_id": 1},
     "t5": {"d_ff": 16, "d_kv": 8, "num_decoder_layers": 1, "decoder_start_token_id": 0},
 }
 HEADS = {"bert": "AutoModelForSequenceClassification", "t5": "AutoModelForSeq2SeqLM"}
-HEADS["distilbert"] = "AutoModelForMaskedLM"
+HEADS["distilbert"] = HEADS["roberta"] = "AutoModelForMaskedLM"
 
 
 def tiny(kind, attention="eager"):

@@ -78,6 +78,12 @@ def test_a_model_that_generates_no_text_is_checked_too(dataset):
         model(**packed_batch(dataset))
 
 
+def test_a_model_that_counts_positions_from_elsewhere_is_refused(dataset):
+    model = tiny("roberta")
+    with pytest.raises(rb.Error, match="RobertaForMaskedLM does not count positions from 0"):
+        model(**packed_batch(dataset))
+
+
 def test_a_model_of_four_tokens_can_be_checked(dataset):
     model = tiny("granite")
     model.resize_token_embeddings(4)

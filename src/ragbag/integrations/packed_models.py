@@ -37,6 +37,8 @@ FIRST_RECORDS, SECOND_RECORD = ([1, 2, 3, 1], [3, 1, 2, 2]), [2, 3, 1, 3]
 ROUNDING = 0.05
 """The share of the first record's effect on the second that rounding alone may leave."""
 
+MIXES_RECORDS = "lets the records of a packed row see each other"
+
 _checked: weakref.WeakSet[Any] = weakref.WeakSet()
 """The models that have passed or are being checked, and all their parts."""
 
@@ -106,41 +108,51 @@ def _warn_if_unchecked(class_name: str) -> None:
 
 
 def check_packing(model: Any, call: Callable[..., Any], device: Any) -> None:
-    """Raise if changing the first record of a row changes what `call` gives for the second."""
+    """Raise unless what `call` gives for a packed record is what it would give for it alone."""
     if model in _checked:
         return
     parts = list(model.modules())
     _checked.update(parts)  # or the calls below would start a check of each model within this one
     try:
-        if model.config.is_encoder_decoder or _mixes_records(model, call, device):
+        if problem := _packing_problem(model, call, device):
             raise UsageError(
-                f"{type(model).__name__} lets the records of a packed row see each other, so it "
-                "would train on a wrong loss. Use rb.Budget or a number of records in place of "
-                "rb.Pack."
+                f"{type(model).__name__} {problem}, so it would train on a wrong loss. Use "
+                "rb.Budget or a number of records in place of rb.Pack."
             )
     except BaseException:
         _checked.difference_update(parts)
         raise
 
 
-def _mixes_records(model: Any, call: Callable[..., Any], device: Any) -> bool:
+def _packing_problem(model: Any, call: Callable[..., Any], device: Any) -> str | None:
     torch, modes = load_torch(), {module: module.training for module in model.modules()}
+
+    def second_half(first: list[int], records: int | None) -> Any:
+        """The output for SECOND_RECORD, in a row that is told to hold so many records, or not."""
+        batch: Batch = {"input_ids": np.array([first + SECOND_RECORD])}
+        if records:
+            cells = np.arange(2 * len(first))[None]
+            batch |= boundary_inputs(cells % (cells.size // records))
+        inputs = map_arrays(batch, functools.partial(torch.as_tensor, device=device))
+        return call(**inputs)[0][:, len(first) :].float()
+
+    if model.config.is_encoder_decoder:
+        return MIXES_RECORDS
     model.eval()
     try:
         with torch.no_grad():
-            return _effect_of_first(call, device, 2) > ROUNDING * _effect_of_first(call, device, 1)
+            joined, apart = ([second_half(each, n) for each in FIRST_RECORDS] for n in (1, 2))
+            allowed = ROUNDING * _difference(*joined)
+            if _difference(*apart) > allowed:
+                return MIXES_RECORDS
+            if _difference(joined[0], second_half(FIRST_RECORDS[0], None)) > allowed:
+                return "does not count positions from 0, as a packed row does"
+            return None
     finally:
         torch.clear_autocast_cache()  # the weights that were cast here would take no gradient
         for module, was_training in modes.items():
             module.training = was_training
 
 
-def _effect_of_first(call: Callable[..., Any], device: Any, records: int) -> float:
-    """How much the second half of a row depends on the first, if it is told to hold `records`."""
-    half, outputs = len(SECOND_RECORD), []
-    boundaries = boundary_inputs(np.arange(2 * half)[None] % (2 * half // records))
-    to_device = functools.partial(load_torch().as_tensor, device=device)
-    for first in FIRST_RECORDS:
-        batch = map_arrays({"input_ids": np.array([first + SECOND_RECORD])} | boundaries, to_device)
-        outputs.append(call(**batch)[0][:, half:].float())
-    return float((outputs[0] - outputs[1]).abs().mean())
+def _difference(one: Any, other: Any) -> float:
+    return float((one - other).abs().mean())
