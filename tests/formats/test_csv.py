@@ -224,12 +224,12 @@ def test_the_quick_look_at_numbers_agrees_with_the_patterns(monkeypatch):
     assert quick == [cells.typed(column, is_declared=False) for column in columns]
 
 
-def test_points_that_may_separate_thousands_get_a_warning(tmp_path):
+def test_points_that_may_separate_thousands_are_refused(tmp_path):
     text = "count;share;size\n7;0.125;1.200\n1.200;1.500;2.5\n"
     (path := tmp_path / "a.csv").write_text(text)
-    with pytest.warns(UserWarning, match=r"record 1, field 'count'.*'1\.200' is read as") as warned:
-        assert rb.open(path)["count"].tolist() == [7, 1.2]
-    assert len({str(each.message) for each in warned}) == 1
+    with pytest.raises(rb.SchemaError, match=r"record 1, field 'count'.*'1\.200' may separate"):
+        rb.open(path)
+    assert rb.open(path, {"share": None, "size": None})[1] == {"share": 1.5, "size": 2.5}
     assert rb.open(path, {"count": rb.Tensor("float64")})["count"].tolist() == [7, 1.2]
     (path := tmp_path / "b.csv").write_text(text.replace(";", ","))
     assert rb.open(path)["count"].tolist() == [7, 1.2]

@@ -168,8 +168,8 @@ class CsvParser(Parser):
         is_declared = (self.fields or {}).get(name) is not None
         column = csv_cells.typed(cells, is_declared=is_declared)
         if column is not None:
-            if not is_declared and (doubt := _doubt_about_points(rows, kept, name, cells)):
-                parsed.doubts[name] = doubt
+            if not is_declared:
+                _refuse_ambiguous_points(rows, kept, name, cells)
             return column
         may_be_numbers = is_declared or csv_cells.look_like_numbers(cells)
         if may_be_numbers and (row := csv_cells.first_not_number(cells)) is not None:
@@ -186,17 +186,16 @@ class CsvParser(Parser):
         return cells
 
 
-def _doubt_about_points(rows: RowChunk, kept: Array, name: str, cells: Any) -> str | None:
+def _refuse_ambiguous_points(rows: RowChunk, kept: Array, name: str, cells: Any) -> None:
     """Spreadsheets write semicolons in countries where a point separates thousands."""
     if rows.first or rows.layout.dialect.separator != ";":
-        return None
-    if (row := csv_cells.first_ambiguous_point(cells[:SAMPLE_ROWS])) is None:
-        return None
-    return (
-        f"{rows.where(int(kept[row]), name)}: the point in {shown(cells[row].as_py())} is read as "
-        "a decimal point. If it separates thousands, remove such points. If not, declare the "
-        'field rb.Tensor("float64").'
-    )
+        return
+    if (row := csv_cells.first_ambiguous_point(cells[:SAMPLE_ROWS])) is not None:
+        raise SchemaError(
+            f"{rows.where(int(kept[row]), name)}: the point in {shown(cells[row].as_py())} may "
+            "separate thousands or decimals. If it separates thousands, remove such points. If "
+            'not, declare the field rb.Tensor("float64").'
+        )
 
 
 def _problem(rows: RowChunk, row: int) -> str | None:
