@@ -164,6 +164,8 @@ def test_labels_that_number_their_classes_differently_are_not_joined(tmp_path, j
         join([cats, pets, dogs])
     with pytest.raises(rb.SchemaError, match=r"'fox' in .*cat-fox-dog.arrow"):
         rb.open([tmp_path / "cat-dog.arrow", tmp_path / "cat-fox-dog.arrow"])
+    with pytest.raises(rb.SchemaError, match=r"'fox' in .*cat-fox-dog.arrow"):
+        rb.open(tmp_path / "cat-*.arrow")
     renumbered = dogs.map(lambda batch: {"label": np.array([0, 2, 1])[batch["label"]]})
     assert set(join([cats, pets, renumbered])["label"]) == {0, 1, 2}
 

@@ -87,7 +87,8 @@ def open_with(
         files = with_summaries(files, own, options, location_of(index, storage_options))
     runs = itertools.groupby(zip(formats, files, strict=True), key=lambda pair: pair[0])
     sources = [_source(format, [file for _, file in run], options) for format, run in runs]
-    if not isinstance(path, str | os.PathLike):  # a folder must open whatever was appended to it
+    # A folder with manifests must open, whatever was appended to it.
+    if not isinstance(path, str | os.PathLike) or all(file.metadata is None for file in files):
         for source in sources:
             check_classes_of_files(*source.facts.files)
     if skipped := [message for source in sources for message in source.facts.skipped]:
