@@ -28,7 +28,7 @@ from benchmarks import s3_server
 from benchmarks.harness import BOUND, Outside, Row, Timed, prepared, race, scaled, scratch, wanted
 from ragbag.storage.cache_folder import own_folder_in
 from ragbag.storage.locks import taking_turns
-from ragbag.storage.mapping import map_file
+from ragbag.storage.mapping import map_descriptor
 from ragbag.storage.page_advice import libc
 from ragbag.storage.remote import file as remote_file
 
@@ -174,7 +174,10 @@ def _cold() -> Iterator[Row]:
         def sequential(path: Path = path) -> Timed:
             _evict(path)
             start, buffer = time.perf_counter(), bytearray(2**20)
-            with _every(0.1, _memory_cap(path, map_file(path))), path.open("rb", 0) as file:
+            with (
+                path.open("rb", 0) as file,
+                _every(0.1, _memory_cap(path, map_descriptor(file.fileno()))),
+            ):
                 while file.readinto(buffer):
                     pass
                 return Timed(count, time.perf_counter() - start)

@@ -34,8 +34,9 @@ def convert(
         list[str] | None,
         typer.Option(
             metavar="[NAME=]CODEC",
-            help="`zstd` or `lz4` for Arrow, for all fields or a named one. `gzip` for TFRecord. "
-            "`snappy`, `gzip` or `none` for Parquet, in place of `zstd`.",
+            help="`zstd` or `lz4` for Arrow, for all fields or a named one. `gzip` or `zlib` for "
+            "TFRecord. `snappy`, `gzip`, `lz4`, `brotli` or `none` for Parquet, in place of "
+            "`zstd`.",
         ),
     ] = None,
     append: Annotated[bool, typer.Option("--append", help="Add shards to a folder.")] = False,
@@ -64,7 +65,7 @@ def convert(
     ] = None,
     skip_corrupt: Annotated[
         bool,
-        typer.Option("--skip-corrupt", help="Salvage the sound records, and list what was lost."),
+        typer.Option("--skip-corrupt", help="Keep the undamaged records, and list what was lost."),
     ] = False,
 ) -> None:
     """Copy any readable data to Arrow, Parquet or TFRecord. The target appears once complete."""

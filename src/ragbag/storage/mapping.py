@@ -79,11 +79,6 @@ def drop_pages(data: Array) -> None:
         )
 
 
-def map_file(path: str | os.PathLike[str]) -> Array:
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-        return map_descriptor(file.fileno())
-
-
 class _Copies:
     """Files that were read into memory in place of being mapped."""
 
