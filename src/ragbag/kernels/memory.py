@@ -134,6 +134,28 @@ def pointer(builder: Any, address: Any, target: Any = I8) -> Any:
     return builder.inttoptr(address, target.as_pointer())
 
 
+def pick(builder: Any, vector: Any, places: list[int]) -> Any:
+    """A vector of those lanes of another."""
+    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, len(places))(places))
+
+
+def spread(builder: Any, value: Any, like: Any) -> Any:
+    """A vector of the same type as `like`, with the low bits of `value` in every lane."""
+    lane = builder.trunc(value, like.type.element)
+    return pick(builder, builder.insert_element(like, lane, I32(0)), [0] * like.type.count)
+
+
+def byte_comparison(operator: str, width: int) -> Callable[[int, int], int]:
+    """Make `compare(address, byte)`, which gives a bit for each of `width` unsigned bytes there."""
+
+    def emit(builder: Any, address: Any, byte: Any) -> Any:
+        loaded = builder.load(pointer(builder, address, ir.VectorType(I8, width)), align=1)
+        holds = builder.icmp_unsigned(operator, loaded, spread(builder, byte, loaded))
+        return builder.zext(builder.bitcast(holds, ir.IntType(width)), I64)
+
+    return operation(2)(emit)
+
+
 def _loader(bits: int, *, signed: bool) -> Callable[[int], int]:
     def emit(builder: Any, address: Any) -> Any:
         value = builder.load(pointer(builder, address, ir.IntType(bits)), align=1)

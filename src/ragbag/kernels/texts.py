@@ -15,7 +15,7 @@ from ragbag.kernels.jit import gil_kernel, inline, kernel
 from ragbag.kernels.memory import (
     I8,
     I32,
-    I64,
+    byte_comparison,
     call,
     copy_bytes,
     count_ones,
@@ -56,15 +56,7 @@ TEXT, text_at = struct(
 TEXT_BYTES = TEXT.itemsize
 
 
-@operation(2)
-def _at_least(builder: Any, address: Any, byte: Any) -> Any:
-    """A bit for each of the BLOCK bytes at `address`, which is set if it is `byte` or more."""
-    block = ir.VectorType(I8, BLOCK)
-    loaded = builder.load(pointer(builder, address, block), align=1)
-    first = builder.insert_element(block(None), builder.trunc(byte, I8), I64(0))
-    everywhere = builder.shuffle_vector(first, first, ir.VectorType(I32, BLOCK)(None))
-    found = builder.icmp_unsigned(">=", loaded, everywhere)
-    return builder.zext(builder.bitcast(found, ir.IntType(BLOCK)), I64)
+_at_least = byte_comparison(">=", BLOCK)
 
 
 def _block_copier(bits: int) -> Any:

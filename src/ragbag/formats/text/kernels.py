@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from llvmlite import ir
-
 from ragbag.kernels.jit import inline
-from ragbag.kernels.memory import I8, I64, load_u8, operation, pointer, trailing_zeros
+from ragbag.kernels.memory import (
+    byte_comparison,
+    load_u8,
+    trailing_zeros,
+)
 
 TAB, LINE_FEED, RETURN, SPACE, QUOTE = b'\t\n\r "'
 WIDTH = 32
 
-
-@operation(2)
-def places_of(builder: Any, address: Any, byte: Any) -> Any:
-    """A bit for each of the WIDTH bytes at `address`, which is set if it equals `byte`."""
-    line = ir.VectorType(I8, WIDTH)
-    loaded = builder.load(pointer(builder, address, line), align=1)
-    first = builder.insert_element(line(None), builder.trunc(byte, I8), I64(0))
-    everywhere = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
-    equal = builder.icmp_unsigned("==", loaded, everywhere)
-    return builder.zext(builder.bitcast(equal, ir.IntType(WIDTH)), I64)
+places_of = byte_comparison("==", WIDTH)
+"""A bit for each of the WIDTH bytes at an address, which is set if it equals a given byte."""
 
 
 @inline

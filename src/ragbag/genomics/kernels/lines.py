@@ -8,7 +8,19 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from ragbag.kernels.memory import CACHE_LINE, I1, I8, I32, I64, call, operation, pointer
+from ragbag.kernels.memory import (
+    CACHE_LINE,
+    I1,
+    I8,
+    I32,
+    I64,
+    byte_comparison,
+    call,
+    operation,
+    pick,
+    pointer,
+    spread,
+)
 from ragbag.kernels.output import emit_streaming_store
 
 LINE = CACHE_LINE
@@ -35,16 +47,6 @@ def _step(emit: Callable[[Any, Any, Any], Any]) -> Step:
 
 def _load(builder: Any, address: Any, count: int = LINE) -> Any:
     return builder.load(pointer(builder, address, ir.VectorType(I8, count)), align=1)
-
-
-def pick(builder: Any, vector: Any, places: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, len(places))(places))
-
-
-def spread(builder: Any, value: Any, like: Any) -> Any:
-    """A vector of the same type as `like`, with the low bits of `value` in every lane."""
-    lane = builder.trunc(value, like.type.element)
-    return pick(builder, builder.insert_element(like, lane, I32(0)), [0] * like.type.count)
 
 
 def _byte(builder: Any, word: Any, place: int, like: Any) -> Any:
@@ -184,11 +186,7 @@ def prefetch_far(builder: Any, address: Any) -> None:
     call(builder, "llvm.prefetch.p0", ir.VoidType(), line, for_reading, second_level, is_data)
 
 
-@operation(2)
-def equal_bytes(builder: Any, address: Any, byte: Any) -> Any:
-    """A bit for each of the 64 bytes at `address` that equals `byte`."""
-    line = _load(builder, address)
-    return builder.bitcast(builder.icmp_unsigned("==", line, spread(builder, byte, line)), I64)
+equal_bytes = byte_comparison("==", LINE)
 
 
 def _lane_comparison(bits: int) -> Callable[[int, int, int], int]:

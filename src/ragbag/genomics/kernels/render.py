@@ -33,6 +33,7 @@ weights for each haplotype (8), and four elements of up to 8 bytes (32)."""
 
 BYTES, TOKENS, CHANNELS_LAST, CHANNELS_FIRST = range(4)
 ALL_BITS = 0xFF
+CHANNELS = 4
 
 JOB, job_at = struct(
     "length",
@@ -56,6 +57,11 @@ JOB, job_at = struct(
     "ahead_end",
     "ahead_step",
 )
+
+
+@inline
+def sequence_bytes(job: Any) -> int:
+    return int(job.length * job.itemsize * (CHANNELS if job.form >= CHANNELS_LAST else 1))
 
 
 @inline
@@ -130,9 +136,9 @@ def _weigh(job: Any, tokens: int, count: int, channel: int, target: int) -> None
     weights = job.weights | channel << 16
     if job.form == CHANNELS_LAST:
         for first in range(0, count, LINE):
-            for part in range(4):  # unrolled: a loop of one step is slow at some alignments
-                at = first + part * LINE // 4
-                lines.weigh_all_channels(target + 4 * at, tokens + at, weights)
+            for part in range(CHANNELS):  # unrolled, as a loop of one step may be slow
+                at = first + part * LINE // CHANNELS
+                lines.weigh_all_channels(target + CHANNELS * at, tokens + at, weights)
     else:
         for at in range(0, count, LINE):
             lines.weigh_one_channel(target + at, tokens + at, weights)
@@ -143,7 +149,7 @@ def encode(job: Any, row: Any, window: int, window_bytes: int, target: int) -> N
     """Write one sequence, or the mean of two that lie `window_bytes` apart."""
     length, form, alphabet = job.length, job.form, job.alphabet
     tokens, weights = job.scratch, job.scratch + WEIGHTS_AT
-    across, planes = (4, 1) if form == CHANNELS_LAST else (1, 4)
+    across, planes = (CHANNELS, 1) if form == CHANNELS_LAST else (1, CHANNELS)
     for start in range(0, length, STRIDE):
         count = min(STRIDE, length - start)
         if form == BYTES:
@@ -161,10 +167,12 @@ def encode(job: Any, row: Any, window: int, window_bytes: int, target: int) -> N
             continue
         for plane in range(planes):
             for copy in range(1 + job.is_mean):
-                _weigh(job, tokens + copy * STRIDE, count, plane, weights + 4 * copy * STRIDE)
+                _weigh(
+                    job, tokens + copy * STRIDE, count, plane, weights + CHANNELS * copy * STRIDE
+                )
             if job.is_mean:
                 for at in range(0, across * count, LINE):
-                    lines.add(weights + at, weights + at, weights + 4 * STRIDE + at)
+                    lines.add(weights + at, weights + at, weights + CHANNELS * STRIDE + at)
             place = (plane * length + across * start) * job.itemsize
             _write_elements(job, target + place, weights, across * count, ALL_BITS)
 
@@ -191,7 +199,6 @@ def render(
     """Write each row's sequences and, unless 0 is given, their coordinates. Alters the calls."""
     job = job_at(address)
     length = job.length
-    sequence_bytes = length * job.itemsize * (4 if job.form >= CHANNELS_LAST else 1)
     windows, window_bytes = job.scratch + STAGING_BYTES + LINE, (length + 3 * LINE) & -LINE
     for number in range(count):
         row = row_at(rows + number * ROW_BYTES)
@@ -206,4 +213,4 @@ def render(
                 trace(row, edits, end, coordinates + 4 * length * haplotype, length)
             if copy or not job.is_mean:
                 encode(job, row, windows, window_bytes, target)
-                target += sequence_bytes
+                target += sequence_bytes(job)

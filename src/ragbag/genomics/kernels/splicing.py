@@ -6,7 +6,7 @@ from ragbag.genomics.kernels.assemble import assemble, choose_edits, edited_posi
 from ragbag.genomics.kernels.block_search import ROW_BYTES, row_at
 from ragbag.genomics.kernels.calls import CALL_BYTES
 from ragbag.genomics.kernels.lines import LINE
-from ragbag.genomics.kernels.render import CHANNELS_LAST, STAGING_BYTES, encode, job_at
+from ragbag.genomics.kernels.render import STAGING_BYTES, encode, job_at, sequence_bytes
 from ragbag.kernels.jit import kernel
 from ragbag.kernels.memory import set_word, word_at
 
@@ -46,4 +46,4 @@ def splice(
             assemble(job, row, edits, word_at(ends, number), window + job.length)
             job.length += row.length
         encode(job, row_at(rows + first * ROW_BYTES), window, 0, target)
-        target += job.length * job.itemsize * (4 if job.form >= CHANNELS_LAST else 1)
+        target += sequence_bytes(job)

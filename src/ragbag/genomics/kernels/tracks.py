@@ -25,9 +25,11 @@ from ragbag.kernels.memory import (
     fill_bytes,
     load_u32,
     operation,
+    pick,
     pointer,
     prefetch_range,
     set_word,
+    spread,
     store_u32,
     struct,
     word_at,
@@ -163,12 +165,12 @@ def _reduction(identity: float, combine: Callable[..., Any]) -> Callable[[int, i
         singles = ir.VectorType(ir.FloatType(), FLOATS_PER_LINE)
         doubles = ir.VectorType(ir.DoubleType(), FLOATS_PER_LINE)
         lanes = ir.VectorType(I32, FLOATS_PER_LINE)(list(range(FLOATS_PER_LINE)))
-        is_used = builder.icmp_signed("<", lanes, lines.spread(builder, count, lanes))
+        is_used = builder.icmp_signed("<", lanes, spread(builder, count, lanes))
         values = builder.load(pointer(builder, address, singles), align=1)
         values = builder.select(is_used, values, singles([identity] * FLOATS_PER_LINE))
         values = builder.fpext(values, doubles)
         while (half := values.type.count // 2) > 0:
-            low, high = (lines.pick(builder, values, [*range(n, n + half)]) for n in (0, half))
+            low, high = (pick(builder, values, [*range(n, n + half)]) for n in (0, half))
             values = combine(builder, low, high)
         return builder.bitcast(builder.extract_element(values, I32(0)), I64)
 

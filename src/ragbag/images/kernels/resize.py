@@ -26,6 +26,7 @@ from ragbag.kernels.memory import (
     pointer,
     prefetch_range,
     set_word,
+    spread,
     word_at,
 )
 
@@ -45,8 +46,7 @@ def _blend(builder: Any, target: Any, source: Any, stride: Any, weights: Any, ta
         row = builder.add(source, builder.mul(stride, tap))
         values = builder.zext(builder.load(pointer(builder, row, narrow), align=1), wide)
         weight = builder.load(builder.gep(pointer(builder, weights, I64), [tap]), align=1)
-        first = builder.insert_element(wide(None), builder.trunc(weight, wide.element), I32(0))
-        return builder.mul(values, builder.shuffle_vector(first, first, _mask([0] * VECTOR)))
+        return builder.mul(values, spread(builder, weight, values))
 
     half = wide([ONE // 2] * VECTOR)
     total = cgutils.alloca_once_value(builder, half)

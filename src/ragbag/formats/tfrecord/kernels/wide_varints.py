@@ -27,6 +27,7 @@ from ragbag.kernels.memory import (
     pointer,
     prefetch,
     shift_right,
+    spread,
 )
 from ragbag.kernels.span import Span
 from ragbag.kernels.status import OK
@@ -104,9 +105,8 @@ def _first_bytes(builder: Any, starts: Any, first: Any) -> Any:
     """In every byte of a lane, where its varint starts. The first lane has the varint `first`."""
     places = BYTES(list(range(WINDOW))), BYTES(None), builder.bitcast(starts, BYTE_FLAGS)
     by_number = call(builder, "llvm.x86.avx512.mask.compress.v64i8", BYTES, *places)
-    numbers = builder.insert_element(BYTES(None), builder.trunc(first, I8), I32(0))
-    numbers = builder.shuffle_vector(numbers, numbers, ir.VectorType(I32, WINDOW)(None))
-    numbers = builder.add(numbers, BYTES([byte // WORD for byte in range(WINDOW)]))
+    lanes = BYTES([byte // WORD for byte in range(WINDOW)])
+    numbers = builder.add(spread(builder, first, lanes), lanes)
     return _pick(builder, by_number, numbers)
 
 
