@@ -10,6 +10,7 @@ from genomics.cohorts import Cohort, one_hot, reverse_complement, text
 
 import ragbag as rb
 from ragbag.genomics.reading import sequences
+from ragbag.kernels import output
 
 REGIONS = [("1", -20, 80), ("1", 500, 700, "-"), ("chr1", 1200, 1300), ("1", 2950, 3000, "-")]
 
@@ -42,7 +43,7 @@ def test_encodings_agree_with_bytes(dense, monkeypatch, length, is_large):
     assert text(letters[7, 1]) == reverse_complement(text(plus[7, 1]))
     assert text(batch["reference"][12]) == dense.contigs["1"][1200:][:length].ljust(length, "N")
     if is_large:
-        monkeypatch.setattr(sequences, "STREAM_BYTES", 0)
+        monkeypatch.setattr(output, "LEAST_STREAMED_ARRAY", 0)
         monkeypatch.setattr(sequences, "THREAD_BYTES", 1)
         same(dense.open(REGIONS, length, reference=True)[:], batch)
 

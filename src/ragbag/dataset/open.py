@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from ragbag.dataset.combine import concat
@@ -89,8 +90,9 @@ def open_with(
     sources = [_source(format, [file for _, file in run], options) for format, run in runs]
     # A folder with manifests must open, whatever was appended to it.
     if not isinstance(path, str | os.PathLike) or all(file.metadata is None for file in files):
-        for source in sources:
-            check_classes_of_files(*source.facts.files)
+        with _refusing_senseless_summaries(files):
+            for source in sources:
+                check_classes_of_files(*source.facts.files)
     if skipped := [message for source in sources for message in source.facts.skipped]:
         warnings.warn(
             f"skipped {len(skipped)} damaged place(s), all listed in ds.skipped. "
@@ -101,8 +103,17 @@ def open_with(
 
 
 def _source(format: Registered, files: list[File], options: ReadOptions) -> Source:
-    try:
+    with _refusing_senseless_summaries(files):
         source = with_partitions(format.source, files, options)
+    sound = sound_records(*source.facts.files) if options.skip_corrupt else None
+    reported = with_reports(source)
+    return reported if sound is None else Selected(reported, sound)
+
+
+@contextlib.contextmanager
+def _refusing_senseless_summaries(files: list[File]) -> Iterator[None]:
+    try:
+        yield
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         if isinstance(error, Error) or not any(file.summary for file in files):
             raise
@@ -110,9 +121,6 @@ def _source(format: Registered, files: list[File], options: ReadOptions) -> Sour
             f"{place(files[0].name)}: what a manifest or index says of these files makes no sense "
             f"({error!r}). Delete it, to read the files without it."
         ) from error
-    sound = sound_records(*source.facts.files) if options.skip_corrupt else None
-    reported = with_reports(source)
-    return reported if sound is None else Selected(reported, sound)
 
 
 def _refuse_mixture(files: list[File], formats: list[Registered]) -> None:
