@@ -90,6 +90,20 @@ def test_hugging_face(tmp_path):
     assert_records(rb.open(tmp_path / "saved"), expected)
 
 
+@pytest.mark.parametrize("write", [feather.write_feather, parquet.write_table])
+def test_a_damaged_type_that_an_imported_library_builds_is_an_error(tmp_path, write):
+    pytest.importorskip("datasets")
+    note = {
+        "ARROW:extension:name": "datasets.features.features.Array2DExtensionType",
+        "ARROW:extension:metadata": "[[1, 1], 5]",
+    }
+    column = pa.array([[[1]]])
+    schema = pa.schema([pa.field("square", column.type, metadata=note)])
+    write(pa.table([column], schema=schema), tmp_path / "data")
+    with pytest.raises(rb.CorruptFileError, match="malformed extension type"):
+        rb.open(tmp_path / "data")
+
+
 def test_a_stream_cut_between_batches_is_an_error(file):
     path = file(COLUMNS, pa.ipc.new_stream)
     path.write_bytes(path.read_bytes()[:-8])

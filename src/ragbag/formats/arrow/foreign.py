@@ -95,6 +95,19 @@ def worded(file: File, format: str = "Arrow IPC") -> Iterator[None]:
         ) from None
 
 
+@contextlib.contextmanager
+def reading_schema() -> Iterator[None]:
+    """pyarrow builds an extension type with the code of the imported library that registered it.
+
+    That code, such as Hugging Face's, raises what it likes if the type's description is damaged.
+    """
+    try:
+        yield
+    except (TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise pa.ArrowInvalid(f"a column has a malformed extension type: {error}") from None
+
+
+@reading_schema()
 def _open(data: Array) -> tuple[Any, Iterator[Any]]:
     """The schema and the batches."""
     source, head = pa.BufferReader(pa.py_buffer(data)), data[: len(MAGIC)].tobytes()

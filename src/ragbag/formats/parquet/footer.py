@@ -15,7 +15,7 @@ from pyarrow import parquet
 
 from ragbag.errors import LimitError
 from ragbag.formats.arrow import pandas_index
-from ragbag.formats.arrow.foreign import understood
+from ragbag.formats.arrow.foreign import reading_schema, understood
 from ragbag.formats.arrow.plain import plain_schema
 from ragbag.formats.parquet import kernels
 from ragbag.kernels.crc import checksum
@@ -54,8 +54,9 @@ class Footer:
     def __init__(self, file: File) -> None:
         data = _read_footer(file)
         self.size, self.digest = len(data), f"{file.size}:footer {checksum(data)}"
-        reader = parquet.ParquetFile(pa.BufferReader(data))
-        self.metadata, self.schema = reader.metadata, reader.schema_arrow
+        with reading_schema():
+            reader = parquet.ParquetFile(pa.BufferReader(data))
+            self.metadata, self.schema = reader.metadata, reader.schema_arrow
         self.leaves = list(reader.schema)
         self.paths: list[list[str]] = reader.reader.column_paths
         """For each leaf, the names from its top-level column down."""
