@@ -231,6 +231,11 @@ def test_a_bad_line_is_named_and_can_be_skipped(save, line, message):
         assert plain_records(rb.open(path, on_corrupt="skip")) == sound
 
 
+def test_a_file_whose_only_record_has_a_broken_key_is_empty_when_that_is_skipped(save):
+    with pytest.warns(UserWarning, match="half of a surrogate pair"):
+        assert len(rb.open(save(rb'{"a": 1, "\udc00": 1}'), on_corrupt="skip")) == 0
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -91,8 +91,9 @@ def json_files(folder):
                 assert not all(isinstance(value, dict) and value for value in sound)
         elif not skips:
             values = list(_json_values(text.decode("utf-8-sig")))
+            are_objects = all(isinstance(value, dict) for value in values)
             for row, value in zip(rows, values, strict=True):
-                record = value if isinstance(value, dict) else {"value": value}
+                record = value if are_objects else {"value": value}
                 assert _plain(row) == _plain(dict.fromkeys(row) | record)
 
     return case

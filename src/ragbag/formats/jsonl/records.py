@@ -125,7 +125,7 @@ class JsonRecords:
 
 def _key(spelled: bytes) -> str:
     try:
-        return str(json.loads(spelled))
+        return str(json.loads(spelled)).encode().decode()  # half of a surrogate pair fails here
     except ValueError:  # its record is refused when that is parsed
         return ""
 
