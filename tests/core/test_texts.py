@@ -42,7 +42,7 @@ def test_texts_are_those_that_python_would_make(make, alphabet):
     assert list(map(sys.getsizeof, made[2:])) == list(map(sys.getsizeof, texts[2:]))
 
 
-@pytest.mark.parametrize("wrong", map(bytes.fromhex, NOT_UTF8), ids=NOT_UTF8)
+@pytest.mark.parametrize("wrong", [*map(bytes.fromhex, NOT_UTF8)], ids=NOT_UTF8)
 def test_the_text_that_is_not_utf8_is_found(make, wrong):
     for before, after in ((b"", b""), (b"a" * 31, b"a" * 40), ("語".encode() * 12, b"")):
         assert make([b"sound", before + wrong + after, b"sound"])[1] == 1
