@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ragbag as rb
-from ragbag.storage import files, publish, watch
+from ragbag.storage import cache, files, publish, watch
 from ragbag.storage.files import local_file
 from storage.records import flip_byte, ids_in, names_in, wide
 
@@ -80,6 +80,30 @@ def test_the_watch_takes_little_time_and_misses_no_file(tmp_path, monkeypatch, c
     for _ in range(2):  # every reader is told, and not only the first
         with pytest.raises(rb.CorruptFileError, match="changed since"):
             read_until(len(looks) + count)
+
+
+def test_a_copy_deleted_while_it_is_checked_is_not_damaged(monkeypatch):
+    data = cache.cached("key", "data", lambda entry: entry.write(b"content"))
+    path, is_undamaged = cache.entry_behind(data)[0], cache.is_undamaged
+    watcher, make_again = watch.Watch(), mock.Mock(return_value=False)
+    watcher.add_copy(0, data)
+    os.utime(path, (0, 0))
+    monkeypatch.setattr(cache, "is_undamaged", lambda path: path.unlink() or is_undamaged(path))
+    watcher.check(make_again)
+    assert not path.exists()
+    make_again.assert_not_called()
+
+
+@pytest.mark.parametrize("remove", [os.unlink, replace_keeping_times])
+@pytest.mark.parametrize("look", [lambda file: False, lambda file: file.read(0, 0)])
+def test_a_file_removed_while_it_is_checked_has_not_changed(tmp_path, remove, look):
+    file, watcher = found_earlier(path := tmp_path / "a"), watch.Watch()
+    watcher.add(0, file)
+    may_go_on = mock.Mock(side_effect=lambda number: remove(path) or look(file))
+    with path.open("rb"):  # as its mapping does, this keeps the inode from being used again
+        path.touch()
+        watcher.check(may_go_on)
+    may_go_on.assert_called_once()
 
 
 @pytest.mark.parametrize(

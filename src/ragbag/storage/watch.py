@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from time import monotonic
 
-from ragbag.errors import CorruptFileError, place
+from ragbag.errors import CorruptFileError, Error, place
 from ragbag.schema.dtypes import Array
 from ragbag.storage import cache
 from ragbag.storage.files import File, file_of, stamp_of
@@ -108,22 +108,35 @@ class Watch:
         is_known = _statx and not _statx(AT_FDCWD, name, 0, STATX_BASIC_STATS, status)
         if is_known and status.raw == before:
             return monotonic() - began
-        try:
-            stat = os.stat(name)  # noqa: PTH116
-        except OSError:
-            stat = None
+        stat = _stat_if_there(file)
         seconds = monotonic() - began
-        if stat is None or stat.st_ino != file.inode:
+        if stat is None:
             self.remove(number)
             return seconds
         if not file.key.endswith(stamp_of(stat)):
-            is_copy = isinstance(file, _Copy)
-            if is_copy and not cache.is_undamaged(Path(file.name)):
-                if not may_go_on(number):
+            # A check also fails if the file is deleted meanwhile, and that does no harm.
+            if not isinstance(file, _Copy):
+                if stat.st_size != file.size:
+                    raise file.changed()
+                try:
+                    if not may_go_on(number):
+                        raise file.changed()
+                except Error:
+                    if _stat_if_there(file):
+                        raise
+            elif not cache.is_undamaged(Path(file.name)):
+                if _stat_if_there(file) and not may_go_on(number):
                     raise file.changed()
                 return seconds
-            if not is_copy and (stat.st_size != file.size or not may_go_on(number)):
-                raise file.changed()
             file = file.replace(key=stamp_of(stat))
         self._files[number] = file, name, status.raw
         return seconds
+
+
+def _stat_if_there(file: File) -> os.stat_result | None:
+    """None if the file has been deleted, or another has taken its name."""
+    try:
+        stat = os.stat(file.name)  # noqa: PTH116
+    except OSError:
+        return None
+    return stat if stat.st_ino == file.inode else None
