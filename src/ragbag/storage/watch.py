@@ -114,16 +114,8 @@ class Watch:
             self.remove(number)
             return seconds
         if not file.key.endswith(stamp_of(stat)):
-            # A check also fails if the file is deleted meanwhile, and that does no harm.
             if not isinstance(file, _Copy):
-                if stat.st_size != file.size:
-                    raise file.changed()
-                try:
-                    if not may_go_on(number):
-                        raise file.changed()
-                except Error:
-                    if _stat_if_there(file):
-                        raise
+                _refuse_rewritten(file, stat.st_size, lambda: may_go_on(number))
             elif not cache.is_undamaged(Path(file.name)):
                 if _stat_if_there(file) and not may_go_on(number):
                     raise file.changed()
@@ -133,8 +125,22 @@ class Watch:
         return seconds
 
 
+def _refuse_rewritten(file: File, size: int, may_go_on: Callable[[], bool]) -> None:
+    if size != file.size:
+        raise file.changed()
+    try:
+        if not may_go_on():
+            raise file.changed()
+    except Error:
+        if _stat_if_there(file):
+            raise
+
+
 def _stat_if_there(file: File) -> os.stat_result | None:
-    """None if the file has been deleted, or another has taken its name."""
+    """None if the file has been deleted, or another has taken its name.
+
+    That does no harm, but it makes a check that is under way fail. So ask again after a failure.
+    """
     try:
         stat = os.stat(file.name)  # noqa: PTH116
     except OSError:
