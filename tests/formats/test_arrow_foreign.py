@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import feather, parquet
-from support import assert_records, assert_same
+from support import assert_records, assert_same, run_python
 
 import ragbag as rb
 
@@ -90,18 +90,36 @@ def test_hugging_face(tmp_path):
     assert_records(rb.open(tmp_path / "saved"), expected)
 
 
-@pytest.mark.parametrize("write", [feather.write_feather, parquet.write_table])
-def test_a_damaged_type_that_an_imported_library_builds_is_an_error(tmp_path, write):
-    pytest.importorskip("datasets")
+def table_with_a_damaged_type():
     note = {
         "ARROW:extension:name": "datasets.features.features.Array2DExtensionType",
         "ARROW:extension:metadata": "[[1, 1], 5]",
     }
     column = pa.array([[[1]]])
-    schema = pa.schema([pa.field("square", column.type, metadata=note)])
-    write(pa.table([column], schema=schema), tmp_path / "data")
+    return pa.table([column], schema=pa.schema([pa.field("square", column.type, metadata=note)]))
+
+
+@pytest.mark.parametrize("write", [feather.write_feather, parquet.write_table])
+def test_a_damaged_type_that_an_imported_library_builds_is_an_error(tmp_path, write):
+    pytest.importorskip("datasets")
+    write(table_with_a_damaged_type(), tmp_path / "data")
     with pytest.raises(rb.CorruptFileError, match="malformed extension type"):
         rb.open(tmp_path / "data")
+
+
+def test_a_damaged_type_is_an_error_if_its_library_is_imported_after_opening(tmp_path):
+    pytest.importorskip("datasets")
+    parquet.write_table(table_with_a_damaged_type(), tmp_path / "data")
+    script = f"""
+import ragbag as rb
+dataset = rb.open({str(tmp_path / "data")!r})
+import datasets
+try:
+    dataset[0]
+except rb.CorruptFileError as error:
+    print(error)
+"""
+    assert "malformed extension type" in run_python(script)
 
 
 def test_a_stream_cut_between_batches_is_an_error(file):

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyarrow import compute, parquet
 
 from ragbag.errors import SchemaError, place
+from ragbag.formats.arrow.foreign import reading_schema
 from ragbag.formats.arrow.plain import plain_batches, plain_schema
 from ragbag.formats.arrow.small_batches import in_groups
 from ragbag.formats.parquet.footer import Footer
@@ -65,6 +66,7 @@ def decode(
     return plain_schema(schema), (pa.concat_batches(g) if len(g) > 1 else g[0] for g in groups)
 
 
+@reading_schema()
 def _reader(footer: Footer, data: Any, **options: Any) -> Any:
     source = pa.BufferReader(pa.py_buffer(data))
     options |= {"page_checksum_verification": True, "pre_buffer": False}
